@@ -1,0 +1,58 @@
+# `make` alone builds the environment in .venv/. Every other target does so first if needed.
+ENV := $(CURDIR)/.venv
+# `make CONDA=` forces the venv and pip route.
+CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool) 2>/dev/null)))
+PYTHON ?= python3
+# For `make bench`, as in: make bench ARGS="-p source ~/photos -p workers 2,4"
+ARGS ?=
+
+export PATH := $(ENV)/bin:$(PATH)
+BIN := "$(ENV)/bin"
+READY := .venv/.ready
+NOTEBOOKS := notebooks/bench.ipynb
+
+.PHONY: setup bench lab test lint notebooks clean
+
+setup: $(READY)
+
+$(READY): environment.yml pyproject.toml
+ifneq ($(CONDA),)
+	@echo "Building .venv with $(notdir $(CONDA)). The first time takes a few minutes and 5 GB."
+	@export CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true; \
+	if [ -d .venv/conda-meta ]; then verb=update; else verb=create; rm -rf .venv; fi; \
+	"$(CONDA)" env $$verb --quiet --prefix "$(ENV)" --file environment.yml
+	$(BIN)/python -m pip install --quiet --no-deps --no-build-isolation --editable .
+else
+	$(PYTHON) -m venv "$(ENV)"
+	$(BIN)/python -m pip install --quiet --editable ".[jupyter,dev]"
+	$(BIN)/python -m pip install --quiet --editable ".[dali]" || echo "DALI is not installed, and will show as skipped."
+	$(BIN)/python -m pip install --quiet --editable ".[ffcv]" 2>.venv/ffcv.log \
+		|| echo "FFCV does not build here (see .venv/ffcv.log), and will show as skipped."
+endif
+	touch $@
+
+bench: $(READY)
+	@mkdir -p results/local
+	@BENCHLIB_PRINT=1 $(BIN)/papermill notebooks/bench.ipynb results/local/bench.ipynb \
+		--no-progress-bar --log-level ERROR --stdout-file - $(ARGS)
+	@echo "Notebook: results/local/bench.ipynb"
+
+lab: $(READY)
+	$(BIN)/jupyter lab --notebook-dir . notebooks/bench.ipynb
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+test: lint
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
+	BENCHLIB_QUICK=1 $(BIN)/pytest --nbval --nbval-current-env $(NOTEBOOKS)
+
+# Renews the outputs that are committed with the notebooks. Run it on a quiet machine.
+notebooks: $(READY)
+	$(BIN)/jupyter nbconvert --to notebook --execute --inplace --coalesce-streams \
+		--ExecutePreprocessor.record_timing=False $(NOTEBOOKS)
+
+clean:
+	rm -rf .venv

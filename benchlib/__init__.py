@@ -1,0 +1,59 @@
+"""Compare PyTorch data loaders on your own data and machine, and train with the winner.
+
+The names in `__all__` are the public API. Every submodule is private. Each name is imported on first
+use, so that `import benchlib` loads no heavy library.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from benchlib.errors import BenchlibError
+
+if TYPE_CHECKING:
+    from benchlib.data.recipe import Recipe
+    from benchlib.formats.convert import convert
+    from benchlib.loaders.load import load
+    from benchlib.measurement.measure import measure
+    from benchlib.measurement.runner import run
+    from benchlib.measurement.verify import verify
+    from benchlib.report.plots import plot_samples, plot_scaling, plot_throughput
+    from benchlib.report.table import read_results
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "BenchlibError",
+    "Recipe",
+    "convert",
+    "load",
+    "measure",
+    "plot_samples",
+    "plot_scaling",
+    "plot_throughput",
+    "read_results",
+    "run",
+    "verify",
+]
+
+_HOMES = {
+    "Recipe": "data.recipe",
+    "convert": "formats.convert",
+    "load": "loaders.load",
+    "measure": "measurement.measure",
+    "plot_samples": "report.plots",
+    "plot_scaling": "report.plots",
+    "plot_throughput": "report.plots",
+    "read_results": "report.table",
+    "run": "measurement.runner",
+    "verify": "measurement.verify",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'benchlib' has no attribute {name!r}")
+    return getattr(import_module(f"benchlib.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted([*__all__, "__version__"])

@@ -1,0 +1,1 @@
+"""What the samples are: class folders, the demo set, decoding and recipes."""

@@ -1,0 +1,54 @@
+"""The reference decoder: encoded bytes to an upright 8-bit picture, with Pillow."""
+
+import io
+
+import numpy as np
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+
+from benchlib.errors import BenchlibError
+
+
+class BadImage(BenchlibError):
+    """One sample cannot be read. `on_error="skip"` leaves out the files that raise this."""
+
+
+def decode(data: bytes, name: str, *, exif: bool = True, channels: int = 3) -> Image.Image:
+    try:
+        image: Image.Image = Image.open(io.BytesIO(data))
+        image.load()
+        if exif:
+            ImageOps.exif_transpose(image, in_place=True)
+    except Exception as error:  # Pillow's plugins raise many kinds on damaged input
+        cause = str(error)
+        if isinstance(error, UnidentifiedImageError):
+            cause = "it is not a kind of image that Pillow reads" if data else "it is empty"
+        raise BadImage(f"Cannot decode {name}: {cause}. Replace or remove it.") from error
+    if image.mode.startswith("I"):  # `convert` would clip 16-bit gray instead of scaling it
+        image = Image.fromarray(np.rint(np.asarray(image).clip(0, 65535) / 257).astype(np.uint8))
+    elif image.mode == "F":
+        raise BadImage(f"Cannot decode {name}: its pixels are floats of unknown range. Save it as 8-bit.")
+    elif image.mode == "P" and "transparency" in image.info:
+        image = image.convert("RGBA")  # going straight to RGB warns
+    return with_channels(image, channels)
+
+
+def with_channels(image: Image.Image, channels: int) -> Image.Image:
+    mode = "L" if channels == 1 else "RGB"
+    return image if image.mode == mode else image.convert(mode)
+
+
+def to_array(image: Image.Image) -> np.ndarray:
+    """The pixels as (H, W, C), also for gray."""
+    return np.asarray(image).reshape(image.height, image.width, -1)
+
+
+def from_array(pixels: np.ndarray) -> Image.Image:
+    """The inverse of `to_array`."""
+    return Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
+
+
+def is_plain_jpeg(data: bytes, *, exif: bool) -> bool:
+    """Whether a bare JPEG decoder, which knows neither CMYK nor EXIF, gives the right picture."""
+    with Image.open(io.BytesIO(data)) as image:
+        upright = not exif or image.getexif().get(ExifTags.Base.Orientation, 1) == 1
+        return image.format == "JPEG" and image.mode in ("RGB", "L") and upright

@@ -1,0 +1,184 @@
+"""One scan of a class-folder tree, which every backend shares so that all agree on files and labels."""
+
+import os
+import warnings
+from array import array
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from benchlib.data.decode import BadImage, decode
+from benchlib.data.samples import Samples, digest
+from benchlib.errors import BenchlibError
+from benchlib.progress import Bar
+
+EXTENSIONS = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp", ".gif")
+
+# The folders that serve each split, best first.
+SPLIT_FOLDERS = {
+    "train": ("train", "training"),
+    "val": ("val", "valid", "validation", "test", "testing"),
+    "test": ("test", "testing", "val", "valid", "validation"),
+}
+_SPLIT_NAMES = {name for names in SPLIT_FOLDERS.values() for name in names}
+
+
+class ImageFiles(Samples):
+    """Image files under `path`. Names are packed in arrays, so forked workers share rather than copy them."""
+
+    format = "files"
+    reads = "original files"
+
+    def __init__(
+        self,
+        path: Path,
+        files: Iterable[tuple[str, int]],
+        classes: list[str],
+        *,
+        exif: bool = True,
+        channels: int = 3,
+    ) -> None:
+        """`files` gives each file's name below `path`, and its label."""
+        self.path, self.classes, self.exif, self.channels = path, classes, exif, channels
+        names, ends, labels, stats = bytearray(), array("q", [0]), array("q"), array("q")
+        for name, label in files:
+            names += os.fsencode(name)
+            ends.append(len(names))
+            labels.append(label)
+            try:
+                stat = os.stat(os.path.join(path, name))
+                stats.extend((stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
+            except OSError:  # a dangling link stays in, to be named or skipped like any unreadable file
+                stats.extend((0, 0, 0))
+        self._names, self._ends = bytes(names), np.array(ends)
+        self.labels = np.array(labels, dtype=np.int64)
+        self.disk_bytes = sum(stats[::3])
+        self.stamp = digest(str(path), self._names, self.labels, stats.tobytes(), classes, exif)
+
+    def relative_name(self, index: int) -> str:
+        return os.fsdecode(self._names[self._ends[index] : self._ends[index + 1]])
+
+    def name(self, index: int) -> str:
+        return os.path.join(self.path, self.relative_name(index))
+
+    def encoded(self, index: int) -> bytes:
+        try:
+            with open(self.name(index), "rb") as file:
+                return file.read()
+        except OSError as error:
+            raise BadImage(
+                f"Cannot read {self.name(index)}: {error.strerror}. Restore or remove it."
+            ) from error
+
+    def image(self, index: int) -> Image.Image:
+        return decode(self.encoded(index), self.name(index), exif=self.exif, channels=self.channels)
+
+    def without(self, bad: Iterable[int]) -> "ImageFiles":
+        gone = set(bad)
+        kept = ((self.relative_name(i), int(self.labels[i])) for i in range(len(self)) if i not in gone)
+        rest = ImageFiles(self.path, kept, self.classes, exif=self.exif, channels=self.channels)
+        rest.skipped = tuple(self.name(index) for index in sorted(gone))
+        return rest
+
+
+def _entries(folder: Path) -> list[os.DirEntry[str]]:
+    try:
+        with os.scandir(folder) as found:
+            visible = [e for e in found if not e.name.startswith(".") and e.name != "__MACOSX"]
+    except OSError as error:
+        raise BenchlibError(f"Cannot list {folder}: {error.strerror}. Check its permissions.") from error
+    return sorted(visible, key=lambda entry: entry.name)
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    try:
+        return entry.is_dir()
+    except OSError:  # a link to itself
+        return False
+
+
+def _is_image(entry: os.DirEntry[str]) -> bool:
+    return entry.name.lower().endswith(EXTENSIONS) and not _is_folder(entry)
+
+
+def _subfolders(folder: Path) -> list[str]:
+    return [entry.name for entry in _entries(folder) if _is_folder(entry)]
+
+
+def _images_below(root: Path, name: str, above: frozenset[Path]) -> Iterator[str]:
+    """The images in `root/name` at any depth. A link back to a folder `above` it is not followed."""
+    real = (root / name).resolve()
+    if real in above:
+        return
+    entries = _entries(root / name)
+    yield from (os.path.join(name, entry.name) for entry in entries if _is_image(entry))
+    for entry in filter(_is_folder, entries):
+        yield from _images_below(root, os.path.join(name, entry.name), above | {real})
+
+
+def _splits(root: Path) -> dict[str, Path]:
+    """The split folders by lower-case name. Empty when `root` holds classes, one of which may be "train"."""
+    folders = _subfolders(root)
+    splits = {name.lower(): root / name for name in folders if name.lower() in _SPLIT_NAMES}
+    others = [name for name in folders if name.lower() not in _SPLIT_NAMES]
+    with_classes = [path for path in splits.values() if _subfolders(path)]
+    if not others or len(with_classes) > 1:
+        return splits
+    if not with_classes:
+        return {}
+    if not any(any(_images_below(root, name, frozenset())) for name in others):
+        return splits
+    warnings.warn(
+        f"Taking {with_classes[0]} for a class, since {others[0]} beside it is no split. "
+        "If it is a split, give that folder as the source.",
+        stacklevel=2,
+    )
+    return {}
+
+
+def _folder_and_classes(root: Path, split: str) -> tuple[Path, list[str]]:
+    splits = _splits(root)
+    if not splits:
+        return root, _subfolders(root)
+    folder = next((splits[name] for name in SPLIT_FOLDERS[split] if name in splits), None)
+    if folder is None:
+        found = ", ".join(path.name for path in splits.values())
+        raise BenchlibError(f"{root} has no folder for split={split!r}, only: {found}. Choose another split.")
+    # Classes are numbered over all splits, so that one missing from val does not shift the others. A split
+    # that shares none with train (such as val/images/) is not in class folders, and has no say.
+    found_in = {path: set(_subfolders(path)) for path in splits.values()}
+    train = next((found_in[splits[name]] for name in SPLIT_FOLDERS["train"] if name in splits), None)
+    related = {path: names for path, names in found_in.items() if not train or names & train}
+    if folder not in related and found_in[folder]:
+        raise BenchlibError(
+            f"{folder} shares no class with the training folder, so its labels would mean nothing. "
+            "Sort its images into the same class folders, or give it as the source."
+        )
+    return folder, sorted(set().union(*related.values()))
+
+
+def scan(root: Path, split: str, *, exif: bool = True) -> ImageFiles:
+    folder, classes = _folder_and_classes(root, split)
+    present = set(_subfolders(folder))
+    above = frozenset({folder.resolve(), *folder.resolve().parents, root.resolve()})
+
+    def files() -> Iterator[tuple[str, int]]:
+        with Bar("Scanning", None, " files") as bar:
+            for label, name in enumerate(classes):
+                for file in _images_below(folder, name, above) if name in present else ():
+                    bar.update()
+                    yield file, label
+
+    samples = ImageFiles(folder, files(), classes, exif=exif)
+    loose = sum(map(_is_image, _entries(folder)))
+    if not len(samples):
+        cause = f"its {loose:,} images are not in class folders" if loose else "it holds no images"
+        raise BenchlibError(
+            f"Cannot load {folder}: {cause}. Put images in one folder per class, as in "
+            f"{folder.name}/cat/1.jpg (extensions: {' '.join(EXTENSIONS)})."
+        )
+    if loose:
+        warnings.warn(f"Leaving out {loose:,} images in {folder} that are in no class folder.", stacklevel=2)
+    return samples

@@ -1,0 +1,78 @@
+"""The one view of a dataset that converters, loaders and verification share."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+from PIL import Image
+
+from benchlib.errors import BenchlibError
+
+# With more classes than this, the labels are ids or measurements.
+_MOST_UNNAMED_CLASSES = 10_000_000
+
+
+class Samples(ABC):
+    """Labelled images with random access. Instances can be pickled, and used after a fork."""
+
+    format: ClassVar[str]  # "files", "hdf5" or "beton"
+
+    path: Path
+    labels: np.ndarray  # (N,) int64
+    classes: list[str]
+    channels: int
+    reads: str  # what is stored, as tables show it: "original files", "256-px raw", ...
+    disk_bytes: int
+    stamp: str  # changes whenever the stored data may have; keys the cache
+    exif: bool = False  # whether `image` turns a picture upright by its EXIF tag
+    skipped: tuple[str, ...] = ()  # files that on_error="skip" left out
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @abstractmethod
+    def image(self, index: int) -> Image.Image:
+        """The decoded picture, in mode RGB or L according to `channels`."""
+
+    @abstractmethod
+    def encoded(self, index: int) -> bytes | None:
+        """The stored bytes of an encoded image. None where pixels are stored."""
+
+    def name(self, index: int) -> str:
+        """What error messages call a sample."""
+        return f"sample {index} of {self.path}"
+
+    def close(self) -> None:  # noqa: B027 - not every format holds a file open
+        """Lets go of open files. They open again on the next read."""
+
+    def fingerprint(self) -> str:
+        """Identifies the data in results. Unlike `stamp`, it is the same for a copy on another machine."""
+        spread = np.unique(np.linspace(0, len(self) - 1, 32).astype(int))
+        content = [self.encoded(index) or self.image(index).tobytes() for index in spread]
+        return digest(self.labels, self.classes, self.disk_bytes, *content)
+
+
+def digest(*parts: object) -> str:
+    sha = hashlib.sha256()
+    for part in parts:
+        if isinstance(part, np.ndarray):
+            part = part.tobytes()
+        sha.update(hashlib.sha256(part if isinstance(part, bytes) else ascii(part).encode()).digest())
+    return sha.hexdigest()[:20]
+
+
+def file_stamp(path: Path) -> str:
+    stat = path.stat()
+    return digest(str(path), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+
+
+def numbered_classes(labels: np.ndarray, path: Path) -> list[str]:
+    """Class names for a file that stores none."""
+    count = int(labels.max()) + 1
+    if count > _MOST_UNNAMED_CLASSES:
+        raise BenchlibError(
+            f"The labels in {path} go up to {count - 1:,}, so they are not class numbers. Count them from 0."
+        )
+    return [str(label) for label in range(count)]

@@ -1,0 +1,56 @@
+"""The errors that a user can cause, and the argument checks that raise them."""
+
+import difflib
+import math
+from collections.abc import Collection, Iterable
+from numbers import Integral, Real
+from typing import Any
+
+
+class BenchlibError(Exception):
+    """A problem that the user can mend. The message names the value or file, the cause and the fix."""
+
+
+class Unavailable(BenchlibError):
+    """A backend cannot run on this machine. A benchmark reports it as `skipped`."""
+
+
+class WrongData(Exception):
+    """A loader under test delivered something wrong. It ends up in a verdict or a `failed` row."""
+
+
+def _suggestion(value: object, choices: Iterable[object]) -> str:
+    close = difflib.get_close_matches(str(value).lower(), [str(choice) for choice in choices], n=1)
+    return f" Did you mean {close[0]!r}?" if close else ""
+
+
+def check_choice(name: str, value: object, choices: Collection[Any]) -> None:
+    if not any(value is choice or (isinstance(value, str) and value == choice) for choice in choices):
+        listed = ", ".join(str(choice) for choice in choices)
+        raise BenchlibError(f"{name}={value!r} is not valid.{_suggestion(value, choices)} Choices: {listed}.")
+
+
+def check_names(kind: str, names: Iterable[str], known: Collection[str]) -> None:
+    for name in names:
+        if name not in known:
+            raise BenchlibError(
+                f"Unknown {kind} {name!r}.{_suggestion(name, known)} Choices: {', '.join(known)}."
+            )
+
+
+def check_int(name: str, value: object, low: int, high: float = math.inf) -> int:
+    """Returns a plain int, also for a NumPy integer."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
+        bounds = f"of at least {low}" if high == math.inf else f"from {low} to {high}"
+        raise BenchlibError(f"{name}={value!r} is not valid. Give a whole number {bounds}.")
+    return int(value)
+
+
+def check_positive(name: str, value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < math.inf:
+        raise BenchlibError(f"{name}={value!r} is not valid. Give a number above 0.")
+    return float(value)
+
+
+def check_bool(name: str, value: object) -> None:
+    check_choice(name, value, (True, False))

@@ -1,0 +1,1 @@
+"""Writing and reading HDF5 and beton files, and the cache of conversions."""

@@ -1,0 +1,48 @@
+"""HDF5 compression codecs, by name."""
+
+import re
+from typing import Any
+
+import hdf5plugin  # importing it also registers its filters with HDF5, for reading
+
+from benchlib.errors import BenchlibError, check_choice, check_int
+
+# Lowest, default and highest level. None for a codec without levels.
+_LEVELS = {"lzf": None, "gzip": (0, 4, 9), "lz4": None, "zstd": (1, 3, 22), "blosc2": (0, 5, 9)}
+
+
+def parse_codec(given: object) -> str | None:
+    """The one spelling of a codec: None, "lzf" or "gzip:4". Also takes "gzip", "gzip-4" and ("gzip", 4)."""
+    if given is None or given is False:  # h5py takes False for gzip level 0, which nobody means
+        return None
+    level: object = None
+    if isinstance(given, tuple | list) and len(given) == 2:
+        given, level = given
+    elif isinstance(given, str) and (match := re.fullmatch(r"(\w+)[:=\- ](\d+)|(gzip|zstd)(\d+)", given)):
+        given, level = match[1] or match[3], int(match[2] or match[4])
+    name = str(given).lower() if isinstance(given, str) else given
+    check_choice("compression", name, ("none", *_LEVELS))
+    levels = _LEVELS.get(str(name))
+    if levels is None:
+        if level is not None:
+            raise BenchlibError(f"compression {name!r} has no levels. Leave out the {level}.")
+        return None if name == "none" else str(name)
+    low, default, high = levels
+    return f"{name}:{check_int(f'{name} level', default if level is None else level, low, high)}"
+
+
+def filter_arguments(codec: str | None) -> dict[str, Any]:
+    """The arguments of h5py's `create_dataset` for a codec as `parse_codec` spells it."""
+    name, _, level = (codec or "").partition(":")
+    match name:
+        case "lzf":
+            return {"compression": "lzf"}
+        case "gzip":
+            return {"compression": "gzip", "compression_opts": int(level)}
+        case "lz4":
+            return dict(hdf5plugin.LZ4())
+        case "zstd":
+            return dict(hdf5plugin.Zstd(clevel=int(level)))
+        case "blosc2":  # byte shuffling does nothing for one-byte pixels
+            return dict(hdf5plugin.Blosc2(cname="lz4", clevel=int(level), filters=hdf5plugin.Blosc2.NOFILTER))
+    return {}

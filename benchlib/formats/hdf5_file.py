@@ -1,0 +1,82 @@
+"""Opening HDF5 files safely in any process, with errors that name the cause."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import h5py
+import hdf5plugin  # noqa: F401 - registers the LZ4, Zstd and Blosc filters
+
+from benchlib.errors import BenchlibError
+
+
+@contextmanager
+def reading(what: object) -> Iterator[None]:
+    """Turns HDF5's errors into ours."""
+    try:
+        yield
+    except (OSError, RuntimeError, KeyError) as error:
+        busy = "lock" in str(error).split("(", 1)[-1].split(",")[0] or "already open for" in str(error)
+        fix = (
+            "A writer has it open: wait for that to finish, or use mode='swmr' if it writes in SWMR mode."
+            if busy
+            else "It is damaged, incomplete or not HDF5: write it again."
+        )
+        raise BenchlibError(f"Cannot read {what}: {error}. {fix}") from error
+
+
+class Handle:
+    """A file that opens on first use in each process, since h5py's handles survive no fork or pickling."""
+
+    def __init__(self, path: Path, **options: Any) -> None:
+        self.path, self.options = path, options
+        self._file: h5py.File | None = None
+        self._datasets: dict[str, h5py.Dataset] = {}
+        self._pid = os.getpid()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Handle, (self.path,), {"options": self.options}
+
+    @property
+    def file(self) -> h5py.File:
+        if self._pid != os.getpid():
+            self.close()
+        if self._file is None:
+            with reading(self.path):
+                self._file = h5py.File(self.path, "r", **self.options)
+        return self._file
+
+    def __getitem__(self, name: str) -> h5py.Dataset:
+        file = self.file
+        if name not in self._datasets:  # a dataset's chunk cache lasts only while it is open
+            self._datasets[name] = file[name]
+        return self._datasets[name]
+
+    def close(self) -> None:
+        file, self._file, self._datasets, self._pid = self._file, None, {}, os.getpid()
+        if file is not None:
+            file.close()
+
+
+def datasets_in(file: h5py.File) -> dict[str, h5py.Dataset]:
+    found: dict[str, h5py.Dataset] = {}
+    file.visititems(lambda name, item: found.update({name: item}) if isinstance(item, h5py.Dataset) else None)
+    return found
+
+
+def filters_of(dataset: h5py.Dataset) -> list[tuple[int, tuple[int, ...], str]]:
+    """Each filter's id, parameters and name."""
+    plist = dataset.id.get_create_plist()
+    filters = map(plist.get_filter, range(plist.get_nfilters()))
+    return [(code, values, name.decode(errors="replace")) for code, _, values, name in filters]
+
+
+def check_filters(dataset: h5py.Dataset, path: Path) -> None:
+    for code, _, name in filters_of(dataset):
+        if not h5py.h5z.filter_avail(code):
+            raise BenchlibError(
+                f"{dataset.name} in {path} needs HDF5 filter {code} ({name or 'unnamed'}), which is not "
+                "installed. Point HDF5_PLUGIN_PATH at its plugin."
+            )

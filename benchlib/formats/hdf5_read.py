@@ -1,0 +1,178 @@
+"""Reading labelled images from HDF5, whoever wrote the file."""
+
+import math
+import posixpath
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+from PIL import Image
+
+from benchlib.data.decode import decode, from_array
+from benchlib.data.samples import Samples, file_stamp, numbered_classes
+from benchlib.errors import BenchlibError
+from benchlib.formats.hdf5_file import Handle, check_filters, datasets_in, filters_of, reading
+from benchlib.formats.storage import describe
+from benchlib.formats.version import read_record
+
+_CHANNEL_COUNTS = (1, 3)
+
+
+def _looks_like_images(dataset: h5py.Dataset) -> bool:
+    return dataset.ndim in (3, 4) and dataset.dtype.kind in "uif"
+
+
+def _looks_like_labels(dataset: h5py.Dataset) -> bool:
+    return dataset.dtype.kind in "uib" and dataset.ndim > 0 and dataset.shape[1:] in ((), (1,))
+
+
+class Hdf5Images(Samples):
+    format = "hdf5"
+
+    def __init__(self, path: Path, x: str | None = None, y: str | None = None, *, exif: bool = True) -> None:
+        self.path, self.disk_bytes, self.stamp = path, path.stat().st_size, f"{file_stamp(path)}{x}{y}{exif}"
+        self.handle = Handle(path)
+        try:
+            with reading(path):
+                self._describe(self.handle.file, x, y)
+        finally:
+            self.handle.close()
+        self.exif = exif and self.record.get("exif", True)
+
+    def _describe(self, file: h5py.File, x: str | None, y: str | None) -> None:
+        ours = "benchlib" in file.attrs
+        self.record: dict[str, Any] = read_record(file.attrs["benchlib"], self.path) if ours else {}
+        self.offsets: np.ndarray | None = None
+        if self.record.get("encoding") == "jpeg" and x in (None, "jpeg"):
+            images, self.offsets = file["jpeg"], file["offsets"][:]
+            count, self.channels = len(self.offsets) - 1, self.record["channels"]
+            if (np.diff(self.offsets) <= 0).any() or self.offsets[0] != 0 or self.offsets[-1] != len(images):
+                raise BenchlibError(f"The offsets in {self.path} are damaged. Convert the source again.")
+            self.reads = describe(self.record["size"], "jpeg")
+        else:
+            images = self._find(file, "x", x, "images", _looks_like_images, "numbers in 3 or 4 dimensions")
+            count = len(images)
+            self._describe_pixels(images)
+        check_filters(images, self.path)
+        if not count:
+            raise BenchlibError(f"{images.name} in {self.path} holds no images. Write some first.")
+
+        labels = self._find(
+            file, "y", y, "labels", _looks_like_labels, "integers shaped (N,) or (N, 1)", rows=count
+        )
+        check_filters(labels, self.path)
+        if len(labels) != count:
+            raise BenchlibError(
+                f"In {self.path}, {images.name} has {count:,} images but {labels.name} has {len(labels):,} "
+                "labels. Choose datasets of one length with x= and y=."
+            )
+        self.x, self.y = images.name, labels.name
+        self.labels = labels[:].reshape(-1).astype(np.int64)
+        self.classes = self._class_names(labels.parent) or numbered_classes(self.labels, self.path)
+
+    def _find(
+        self,
+        file: h5py.File,
+        argument: str,
+        given: str | None,
+        role: str,
+        suits: Callable[[h5py.Dataset], bool],
+        wanted: str,
+        rows: int | None = None,
+    ) -> h5py.Dataset:
+        if isinstance(given, str) and isinstance(file.get(given), h5py.Dataset) and suits(file[given]):
+            return file[given]
+        datasets = datasets_in(file)
+        candidates = {name: dataset for name, dataset in datasets.items() if suits(dataset)}
+        if rows is not None:
+            candidates = {name: d for name, d in candidates.items() if len(d) == rows} or candidates
+        if given is None and len(candidates) == 1:
+            return next(iter(candidates.values()))
+        if given is not None:
+            problem = f"{argument}={given!r} is not a dataset of {role} ({wanted}) in {self.path}"
+        elif candidates:
+            problem = f"Several datasets in {self.path} could be the {role}"
+        else:
+            problem = f"No dataset in {self.path} holds {role} ({wanted})"
+        listed = ", ".join(f"{name} {d.shape} {d.dtype}" for name, d in (candidates or datasets).items())
+        fix = f"Choose with {argument}= from" if candidates else "It has"
+        raise BenchlibError(f"{problem}. {fix}: {listed or 'no datasets'}.")
+
+    def _describe_pixels(self, images: h5py.Dataset) -> None:
+        where = f"{images.name} in {self.path}"
+        if images.dtype != np.uint8:
+            raise BenchlibError(
+                f"{where} holds {images.dtype} pixels, whose range is unknown. Store them as uint8, 0 to 255."
+            )
+        self.row_shape: tuple[int, ...] = images.shape[1:]
+        ends = {"nhw": 1} if images.ndim == 3 else {"nchw": images.shape[1], "nhwc": images.shape[3]}
+        layouts = [layout for layout, channels in ends.items() if channels in _CHANNEL_COUNTS]
+        if len(layouts) > 1:
+            layouts = [
+                name for name in layouts if name == images.attrs.get("layout", self.record.get("layout"))
+            ]
+        if len(layouts) != 1:
+            raise BenchlibError(
+                f"Cannot tell the channels of {where}, shaped {images.shape}. Store 1 or 3 channels as "
+                "NCHW or NHWC, and if both fit, set the dataset's attribute 'layout' to 'nchw' or 'nhwc'."
+            )
+        self.layout, self.channels = layouts[0], ends[layouts[0]]
+        sides = self.row_shape[1:] if self.layout == "nchw" else self.row_shape[:2]
+        self.reads = describe(self.record.get("size") or max(sides), "raw")
+        self.chunk_rows: int = images.chunks[0] if images.chunks else 1
+        self.filtered = bool(filters_of(images))
+        if self.filtered:
+            # Room for the chunks that one image lies in, so that reading in order decompresses each once.
+            pieces = math.prod(
+                -(-side // part) for side, part in zip(self.row_shape, images.chunks[1:], strict=True)
+            )
+            room = pieces * math.prod(images.chunks)
+            self.handle.options.update(rdcc_nbytes=room, rdcc_nslots=max(521, 10 * pieces + 1))
+        else:
+            self.handle.options.update(rdcc_nbytes=0)  # with a cache, HDF5 reads a whole chunk for one image
+
+    def _class_names(self, group: h5py.Group) -> list[str]:
+        named = [
+            item
+            for place in dict.fromkeys((group, group.file["/"]))
+            for name in place
+            if "class" in name.lower() and isinstance(item := place.get(name), h5py.Dataset)
+            if item.ndim == 1 and h5py.check_string_dtype(item.dtype)
+        ]
+        if not named:
+            return []
+        dataset = min(named, key=lambda item: posixpath.basename(item.name) != "classes")
+        names = list(dataset.asstr("utf-8", "surrogateescape")[:])
+        if self.labels.max() >= len(names) or len(set(names)) < len(names):
+            warnings.warn(
+                f"Ignoring {dataset.name} in {self.path}: it is not one name for each label from 0 to "
+                f"{self.labels.max()}.",
+                stacklevel=2,
+            )
+            return []
+        return names
+
+    def encoded(self, index: int) -> bytes | None:
+        if self.offsets is None:
+            return None
+        with reading(self.name(index)):
+            return bytes(self.handle[self.x][self.offsets[index] : self.offsets[index + 1]])
+
+    def picture(self, row: np.ndarray) -> Image.Image:
+        """One row of the image dataset as a picture."""
+        if self.layout == "nchw":
+            planes = [Image.fromarray(plane) for plane in row]
+            return Image.merge("RGB", planes) if len(planes) == 3 else planes[0]
+        return from_array(row if self.layout == "nhwc" else row[..., None])
+
+    def image(self, index: int) -> Image.Image:
+        if data := self.encoded(index):
+            return decode(data, self.name(index), exif=self.exif, channels=self.channels)
+        with reading(self.name(index)):
+            return self.picture(self.handle[self.x][index])
+
+    def close(self) -> None:
+        self.handle.close()

@@ -1,0 +1,1 @@
+"""One module per backend, behind one base class and one table."""

@@ -1,0 +1,95 @@
+"""What a DataLoader worker does: it makes a whole batch from indices and their seeds."""
+
+import random
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch.utils.data import default_collate, get_worker_info
+
+from benchlib.data.decode import to_array
+from benchlib.data.samples import Samples
+from benchlib.errors import BenchlibError
+
+Hook = Callable[[Any], Any]
+
+
+@contextmanager
+def _callers_randomness_kept() -> Iterator[None]:
+    """With `workers=0`, seeding each sample would otherwise reset the training loop's random streams."""
+    if get_worker_info() is not None:
+        yield
+        return
+    states = torch.get_rng_state(), np.random.get_state(), random.getstate()
+    try:
+        yield
+    finally:
+        torch.set_rng_state(states[0])
+        np.random.set_state(states[1])
+        random.setstate(states[2])
+
+
+@dataclass(frozen=True)
+class Assembler:
+    samples: Samples
+    transform: Hook
+    target_transform: Hook | None
+    users_transform: bool  # which may draw from NumPy or `random`, and not only from torch
+
+    def batch(
+        self, indices: np.ndarray, seeds: np.ndarray, pictures: Iterable[Image.Image]
+    ) -> tuple[Any, Any]:
+        images, targets = [], []
+        with _callers_randomness_kept():
+            for index, seed, picture in zip(indices, seeds.tolist(), pictures, strict=True):
+                torch.default_generator.manual_seed(seed)
+                if self.users_transform or self.target_transform:
+                    np.random.seed(seed)
+                    random.seed(seed)
+                image = self.transform(picture)
+                images.append(self._tensor(image))
+                if images[-1].shape != images[0].shape:
+                    raise BenchlibError(
+                        f"A batch needs images of one shape, but {self.samples.name(indices[0])} gives "
+                        f"{tuple(images[0].shape)} and {self.samples.name(index)} gives "
+                        f"{tuple(images[-1].shape)}. Use a recipe or transform that crops."
+                    )
+                label = int(self.samples.labels[index])
+                targets.append(self.target_transform(label) if self.target_transform else label)
+        # Stacking pictures in their own order (HWC) is a plain copy, and gives a channels-last batch.
+        if isinstance(images[0], np.ndarray):
+            return _stack_pictures(images).permute(0, 3, 1, 2), default_collate(targets)
+        return default_collate(images), default_collate(targets)
+
+    @staticmethod
+    def _tensor(image: object) -> Any:
+        if isinstance(image, Image.Image) and image.mode in ("RGB", "L", "RGBA"):
+            return to_array(image)
+        if (
+            isinstance(image, np.ndarray)
+            and image.dtype == np.uint8
+            and image.ndim == 3
+            and image.shape[2] <= 4
+        ):
+            return image
+        if isinstance(image, torch.Tensor):
+            return image
+        raise BenchlibError(
+            f"The transform returned {type(image).__name__}. "
+            "Return a (C, H, W) tensor, an 8-bit PIL image, or an (H, W, C) uint8 array."
+        )
+
+
+def _stack_pictures(pictures: list[np.ndarray]) -> torch.Tensor:
+    shape = (len(pictures), *pictures[0].shape)
+    if get_worker_info() is None:
+        batch = torch.empty(shape, dtype=torch.uint8)
+    else:  # as default_collate does: a batch that starts in shared memory is not copied there later
+        storage = torch.UntypedStorage._new_shared(len(pictures) * pictures[0].size)
+        batch = torch.empty(0, dtype=torch.uint8).set_(storage).view(shape)
+    np.stack(pictures, out=batch.numpy())
+    return batch

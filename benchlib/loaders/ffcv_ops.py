@@ -1,0 +1,89 @@
+"""An FFCV operation that decodes, crops and mirrors with FFCV's primitives, and keeps the loader contract.
+
+Unlike in FFCV's stock operations, the random draws follow from a seed per sample, and a JPEG that fails to
+decode is reported instead of delivering whatever its buffer held before. Mirroring in place also spares the
+stock flip's copy of every image, and most of the time that the pipeline takes to compile.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from ffcv.fields.rgb_image import ResizedCropRGBImageDecoder, get_center_crop, get_random_crop
+from ffcv.libffcv import ctypes_imdecode, resize_crop
+from ffcv.pipeline.allocation_query import AllocationQuery
+from ffcv.pipeline.compiler import Compiler
+
+from benchlib.data.recipe import Recipe
+from benchlib.formats.beton import JPEG
+
+
+def _whole_image(height: int, width: int, scale: Any, ratio: Any) -> tuple[int, int, int, int]:
+    return 0, 0, height, width
+
+
+def _decode_jpeg(source: int, size: int, dest: int, height: int, width: int) -> int:
+    # Takes addresses because FFCV alters Numba's type for byte arrays, and freeing a function that has it in
+    # its signature then prints a KeyError. The last six arguments ask for no offset, scale, crop or flip.
+    return ctypes_imdecode(source, size, height, width, dest, height, width, 0, 0, 1, 1, False, False)
+
+
+def _mirror(image: np.ndarray) -> None:
+    last = image.shape[1] - 1
+    for row in image:
+        for x in range(image.shape[1] // 2):
+            for channel in range(3):
+                row[x, channel], row[last - x, channel] = row[last - x, channel], row[x, channel]
+
+
+class RecipeDecoder(ResizedCropRGBImageDecoder):
+    """A compiled operation sees nothing but its buffers, so its last one holds a note per sample.
+
+    The loader writes the sample's seed there, and finds 0 in its place if the sample decoded.
+    """
+
+    def __init__(self, shape: tuple[int, int], recipe: Recipe | None, augment: bool) -> None:
+        super().__init__(shape)
+        self._recipe, self._augment = recipe, augment and recipe is not None
+
+    @property
+    def get_crop_generator(self) -> Callable[..., tuple[int, int, int, int]]:
+        return _whole_image if self._recipe is None else get_random_crop if self._augment else get_center_crop
+
+    def declare_state_and_memory(self, previous_state: Any) -> tuple[Any, Any]:
+        state, buffers = super().declare_state_and_memory(previous_state)
+        return state, (*buffers, AllocationQuery((1,), np.dtype(np.int64)))
+
+    def generate_code(self) -> Callable[..., np.ndarray]:
+        read, each, augment = self.memory_read, Compiler.get_iterator(), self._augment
+        steps = (self.get_crop_generator, _decode_jpeg, resize_crop, _mirror)
+        choose_box, decode_jpeg, resize, mirror = map(Compiler.compile, steps)
+        recipe = self._recipe or Recipe()
+        scale, flip = np.array(recipe.scale), recipe.flip
+        ratio = np.array(recipe.ratio) if augment else recipe.size / recipe.short_side
+
+        def decode(indices: np.ndarray, buffers: Any, table: np.ndarray, file: Any) -> np.ndarray:
+            crops, scratch, notes = buffers
+            for slot in each(len(indices)):
+                entry = table[indices[slot]]
+                height, width = np.int64(entry["height"]), np.int64(entry["width"])
+                if augment:
+                    np.random.seed(notes[slot, 0])  # Numba's generator for this thread, not NumPy's
+                data = read(entry["data_ptr"], file)
+                if entry["mode"] == JPEG:
+                    notes[slot, 0] = decode_jpeg(
+                        data.ctypes.data, data.size, scratch[slot].ctypes.data, height, width
+                    )
+                    pixels = scratch[slot][: height * width * 3].reshape(height, width, 3)
+                else:
+                    notes[slot, 0] = 0
+                    pixels = data.reshape(height, width, 3)
+                top, left, rows, columns = choose_box(height, width, scale, ratio)
+                # OpenCV aborts the process on an empty box, which a 1-px image would give.
+                resize(pixels, top, top + max(rows, 1), left, left + max(columns, 1), crops[slot])
+                if augment and np.random.random() < flip:
+                    mirror(crops[slot])
+            return crops[: len(indices)]
+
+        decode.is_parallel = True  # type: ignore[attr-defined]
+        return decode

@@ -1,0 +1,1 @@
+"""Cases, the runner, the clock and verification. (`benchlib.measure` is taken by the function.)"""

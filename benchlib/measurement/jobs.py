@@ -1,0 +1,65 @@
+"""The steps of a case that run in a process of their own."""
+
+import os
+import time
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import Any
+
+from benchlib import progress
+from benchlib.loaders.plan import Plan
+from benchlib.measurement.clock import time_batches
+from benchlib.measurement.resources import Resources
+from benchlib.measurement.verify import SAMPLES, Census, Verdict, verify_plan
+
+
+def prepare(plan: Plan) -> dict[str, Any]:
+    """Converts the source if the backend needs that, and says what it reads."""
+    plan.backend.loader_class()
+    source = plan.source()
+    conversion = plan.conversion(source)
+    samples = conversion.samples if conversion else source
+    return {
+        "reads": samples.reads,
+        "disk_bytes": samples.disk_bytes,
+        "convert_s": conversion.convert_s if conversion else 0.0,
+        "conversion_reused": bool(conversion and conversion.reused),
+    }
+
+
+def check(plan: Plan, seconds: float) -> Verdict:
+    return verify_plan(plan, SAMPLES, seconds)
+
+
+def time_repeat(
+    open_loader: Callable[[], Any], seconds: float, epoch: int, count_labels: bool
+) -> dict[str, Any]:
+    """Starts at `epoch`, so that repeats see different samples and their spread includes the data's.
+
+    `count_labels` holds every whole epoch that the clock sees to the loader's stored labels.
+    """
+    began = time.perf_counter()
+    loader = open_loader()
+    setup_s = time.perf_counter() - began
+    loader.set_epoch(epoch)
+    census, started = Census(loader.samples.labels) if count_labels else None, False
+
+    def on_batch(batch: Any, position: int) -> None:
+        nonlocal started
+        progress.report("Timing")
+        if census:
+            if started and position == 0:
+                census.end_epoch()
+            census.add(batch[1])
+        started = True
+
+    timing = time_batches(
+        loader,
+        Resources(memory_root=os.getppid()),  # the host holds a share of the pages that torch's import made
+        seconds=seconds,
+        ahead=loader.batches_ahead,
+        cycle=loader.batches_per_cycle,
+        on_batch=on_batch,
+    )
+    loader.close()
+    return {"pid": os.getpid(), "setup_s": setup_s, **asdict(timing)}

@@ -1,0 +1,50 @@
+"""`benchlib.measure`."""
+
+from collections.abc import Iterable
+from dataclasses import asdict
+from typing import Any
+
+import pandas as pd
+
+from benchlib.errors import BenchlibError, check_int, check_positive
+from benchlib.measurement.clock import time_batches
+from benchlib.measurement.resources import Resources
+from benchlib.report.table import table_of
+
+
+def measure(
+    loader: Iterable[Any], *, repeats: int = 3, seconds: float = 2.0, name: str | None = None
+) -> pd.DataFrame:
+    """Times any iterable of batches, and returns one row with the columns of `run`.
+
+    It runs in this process, on all of its cores, and verifies nothing. An iterator, which cannot start
+    again, is timed once.
+    """
+    repeats, seconds = check_int("repeats", repeats, 1), check_positive("seconds", seconds)
+    if not isinstance(loader, Iterable) or isinstance(loader, str):
+        raise BenchlibError(
+            f"Cannot measure a {type(loader).__name__}. Give a loader, or use benchlib.run for a source."
+        )
+    given = getattr(loader, "settings", None)
+    workers = getattr(given, "workers", getattr(loader, "num_workers", None))
+    batch_size = getattr(given or loader, "batch_size", None)
+    prefetched = (workers or 0) * (getattr(loader, "prefetch_factor", None) or 2)
+    pace: dict[str, Any] = {
+        "ahead": getattr(loader, "batches_ahead", prefetched),
+        "cycle": getattr(loader, "batches_per_cycle", max(1, workers or 0)),
+    }
+    timings = []
+    for _ in range(repeats):
+        timings.append(time_batches(loader, Resources(), seconds=seconds, **pace))
+        if timings[-1].cut_short or hasattr(loader, "__next__"):
+            break
+    case = {
+        "backend": name or getattr(loader, "backend", type(loader).__name__),
+        "options": {},
+        "reads": getattr(loader, "reads", "its own data"),
+        "settings": {"workers": workers, "batch_size": batch_size},
+        "status": "ok",
+        "reason": "",
+        "repeats": [asdict(timing) for timing in timings],
+    }
+    return table_of([case])

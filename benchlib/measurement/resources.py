@@ -1,0 +1,39 @@
+"""CPU time and memory of a whole process tree."""
+
+import os
+from contextlib import suppress
+
+import psutil
+
+
+class Resources:
+    """Watches this process and its descendants."""
+
+    def __init__(self, memory_root: int | None = None) -> None:
+        """`memory_root` is an ancestor that shares pages with this process, and so counts towards memory."""
+        self._me = psutil.Process()
+        self._memory_root = psutil.Process(memory_root)
+
+    def cpu_s(self) -> float:
+        total = 0.0
+        for process in (self._me, *self._me.children(recursive=True)):
+            with suppress(psutil.Error):
+                times = process.cpu_times()
+                total += times.user + times.system + times.children_user + times.children_system
+        return total
+
+    def busy_s(self) -> float:
+        """CPU time that anything at all, a hypervisor included, has taken from this process's cores."""
+        cores = psutil.cpu_times(percpu=True)
+        mine = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(len(cores))
+        kinds = ("user", "nice", "system", "steal")
+        return sum(getattr(cores[core], kind, 0.0) for core in mine if core < len(cores) for kind in kinds)
+
+    def memory_bytes(self) -> int:
+        """The proportional set size, which counts a shared page once. Unique size where there is no PSS."""
+        total = 0
+        for process in (self._memory_root, *self._memory_root.children(recursive=True)):
+            with suppress(psutil.Error):
+                info = process.memory_full_info()
+                total += getattr(info, "pss", info.uss)
+        return total

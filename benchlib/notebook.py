@@ -1,0 +1,132 @@
+"""What the notebooks call, so that they hold no logic. It changes together with them."""
+
+import ast
+import os
+import re
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from benchlib.errors import BenchlibError, check_names
+from benchlib.formats.source import locate, open_source
+from benchlib.measurement.cases import chosen_backends, expand
+from benchlib.report import words
+from benchlib.system import usable_cores
+
+_WORDS = {"true": True, "false": False, "none": None, "null": None}
+_PATHS = ("source", "results_dir", "x", "y")  # taken as typed: a comma or a number in a name means nothing
+_RUN_ONLY = ("repeats", "seconds", "baseline", "cores", "timeout_s", "results_dir")
+
+
+def _value(text: Any) -> Any:
+    """papermill hands over `-p x false`, `-p x 1,2` and `-p x "[1, 2]"` as strings."""
+    if isinstance(text, list | tuple):
+        return [_value(item) for item in text]
+    if not isinstance(text, str):
+        return text
+    text = text.strip()
+    if "," in text or text.startswith(("[", "(")):
+        return [_value(item) for item in text.strip("[]()").split(",") if item.strip()]
+    text = text.strip("'\"")
+    if re.fullmatch(r"-?\d+", text):
+        return int(text)
+    return float(text) if re.fullmatch(r"-?\d*\.\d+", text) else _WORDS.get(text.lower(), text)
+
+
+def _injected_names() -> list[str]:
+    """The names that papermill set. It only warns about one that the notebook does not have."""
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    cells = [cell for cell in (shell.user_ns["In"] if shell else []) if cell.startswith("# Parameters\n")]
+    nodes = ast.walk(ast.parse(cells[-1])) if cells else ()
+    return [node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)]
+
+
+def parameters(**given: Any) -> dict[str, Any]:
+    """Turns a notebook's parameters into arguments. "auto" leaves one to its default.
+
+    With BENCHLIB_QUICK set, as in `make test`, timing is cut to the least that still runs every step.
+    """
+    check_names("parameter", _injected_names(), given)
+    parsed = {name: str(value) if name in _PATHS else _value(value) for name, value in given.items()}
+    if parsed.get("workers") == "auto":
+        parsed["workers"] = sorted({1, usable_cores()})
+    if os.environ.get("BENCHLIB_QUICK"):
+        parsed |= {"repeats": 1, "seconds": 0.1, "workers": usable_cores()}
+    return {name: value for name, value in parsed.items() if value != "auto"}
+
+
+def _alone(arguments: Mapping[str, Any]) -> str | None:
+    chosen = chosen_backends(arguments.get("backend", "auto"), locate(arguments["source"])[1], {})
+    return chosen[0].name if len(chosen) == 1 else None
+
+
+def check(arguments: Mapping[str, Any]) -> None:
+    """Fails at once for a bad value, and for a backend that was asked for alone and cannot run."""
+    options = {
+        name: value for name, value in arguments.items() if name not in (*_RUN_ONLY, "source", "backend")
+    }
+    cases = expand(arguments["source"], arguments.get("backend", "auto"), options, baseline=False)
+    if _alone(arguments):
+        next(case.plan for case in cases if case.plan).backend.loader_class()
+
+
+def describe_source(arguments: Mapping[str, Any]) -> str:
+    lines = []
+    for split in np.atleast_1d(arguments.get("split", "train")).tolist():
+        options = {
+            name: arguments[name] for name in ("on_error", "x", "y") if isinstance(arguments.get(name), str)
+        }
+        samples = open_source(arguments["source"], split, **options)
+        size = float(f"{samples.disk_bytes / len(samples) / 1000:.2g}")
+        lines.append(
+            f"{split}: {len(samples):,} images in {len(samples.classes):,} classes, about {size:,g} kB each"
+        )
+    return "\n".join(lines)
+
+
+def verdict(table: pd.DataFrame, arguments: Mapping[str, Any]) -> str:
+    """Says which cases failed. Raises if none was timed, or none of a backend that was asked for alone."""
+    alone = _alone(arguments)
+    asked = table[table["backend"] == alone] if alone else table
+    if not (asked["status"] == "ok").any():
+        raise BenchlibError("Nothing that was asked for could run.\n" + "\n".join(words.not_timed(asked)))
+    failed = words.not_timed(table[table["status"] == "failed"])
+    return "\n".join(failed) or "No case failed: each one that ran passed verification."
+
+
+def show(table: pd.DataFrame) -> None:
+    from IPython.display import display
+
+    shown = words.readable(table)
+    style = shown.style.hide(axis="index").format(escape="html").set_uuid("results")
+    style.set_table_styles([{"selector": "td", "props": "white-space: nowrap"}])
+    display({"text/html": style.to_html(), "text/plain": shown.to_string(index=False)}, raw=True)
+    if os.environ.get("BENCHLIB_PRINT"):  # `make bench` passes on only what is printed
+        print(f"\n{shown.to_string(index=False)}\n")
+    for line in words.not_timed(table):
+        print(line)
+
+
+def save(ax: Axes, table: pd.DataFrame, name: str) -> None:
+    """Saves the plot beside the run's results."""
+    folder = Path(table.attrs["path"]).with_suffix("")
+    folder.mkdir(exist_ok=True)
+    figure = ax.get_figure(root=True)
+    assert figure is not None
+    figure.savefig(folder / f"{name}.png", dpi=110)
+
+
+def conclude(table: pd.DataFrame, arguments: Mapping[str, Any]) -> str:
+    folder = Path(table.attrs["path"]).with_suffix("")
+    # Relative where that is short, so that a shared notebook does not tell where its author keeps things.
+    near = folder.is_relative_to(Path.cwd().parent)
+    where = os.path.relpath(folder) if near else folder
+    code = words.code_for_fastest(table, arguments["source"])
+    return "\n".join(
+        [*words.conclusion(table), "", f"loader = {code}", "", f"Results: {where}.json", f"Plots:   {where}/"]
+    )

@@ -1,0 +1,29 @@
+"""An epoch's order, each rank's share of it, and the seeds of its augmentations."""
+
+import numpy as np
+
+
+def shuffled(indices: np.ndarray, seed: int, epoch: int) -> np.ndarray:
+    # Seeding with the pair, not the sum, keeps seed 1 from replaying seed 0 one epoch late.
+    return np.random.default_rng([seed, epoch]).permutation(indices)
+
+
+def shard_size(count: int, rank: int, world_size: int, *, even: bool) -> int:
+    return -(-count // world_size) if even else len(range(rank, count, world_size))
+
+
+def shard(order: np.ndarray, rank: int, world_size: int, *, even: bool) -> np.ndarray:
+    """This rank's part. With `even`, the first few samples repeat so that all parts have one length."""
+    if even:
+        order = np.resize(order, world_size * shard_size(len(order), rank, world_size, even=True))
+    return order[rank::world_size]
+
+
+def sample_seeds(indices: np.ndarray, seed: int, epoch: int) -> np.ndarray:
+    """A uint32 seed per sample that depends on (seed, epoch, index) alone, not on batches or workers."""
+    key = np.random.SeedSequence([seed, epoch, 1]).generate_state(1, np.uint64)
+    # The SplitMix64 generator, jumped to each index.
+    mixed = key + np.asarray(indices).astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return (mixed >> np.uint64(32)).astype(np.uint32)

@@ -1,0 +1,68 @@
+"""An ordered map over worker processes, with bounded memory."""
+
+import multiprocessing
+import os
+import signal
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from typing import Any, TypeVar
+
+from benchlib.errors import BenchlibError
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+_work: Callable[[Any], Any]
+
+
+def _exit_with_parent(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(0.2)
+    os._exit(1)
+
+
+def _start_worker(work: Callable[[Any], Any]) -> None:
+    global _work
+    _work = work
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent handles an interrupt
+    threading.Thread(target=_exit_with_parent, args=(os.getppid(),), daemon=True).start()
+
+
+def _call(task: Any) -> Any:
+    return _work(task)
+
+
+def ordered_map(
+    work: Callable[[Task], Result], tasks: Iterable[Task], workers: int, ahead: int = 2
+) -> Generator[Result, None, None]:
+    """Yields `work(task)` in order, with at most `ahead` tasks per worker in flight.
+
+    `work` goes to each worker once, so it may hold large state.
+    """
+    if workers <= 1 or multiprocessing.current_process().daemon:  # a daemon may not have children
+        yield from map(work, tasks)
+        return
+    pool = ProcessPoolExecutor(workers, initializer=_start_worker, initargs=(work,))
+    pending: deque[Future[Result]] = deque()
+    try:
+        for task in tasks:
+            pending.append(pool.submit(_call, task))
+            if len(pending) > ahead * workers:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    except BrokenProcessPool as error:
+        raise BenchlibError(
+            "A worker process died. If the machine ran out of memory, use fewer workers or smaller chunks."
+        ) from error
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def spans(count: int, step: int) -> list[range]:
+    """Cuts `range(count)` into consecutive ranges of `step`."""
+    return [range(start, min(start + step, count)) for start in range(0, count, step)]

@@ -1,0 +1,1 @@
+"""Stored results, tables and plots. Never imports torch."""

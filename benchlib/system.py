@@ -1,0 +1,70 @@
+"""What the package needs from the machine: its cores, a cache folder, and files that appear whole."""
+
+import os
+import shutil
+import socket
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from glob import escape
+from pathlib import Path
+
+import psutil
+
+from benchlib.errors import BenchlibError
+
+
+def usable_cores() -> int:
+    """The cores that this process may use, within its affinity and its container's CPU quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    try:
+        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        return max(1, min(cores, -(-int(quota) // int(period))))
+    except (OSError, ValueError):  # no cgroup v2, or the quota is "max"
+        return cores
+
+
+def cache_dir(part: str) -> Path:
+    base = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "benchlib"
+    folder = Path(os.environ.get("BENCHLIB_CACHE") or base).expanduser().absolute() / part
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise BenchlibError(
+            f"Cannot make the cache folder {folder}: {error.strerror}. "
+            "Set BENCHLIB_CACHE to a folder that you can write to."
+        ) from error
+    return folder
+
+
+def remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)
+
+
+@contextmanager
+def atomic(dest: Path) -> Iterator[Path]:
+    """Yields a hidden path to write a file or folder to, and renames it to `dest` once that succeeded."""
+    # The host is in the name because a process id means nothing to another machine on a shared disk.
+    stem = f".{dest.name}.{zlib.crc32(socket.gethostname().encode()):x}-"
+    partial = dest.with_name(f"{stem}{os.getpid()}.partial")
+    try:
+        dest.parent.mkdir(parents=True, exist_ok=True)
+        for left in dest.parent.glob(f"{escape(stem)}*.partial"):
+            if left == partial or not psutil.pid_exists(int(left.stem.removeprefix(stem))):
+                remove(left)
+        try:
+            yield partial
+            if partial.is_file():
+                with partial.open("rb+") as file:
+                    os.fsync(file.fileno())
+            partial.replace(dest)
+        finally:
+            remove(partial)
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno else error
+        raise BenchlibError(
+            f"Cannot write {dest}: {cause}. Check the folder's free space and permissions."
+        ) from error
