@@ -28,7 +28,7 @@ def _decode_jpeg(source: int, size: int, dest: int, height: int, width: int) -> 
     return ctypes_imdecode(source, size, height, width, dest, height, width, 0, 0, 1, 1, False, False)
 
 
-def _mirror(image: np.ndarray) -> None:
+def mirror_in_place(image: np.ndarray) -> None:
     last = image.shape[1] - 1
     for row in image:
         for x in range(image.shape[1] // 2):
@@ -56,7 +56,7 @@ class RecipeDecoder(ResizedCropRGBImageDecoder):
 
     def generate_code(self) -> Callable[..., np.ndarray]:
         read, each, augment = self.memory_read, Compiler.get_iterator(), self._augment
-        steps = (self.get_crop_generator, _decode_jpeg, resize_crop, _mirror)
+        steps = (self.get_crop_generator, _decode_jpeg, resize_crop, mirror_in_place)
         choose_box, decode_jpeg, resize, mirror = map(Compiler.compile, steps)
         recipe = self._recipe or Recipe()
         scale, flip = np.array(recipe.scale), recipe.flip

@@ -105,7 +105,7 @@ def plot_scaling(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     finding = (
         f"Going from {counts[0]} to {counts[-1]} workers gives {factors}"
         if gains
-        else "To see scaling, give several numbers of workers"
+        else "No scaling to show: it takes several numbers of workers"
     )
     title(ax, finding)
     return ax

@@ -1,0 +1,43 @@
+import os
+
+import matplotlib
+import numpy as np
+import pytest
+from hypothesis import settings
+from PIL import Image
+
+from tests.support import write_coded_tree
+
+matplotlib.use("Agg")
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    os.environ["BENCHLIB_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def tree(tmp_path_factory):
+    """23 coded pictures of three shapes in three classes, with no split folders."""
+    return write_coded_tree(tmp_path_factory.mktemp("tree"))
+
+
+@pytest.fixture(scope="session")
+def even_tree(tmp_path_factory):
+    """As `tree`, but all 48 x 40."""
+    return write_coded_tree(tmp_path_factory.mktemp("even"), same_size=True)
+
+
+@pytest.fixture(scope="session")
+def varied_tree(tmp_path_factory):
+    """130 smooth pictures in five classes, each with its own colours."""
+    root, rng = tmp_path_factory.mktemp("varied"), np.random.default_rng(0)
+    for sample in range(130):
+        folder = root / f"class{sample // 26}"
+        folder.mkdir(exist_ok=True)
+        patches = (rng.integers(0, 150, 3) + rng.integers(0, 100, (4, 4, 3))).astype(np.uint8)
+        picture = Image.fromarray(patches).resize((60, 44), Image.Resampling.BICUBIC)
+        picture.save(folder / f"{sample:03}.jpg", quality=95)
+    return root

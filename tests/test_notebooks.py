@@ -1,0 +1,106 @@
+"""The notebooks under papermill, as users call them. nbval runs their defaults: see the Makefile."""
+
+import os
+import re
+import subprocess
+import sys
+
+import nbformat
+import pytest
+import torch
+
+import benchlib
+from benchlib import notebook
+from tests.support import ROOT, require_backend
+
+NOTEBOOKS = [
+    ROOT / name for name in re.search(r"NOTEBOOKS := (.*)", (ROOT / "Makefile").read_text())[1].split()
+]
+
+
+def papermill(name, folder, **parameters):
+    flags = [part for key, value in parameters.items() for part in ("-p", key, str(value))]
+    command = [sys.executable, "-m", "papermill", ROOT / "notebooks" / name, "out.ipynb", *flags]
+    environment = {key: value for key, value in os.environ.items() if key != "BENCHLIB_QUICK"}
+    return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+
+
+def test_one_backend_on_own_data_with_a_list_of_workers(varied_tree, tmp_path):
+    require_backend("dali")
+    options = {"workers": "1,2", "repeats": 1, "seconds": 0.1, "image_size": 32, "baseline": "false"}
+    done = papermill("bench.ipynb", tmp_path, backend="dali", source=varied_tree, **options)
+    assert done.returncode == 0, done.stderr
+    table = benchlib.read_results(tmp_path / "results" / "local")
+    assert table["backend"].str.startswith("dali").all()
+    assert table[["workers", "status"]].values.tolist() == [[1, "ok"], [2, "ok"]]
+    outputs = [
+        out for cell in nbformat.read(tmp_path / "out.ipynb", 4).cells for out in cell.get("outputs", [])
+    ]
+    assert sum("image/png" in output.get("data", {}) for output in outputs) == 3
+
+    code = re.search(r"loader = (.*)", outputs[-1]["text"])[1]
+    with eval(code) as loader:
+        assert next(iter(loader))[0].shape == (64, 3, 32, 32)
+
+
+def test_a_misspelt_parameter_fails_with_the_choices(tmp_path):
+    done = papermill("bench.ipynb", tmp_path, bakend="dali")
+    assert done.returncode != 0
+    assert "Unknown parameter 'bakend'. Did you mean 'backend'? Choices: backend, source" in done.stderr
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without CUDA")
+def test_a_backend_that_cannot_run_is_an_error_only_when_alone(tree):
+    require_backend("dali")
+    notebook.check({"source": tree, "backend": ["pytorch", "dali-gpu"]})
+    with pytest.raises(benchlib.BenchlibError, match="needs a CUDA GPU"):
+        notebook.check({"source": tree, "backend": "dali-gpu"})
+
+
+def test_a_backend_that_fails_alone_is_an_error_although_the_baseline_ran(tree):
+    from benchlib.report.table import table_of
+    from tests.report.test_table import case
+
+    table = table_of([case("pytorch", [100], variant="textbook"), case("hdf5", [], status="failed")])
+    assert (
+        notebook.verdict(table, {"source": tree, "backend": "all"}) == "failed: hdf5 on original files: why"
+    )
+    with pytest.raises(benchlib.BenchlibError, match=r"failed: hdf5.*why"):
+        notebook.verdict(table, {"source": tree, "backend": "hdf5"})
+
+
+@pytest.mark.parametrize(
+    ("given", "meant"),
+    [
+        ("1,2", [1, 2]),
+        ("[1, 2]", [1, 2]),
+        ("['a', \"b\"]", ["a", "b"]),
+        ("false", False),
+        ("none,32", [None, 32]),
+        (3, 3),
+    ],
+)
+def test_parameters_mean_what_they_look_like(given, meant):
+    assert notebook.parameters(size=given, source="a,1", seed="auto") == {"size": meant, "source": "a,1"}
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.name)
+def test_committed_notebooks_have_outputs_and_no_local_path(path):
+    cells = [cell for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]
+    compared = [
+        cell for cell in cells if cell.outputs and "nbval-ignore-output" not in cell.metadata.get("tags", [])
+    ]
+    assert all(cell.execution_count for cell in cells)
+    assert compared
+    texts = [out.get("text") or out["data"].get("text/plain", "") for cell in cells for out in cell.outputs]
+    assert not re.search(r"(^|\s)/(home|root|tmp|work|Users)/", "\n".join(texts))
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.name)
+def test_every_parameter_is_passed_on_and_documented(path):
+    cells = nbformat.read(path, 4).cells
+    (defaults,) = [cell.source for cell in cells if "parameters" in cell.metadata.get("tags", [])]
+    code, manual = "".join(cell.source for cell in cells), (ROOT / "docs" / "notebooks.md").read_text()
+    names = re.findall(r"^(\w+) =", defaults, re.MULTILINE)
+    assert names
+    assert [name for name in names if f"{name}={name}" not in code or f"`{name}`" not in manual] == []
