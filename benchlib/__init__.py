@@ -11,7 +11,9 @@ from benchlib.errors import BenchlibError
 
 if TYPE_CHECKING:
     from benchlib.data.recipe import Recipe
+    from benchlib.formats.cache import clear_cache, list_cache
     from benchlib.formats.convert import convert
+    from benchlib.formats.hdf5_inspect import inspect
     from benchlib.loaders.load import load
     from benchlib.measurement.measure import measure
     from benchlib.measurement.runner import run
@@ -24,7 +26,10 @@ __version__ = "0.1.0"
 __all__ = [
     "BenchlibError",
     "Recipe",
+    "clear_cache",
     "convert",
+    "inspect",
+    "list_cache",
     "load",
     "measure",
     "plot_samples",
@@ -37,7 +42,10 @@ __all__ = [
 
 _HOMES = {
     "Recipe": "data.recipe",
+    "clear_cache": "formats.cache",
     "convert": "formats.convert",
+    "inspect": "formats.hdf5_inspect",
+    "list_cache": "formats.cache",
     "load": "loaders.load",
     "measure": "measurement.measure",
     "plot_samples": "report.plots",

@@ -4,7 +4,7 @@ import ast
 import os
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -57,6 +57,11 @@ def parameters(**given: Any) -> dict[str, Any]:
         parsed["workers"] = sorted({1, usable_cores()})
     if os.environ.get("BENCHLIB_QUICK"):
         parsed |= {"repeats": 1, "seconds": 0.1, "workers": usable_cores()}
+        parsed |= {
+            name: [v[0], v[-1]]
+            for name in ("chunk", "compression")
+            if isinstance(v := parsed.get(name), list)
+        }
     return {name: value for name, value in parsed.items() if value != "auto"}
 
 
@@ -99,10 +104,10 @@ def verdict(table: pd.DataFrame, arguments: Mapping[str, Any]) -> str:
     return "\n".join(failed) or "No case failed: each one that ran passed verification."
 
 
-def show(table: pd.DataFrame) -> None:
+def show(table: pd.DataFrame, readable: Callable[[pd.DataFrame], pd.DataFrame] = words.readable) -> None:
     from IPython.display import display
 
-    shown = words.readable(table)
+    shown = readable(table)
     style = shown.style.hide(axis="index").format(escape="html").set_uuid("results")
     style.set_table_styles([{"selector": "td", "props": "white-space: nowrap"}])
     display({"text/html": style.to_html(), "text/plain": shown.to_string(index=False)}, raw=True)
@@ -121,12 +126,13 @@ def save(ax: Axes, table: pd.DataFrame, name: str) -> None:
     figure.savefig(folder / f"{name}.png", dpi=110)
 
 
-def conclude(table: pd.DataFrame, arguments: Mapping[str, Any]) -> str:
+def locations(table: pd.DataFrame) -> str:
     folder = Path(table.attrs["path"]).with_suffix("")
     # Relative where that is short, so that a shared notebook does not tell where its author keeps things.
-    near = folder.is_relative_to(Path.cwd().parent)
-    where = os.path.relpath(folder) if near else folder
+    where = os.path.relpath(folder) if folder.is_relative_to(Path.cwd().parent) else folder
+    return f"\nResults: {where}.json\nPlots:   {where}/"
+
+
+def conclude(table: pd.DataFrame, arguments: Mapping[str, Any]) -> str:
     code = words.code_for_fastest(table, arguments["source"])
-    return "\n".join(
-        [*words.conclusion(table), "", f"loader = {code}", "", f"Results: {where}.json", f"Plots:   {where}/"]
-    )
+    return "\n".join([*words.conclusion(table), "", f"loader = {code}", locations(table)])

@@ -1,5 +1,7 @@
-"""An ordered map over worker processes, with bounded memory."""
+"""Work in several processes: an ordered map with bounded memory, and an array that they share."""
 
+import math
+import mmap
 import multiprocessing
 import os
 import signal
@@ -10,6 +12,8 @@ from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from typing import Any, TypeVar
+
+import numpy as np
 
 from benchlib.errors import BenchlibError
 
@@ -61,6 +65,23 @@ def ordered_map(
         ) from error
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+class SharedArray:
+    """uint8 memory for the processes that `start_method` starts after this is made."""
+
+    def __init__(self, shape: tuple[int, ...], start_method: str | None) -> None:
+        self.shape = shape
+        default = (
+            multiprocessing.get_start_method(allow_none=True) or multiprocessing.get_all_start_methods()[0]
+        )
+        # An anonymous mapping is not limited by /dev/shm, but only a fork inherits it.
+        forks, size = (start_method or default) == "fork", math.prod(shape)
+        self._memory: Any = mmap.mmap(-1, size) if forks else multiprocessing.RawArray("B", size)
+
+    @property
+    def array(self) -> np.ndarray:
+        return np.frombuffer(self._memory, np.uint8).reshape(self.shape)
 
 
 def spans(count: int, step: int) -> list[range]:

@@ -1,6 +1,7 @@
 """What the package needs from the machine: its cores, a cache folder, and files that appear whole."""
 
 import os
+import secrets
 import shutil
 import socket
 import zlib
@@ -45,24 +46,31 @@ def remove(path: Path) -> None:
 
 
 @contextmanager
-def atomic(dest: Path) -> Iterator[Path]:
-    """Yields a hidden path to write a file or folder to, and renames it to `dest` once that succeeded."""
+def scratch(dest: Path) -> Iterator[Path]:
+    """Yields a hidden path beside `dest`, and removes it afterwards, with any that a killed process left."""
     # The host is in the name because a process id means nothing to another machine on a shared disk.
     stem = f".{dest.name}.{zlib.crc32(socket.gethostname().encode()):x}-"
-    partial = dest.with_name(f"{stem}{os.getpid()}.partial")
+    for left in dest.parent.glob(f"{escape(stem)}*.partial"):
+        if not psutil.pid_exists(int(left.name.removeprefix(stem).split("-")[0])):
+            remove(left)
+    path = dest.with_name(f"{stem}{os.getpid()}-{secrets.token_hex(4)}.partial")
+    try:
+        yield path
+    finally:
+        remove(path)
+
+
+@contextmanager
+def atomic(dest: Path) -> Iterator[Path]:
+    """Yields a hidden path to write a file or folder to, and renames it to `dest` once that succeeded."""
     try:
         dest.parent.mkdir(parents=True, exist_ok=True)
-        for left in dest.parent.glob(f"{escape(stem)}*.partial"):
-            if left == partial or not psutil.pid_exists(int(left.stem.removeprefix(stem))):
-                remove(left)
-        try:
+        with scratch(dest) as partial:
             yield partial
             if partial.is_file():
                 with partial.open("rb+") as file:
                     os.fsync(file.fileno())
             partial.replace(dest)
-        finally:
-            remove(partial)
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno else error
         raise BenchlibError(

@@ -44,7 +44,7 @@ def main(argv: Sequence[str] | None = None) -> None:
                     "by hand, flip in place": partial(by_hand, stock_flip=False),
                     "by hand, stock flip": partial(by_hand, stock_flip=True),
                 }
-            loaders = {ours: plan.open, **others}
+            loaders: dict[str, Any] = {ours: plan.open, **others}
             rates = in_rounds({name: partial(rate, opener) for name, opener in loaders.items()}, args.rounds)
             for other in others:
                 print(compare(rates, ours, other), flush=True)

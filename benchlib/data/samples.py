@@ -49,8 +49,7 @@ class Samples(ABC):
 
     def fingerprint(self) -> str:
         """Identifies the data in results. Unlike `stamp`, it is the same for a copy on another machine."""
-        spread = np.unique(np.linspace(0, len(self) - 1, 32).astype(int))
-        content = [self.encoded(index) or self.image(index).tobytes() for index in spread]
+        content = [self.encoded(index) or self.image(index).tobytes() for index in spread(len(self), 32)]
         return digest(self.labels, self.classes, self.disk_bytes, *content)
 
 
@@ -76,3 +75,38 @@ def numbered_classes(labels: np.ndarray, path: Path) -> list[str]:
             f"The labels in {path} go up to {count - 1:,}, so they are not class numbers. Count them from 0."
         )
     return [str(label) for label in range(count)]
+
+
+class Spread(Samples):
+    """At most `count` samples, evenly spread over another dataset and in its order."""
+
+    format = "files"
+
+    def __init__(self, whole: Samples, count: int) -> None:
+        self._whole, self._indices = whole, spread(len(whole), count)
+        self.path, self.classes, self.channels, self.reads = (
+            whole.path,
+            whole.classes,
+            whole.channels,
+            whole.reads,
+        )
+        self.labels, self.exif = whole.labels[self._indices], whole.exif
+        self.disk_bytes = whole.disk_bytes * len(self) // len(whole)
+        self.stamp = digest(whole.stamp, len(self))
+
+    def image(self, index: int) -> Image.Image:
+        return self._whole.image(self._indices[index])
+
+    def encoded(self, index: int) -> bytes | None:
+        return self._whole.encoded(self._indices[index])
+
+    def name(self, index: int) -> str:
+        return self._whole.name(self._indices[index])
+
+    def close(self) -> None:
+        self._whole.close()
+
+
+def spread(length: int, count: int) -> np.ndarray:
+    """At most `count` distinct indices from the first to the last."""
+    return np.linspace(0, length - 1, min(count, length)).round().astype(np.int64)

@@ -1,9 +1,13 @@
 """Conversions that a backend needs, made once and kept."""
 
 import json
+import re
 import time
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock, Timeout
 
@@ -14,9 +18,13 @@ from benchlib.formats.beton import Beton
 from benchlib.formats.convert import write
 from benchlib.formats.export import export, exported
 from benchlib.formats.hdf5_read import Hdf5Images
+from benchlib.formats.source import Source, as_path
 from benchlib.formats.storage import Storage
 from benchlib.formats.version import FORMAT_VERSION
 from benchlib.system import atomic, cache_dir, remove
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _SUFFIXES = {"hdf5": ".h5", "beton": ".beton", "files": ".files"}
 
@@ -81,3 +89,52 @@ def converted(source: Samples, format: str, storage: Storage) -> Conversion:
             progress.report("Waiting for another process to convert")
     conversion.samples.skipped = source.skipped
     return conversion
+
+
+def _notes() -> Iterator[tuple[Path, dict[str, Any]]]:
+    for file in sorted(cache_dir("converted").glob("*.json")):
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            note = json.loads(file.read_text())
+            yield file.with_suffix(_SUFFIXES[note["format"]]), note
+
+
+def list_cache() -> "pd.DataFrame":
+    """One row per cached conversion. The cache is in $BENCHLIB_CACHE, or else ~/.cache/benchlib."""
+    import pandas as pd
+
+    rows = [{**note, "path": str(path)} for path, note in _notes() if path.exists()]
+    return pd.DataFrame(
+        rows, columns=["source", "format", "options", "samples", "disk_bytes", "convert_s", "path"]
+    )
+
+
+def _size(path: Path) -> int:
+    return sum(
+        file.stat().st_size for file in (path.rglob("*") if path.is_dir() else [path]) if file.is_file()
+    )
+
+
+def _keys_from(source: Source) -> set[str]:
+    """The conversions of a source, and those that were made from them in turn."""
+    roots = [cache_dir("demo") if source == "demo" else as_path("source", source).resolve()]
+    notes = list(_notes())
+    for root in roots:  # grows as it goes
+        roots += [path.resolve() for path, note in notes if Path(note["source"]).is_relative_to(root)]
+    return {path.stem for path in roots[1:]}
+
+
+def clear_cache(source: Source | None = None) -> int:
+    """Deletes the cached conversions of `source`, or all of them, and returns the bytes freed.
+
+    One that is being written stays. Close the loaders that read from the cache first.
+    """
+    folder, freed = cache_dir("converted"), 0
+    every = {match[1] for path in folder.iterdir() if (match := re.match(r"\.?([0-9a-f]{20})\.", path.name))}
+    for key in every if source is None else _keys_from(source):
+        # The lock file stays: deleting it would let two processes hold "the" lock at once.
+        with suppress(Timeout), FileLock(folder / f"{key}.lock", timeout=0):
+            for path in (*folder.glob(f"{key}.*"), *folder.glob(f".{key}.*")):
+                if path.suffix != ".lock":
+                    freed += _size(path)
+                    remove(path)
+    return freed

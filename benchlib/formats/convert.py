@@ -1,5 +1,6 @@
 """`benchlib.convert`."""
 
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,17 +11,21 @@ from benchlib.formats.hdf5_read import Hdf5Images
 from benchlib.formats.hdf5_write import write_hdf5
 from benchlib.formats.source import SUFFIXES, Source, as_path, open_source
 from benchlib.formats.storage import Storage, storage_for
-from benchlib.system import atomic, usable_cores
+from benchlib.system import atomic, scratch, usable_cores
 
 
 def write(samples: Samples, dest: Path, format: str, storage: Storage, workers: int | None = None) -> None:
     """`dest` appears only once it is complete."""
     writer = write_beton if format == "beton" else write_hdf5
-    try:
-        with atomic(dest) as unfinished:
-            writer(samples, unfinished, storage, usable_cores() if workers is None else workers)
-    finally:
-        samples.close()
+    workers = usable_cores() if workers is None else workers
+    with atomic(dest) as unfinished, ExitStack() as stack:
+        stack.callback(samples.close)
+        if storage.preshuffle and isinstance(samples, Hdf5Images) and samples.slow_to_shuffle:
+            # Reading it in a shuffled order would decompress a chunk per image, so it is unpacked first.
+            unpacked = stack.enter_context(scratch(dest.with_name(f"{dest.name}.unpacked")))
+            write_hdf5(samples, unpacked, Storage(size=None, chunk=None, channels=samples.channels), workers)
+            samples = stack.enter_context(closing(Hdf5Images(unpacked)))
+        writer(samples, unfinished, storage, workers)
 
 
 def _is_ours(path: Path, format: str) -> bool:

@@ -4,6 +4,7 @@ import math
 import posixpath
 import warnings
 from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,9 @@ from benchlib.errors import BenchlibError
 from benchlib.formats.hdf5_file import Handle, check_filters, datasets_in, filters_of, reading
 from benchlib.formats.storage import describe
 from benchlib.formats.version import read_record
+from benchlib.parallel import SharedArray
 
+MANY_ROWS = 8  # per chunk: from here on, a true shuffle of compressed data is too slow
 _CHANNEL_COUNTS = (1, 3)
 
 
@@ -32,45 +35,49 @@ def _looks_like_labels(dataset: h5py.Dataset) -> bool:
 class Hdf5Images(Samples):
     format = "hdf5"
 
-    def __init__(self, path: Path, x: str | None = None, y: str | None = None, *, exif: bool = True) -> None:
+    def __init__(
+        self, path: Path, x: str | None = None, y: str | None = None, *, exif: bool = True, swmr: bool = False
+    ) -> None:
         self.path, self.disk_bytes, self.stamp = path, path.stat().st_size, f"{file_stamp(path)}{x}{y}{exif}"
-        self.handle = Handle(path)
-        try:
-            with reading(path):
-                self._describe(self.handle.file, x, y)
-        finally:
-            self.handle.close()
+        self.handle, self.swmr = Handle(path, swmr=swmr), swmr
+        self.memory: SharedArray | None = None  # the image dataset, once `hold_in_memory` has read it
+        with reading(path), closing(self):
+            self._describe(self.handle.file, x, y)
         self.exif = exif and self.record.get("exif", True)
 
     def _describe(self, file: h5py.File, x: str | None, y: str | None) -> None:
         ours = "benchlib" in file.attrs
         self.record: dict[str, Any] = read_record(file.attrs["benchlib"], self.path) if ours else {}
         self.offsets: np.ndarray | None = None
-        if self.record.get("encoding") == "jpeg" and x in (None, "jpeg"):
+        if self.record.get("encoding") == "jpeg" and x in (None, "jpeg", "/jpeg"):
             images, self.offsets = file["jpeg"], file["offsets"][:]
             count, self.channels = len(self.offsets) - 1, self.record["channels"]
             if (np.diff(self.offsets) <= 0).any() or self.offsets[0] != 0 or self.offsets[-1] != len(images):
                 raise BenchlibError(f"The offsets in {self.path} are damaged. Convert the source again.")
             self.reads = describe(self.record["size"], "jpeg")
+            self.chunk_rows, self.filtered = 1, False
+            self.handle.options.update(rdcc_nbytes=0)
         else:
             images = self._find(file, "x", x, "images", _looks_like_images, "numbers in 3 or 4 dimensions")
             count = len(images)
             self._describe_pixels(images)
         check_filters(images, self.path)
-        if not count:
-            raise BenchlibError(f"{images.name} in {self.path} holds no images. Write some first.")
 
         labels = self._find(
             file, "y", y, "labels", _looks_like_labels, "integers shaped (N,) or (N, 1)", rows=count
         )
         check_filters(labels, self.path)
-        if len(labels) != count:
+        if self.swmr:  # the writer may be between the two
+            count = min(count, len(labels))
+        elif len(labels) != count:
             raise BenchlibError(
                 f"In {self.path}, {images.name} has {count:,} images but {labels.name} has {len(labels):,} "
                 "labels. Choose datasets of one length with x= and y=."
             )
+        if not count:
+            raise BenchlibError(f"{images.name} in {self.path} holds no labelled images. Write some first.")
         self.x, self.y = images.name, labels.name
-        self.labels = labels[:].reshape(-1).astype(np.int64)
+        self.labels = labels[:count].reshape(-1).astype(np.int64)
         self.classes = self._class_names(labels.parent) or numbered_classes(self.labels, self.path)
 
     def _find(
@@ -122,7 +129,7 @@ class Hdf5Images(Samples):
         self.layout, self.channels = layouts[0], ends[layouts[0]]
         sides = self.row_shape[1:] if self.layout == "nchw" else self.row_shape[:2]
         self.reads = describe(self.record.get("size") or max(sides), "raw")
-        self.chunk_rows: int = images.chunks[0] if images.chunks else 1
+        self.chunk_rows = images.chunks[0] if images.chunks else 1
         self.filtered = bool(filters_of(images))
         if self.filtered:
             # Room for the chunks that one image lies in, so that reading in order decompresses each once.
@@ -155,24 +162,49 @@ class Hdf5Images(Samples):
             return []
         return names
 
+    def refresh(self) -> None:
+        """Takes in what an SWMR writer has flushed since."""
+        self.close()
+        with reading(self.path), closing(self):
+            self._describe(self.handle.file, self.x, self.y)
+
+    @property
+    def slow_to_shuffle(self) -> bool:
+        """Whether reading one image decompresses many."""
+        return self.filtered and self.chunk_rows >= MANY_ROWS and self.memory is None
+
+    def hold_in_memory(self, memory: SharedArray) -> None:
+        with reading(self.path):
+            self.handle[self.x].read_direct(memory.array)
+        self.memory, self.reads = memory, f"{self.reads} in memory"
+
+    def read(self, rows: int | slice) -> np.ndarray:
+        """Part of the image dataset, as it is stored."""
+        if self.memory is not None:
+            return self.memory.array[rows]
+        with reading(self.path if isinstance(rows, slice) else self.name(rows)):
+            return self.handle[self.x][rows]
+
+    def channels_last(self, rows: np.ndarray) -> np.ndarray:
+        """Stored rows as a view shaped (N, H, W, C)."""
+        return {"nhwc": rows, "nhw": rows[..., None]}.get(self.layout, np.moveaxis(rows, 1, -1))
+
     def encoded(self, index: int) -> bytes | None:
         if self.offsets is None:
             return None
-        with reading(self.name(index)):
-            return bytes(self.handle[self.x][self.offsets[index] : self.offsets[index + 1]])
+        return self.read(slice(self.offsets[index], self.offsets[index + 1])).tobytes()
 
     def picture(self, row: np.ndarray) -> Image.Image:
         """One row of the image dataset as a picture."""
         if self.layout == "nchw":
             planes = [Image.fromarray(plane) for plane in row]
             return Image.merge("RGB", planes) if len(planes) == 3 else planes[0]
-        return from_array(row if self.layout == "nhwc" else row[..., None])
+        return from_array(self.channels_last(row[None])[0])
 
     def image(self, index: int) -> Image.Image:
         if data := self.encoded(index):
             return decode(data, self.name(index), exif=self.exif, channels=self.channels)
-        with reading(self.name(index)):
-            return self.picture(self.handle[self.x][index])
+        return self.picture(self.read(index))
 
     def close(self) -> None:
         self.handle.close()

@@ -28,6 +28,17 @@ _JPEG_CHUNK_BYTES = 1 << 16
 _MOST_CHUNK_BYTES = (1 << 32) - 1  # HDF5 1.x cannot read larger ones
 
 
+def _filtered(dataset: h5py.Dataset, start: int, chunk: np.ndarray) -> tuple[int, bytes]:
+    try:
+        dataset[start : start + len(chunk)] = chunk
+    except OSError as error:
+        # On HDF5 2, the Blosc2 filter fails on a chunk that it makes larger. The mask stores it unfiltered.
+        if "too small after filter" not in str(error):
+            raise
+        return 1, chunk.tobytes()
+    return dataset.id.read_direct_chunk((start, 0, 0, 0))
+
+
 @dataclass(frozen=True)
 class _Rows:
     """Makes the rows of the image dataset, in a worker process."""
@@ -40,8 +51,8 @@ class _Rows:
         pixels = to_array(self.storage.fitted(self.samples.image(self.order[row])))
         return pixels.transpose(2, 0, 1) if self.storage.layout == "nchw" else pixels
 
-    def block(self, shape: tuple[int, ...], rows: range) -> np.ndarray:
-        block = np.empty((len(rows), *shape), np.uint8)
+    def block(self, shape: tuple[int, ...], rows: range, padded_to: int = 0) -> np.ndarray:
+        block = np.zeros((max(len(rows), padded_to), *shape), np.uint8)
         for slot, row in enumerate(rows):
             pixels = self.pixels(row)
             if pixels.shape != shape:
@@ -59,12 +70,11 @@ class _Rows:
         HDF5 compresses under a lock, so each worker does it in a file of its own, held in memory.
         """
         starts = range(0, len(rows), chunks[0])
+        block = self.block(chunks[1:], rows, len(starts) * chunks[0])
         with h5py.File(io.BytesIO(), "w", rdcc_nbytes=0) as scratch:
-            shape = (len(starts) * chunks[0], *chunks[1:])
             filters = filter_arguments(self.storage.compression)
-            dataset = scratch.create_dataset("x", shape, np.uint8, chunks=chunks, **filters)
-            dataset[: len(rows)] = self.block(chunks[1:], rows)
-            return [dataset.id.read_direct_chunk((start, 0, 0, 0)) for start in starts]
+            dataset = scratch.create_dataset("x", block.shape, np.uint8, chunks=chunks, **filters)
+            return [_filtered(dataset, start, block[start : start + chunks[0]]) for start in starts]
 
     def encoded(self, rows: range) -> list[bytes]:
         return [self.storage.jpeg(self.samples, self.order[row], plain=False)[0] for row in rows]
@@ -98,10 +108,7 @@ def _write_raw(file: h5py.File, rows: _Rows, workers: int, bar: ConversionBar) -
 
 
 def _write_jpeg(file: h5py.File, rows: _Rows, workers: int, bar: ConversionBar) -> None:
-    filters = filter_arguments(rows.storage.compression)
-    flat = file.create_dataset(
-        "jpeg", (0,), np.uint8, maxshape=(None,), chunks=(_JPEG_CHUNK_BYTES,), **filters
-    )
+    flat = file.create_dataset("jpeg", (0,), np.uint8, maxshape=(None,), chunks=(_JPEG_CHUNK_BYTES,))
     sizes = np.zeros(len(rows.order) + 1, np.int64)
     tasks = spans(len(rows.order), _IMAGES_PER_TASK)
     for task, images in zip(tasks, ordered_map(rows.encoded, tasks, min(workers, len(tasks))), strict=True):

@@ -54,6 +54,7 @@ def open_source(
     on_error: str = "raise",
     x: str | None = None,
     y: str | None = None,
+    swmr: bool = False,
 ) -> Samples:
     check_choice("split", split, SPLIT_FOLDERS)
     check_choice("on_error", on_error, ("raise", "skip"))
@@ -62,7 +63,7 @@ def open_source(
     if format == "beton":
         return Beton(path, x, y)
     if format == "hdf5":
-        return Hdf5Images(path, x, y, exif=exif)
+        return Hdf5Images(path, x, y, exif=exif, swmr=swmr)
     if x is not None or y is not None:
         raise BenchlibError(f"x= and y= choose data inside a file, but {path} is a folder. Leave them out.")
     files = scan(path, split, exif=exif)

@@ -56,7 +56,9 @@ class Storage:
             object.__setattr__(self, name, value)
         if self.channels == 2:
             raise BenchlibError("channels=2 is not valid. Choices: 1, 3.")
-        if self.chunk is None and self.compression and self.encoding == "raw":
+        if self.compression and self.encoding == "jpeg":
+            raise BenchlibError(f"JPEG is compressed already. Leave out compression={self.compression!r}.")
+        if self.chunk is None and self.compression:
             raise BenchlibError(
                 f"HDF5 cannot compress contiguous data. Give a chunk for compression={self.compression!r}."
             )

@@ -1,5 +1,6 @@
 """What a DataLoader worker does: it makes a whole batch from indices and their seeds."""
 
+import math
 import random
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -62,7 +63,9 @@ class Assembler:
                 targets.append(self.target_transform(label) if self.target_transform else label)
         # Stacking pictures in their own order (HWC) is a plain copy, and gives a channels-last batch.
         if isinstance(images[0], np.ndarray):
-            return _stack_pictures(images).permute(0, 3, 1, 2), default_collate(targets)
+            batch = new_batch((len(images), *images[0].shape))
+            np.stack(images, out=batch.numpy())
+            return batch.permute(0, 3, 1, 2), default_collate(targets)
         return default_collate(images), default_collate(targets)
 
     @staticmethod
@@ -84,12 +87,9 @@ class Assembler:
         )
 
 
-def _stack_pictures(pictures: list[np.ndarray]) -> torch.Tensor:
-    shape = (len(pictures), *pictures[0].shape)
+def new_batch(shape: tuple[int, ...]) -> torch.Tensor:
+    """Empty uint8. In a worker it starts in shared memory, as in default_collate, and is not copied there."""
     if get_worker_info() is None:
-        batch = torch.empty(shape, dtype=torch.uint8)
-    else:  # as default_collate does: a batch that starts in shared memory is not copied there later
-        storage = torch.UntypedStorage._new_shared(len(pictures) * pictures[0].size)
-        batch = torch.empty(0, dtype=torch.uint8).set_(storage).view(shape)
-    np.stack(pictures, out=batch.numpy())
-    return batch
+        return torch.from_numpy(np.empty(shape, np.uint8))
+    storage = torch.UntypedStorage._new_shared(math.prod(shape))
+    return torch.empty(0, dtype=torch.uint8).set_(storage).view(shape)

@@ -14,6 +14,7 @@ from benchlib.errors import BenchlibError, check_int
 from benchlib.loaders.finish import Finisher
 from benchlib.loaders.settings import Settings, resolve_device
 from benchlib.order.epoch import shard, shard_size, shuffled
+from benchlib.order.quality import shuffle_quality
 
 Batch = tuple[torch.Tensor, torch.Tensor]
 Batches = Generator[Batch, None, None]
@@ -61,8 +62,18 @@ class Loader(ABC):
             shuffled(self._indices, settings.seed, epoch) if settings.shuffle else self._indices
         )
 
-    def _shard(self, order: np.ndarray) -> np.ndarray:
-        return shard(order, self.rank, self.world_size, even=self.settings.split == "train")
+    def _shard(self, order: np.ndarray, contiguous: bool = False) -> np.ndarray:
+        even = self.settings.split == "train"
+        return shard(order, self.rank, self.world_size, even=even, contiguous=contiguous)
+
+    def _refresh(self) -> None:  # noqa: B027 - most data does not change
+        """Takes in samples that were added since the last epoch."""
+
+    def shuffle_quality(self) -> float:
+        """Distinct labels per batch in this rank's first epoch, relative to a true shuffle of all samples."""
+        return shuffle_quality(
+            self.samples.labels[self._order(0)], self.settings.batch_size, self.samples.labels
+        )
 
     def _labels(self, indices: np.ndarray) -> torch.Tensor:
         return torch.from_numpy(self.samples.labels[indices])
@@ -84,6 +95,7 @@ class Loader(ABC):
         if self._closed:
             raise BenchlibError("This loader is closed. Make a new one with benchlib.load.")
         self._stop_epoch()
+        self._refresh()
         epoch, self._next_epoch = self._next_epoch, self._next_epoch + 1
         order, size = self._order(epoch), self.settings.batch_size
         if not len(self):

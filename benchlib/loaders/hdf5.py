@@ -1,7 +1,177 @@
-"""The `hdf5` backend: h5py under a DataLoader."""
+"""The `hdf5` backend: h5py under a DataLoader.
 
+Where one image cannot be read without decompressing many, the workers decompress each chunk once, into a
+ring buffer that they share, and make their batches from there. `order.chunked` plans this.
+"""
+
+import math
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import psutil
+import torch.distributed as dist
+
+from benchlib.errors import BenchlibError
+from benchlib.formats.hdf5_read import Hdf5Images
+from benchlib.loaders.base import Batches
 from benchlib.loaders.dataloader import DataLoaderBackend
+from benchlib.loaders.hdf5_worker import Hdf5Worker
+from benchlib.loaders.settings import Settings
+from benchlib.order.chunked import Schedule, chunk_sequence, schedule, smallest_ring, window_rows
+from benchlib.parallel import SharedArray
+
+BUFFER_MB = 2000
+_POOR_MIX = 0.75
+_BYTES_PER_FILL = 8_000_000  # small chunks go to a worker several at a time
+_FEW_WINDOWS = 12
 
 
 class Hdf5Loader(DataLoaderBackend):
-    """Each worker opens the file for itself (see `formats.hdf5_file.Handle`), whether forked or spawned."""
+    samples: Hdf5Images
+
+    def __init__(
+        self,
+        samples: Hdf5Images,
+        settings: Settings,
+        *,
+        order: str | None = None,
+        buffer_mb: float | None = None,
+        mode: str = "disk",
+        **hooks: Any,
+    ) -> None:
+        super().__init__(samples, settings, **hooks)
+        self._untouched = not (settings.recipe or hooks.get("transform") or hooks.get("target_transform"))
+        if mode == "memory":
+            shape = samples.handle[samples.x].shape
+            samples.hold_in_memory(self._shared(shape, "Use mode='disk'."))
+            self.reads = samples.reads
+        # With one image per chunk, or all in memory, a true shuffle is as chunk-aware as any order.
+        asked = order == "chunk-aware" and samples.chunk_rows > 1 and samples.memory is None
+        self._windowed = asked or (samples.slow_to_shuffle and order != "random")
+        if self._windowed:
+            self._row_bytes = math.prod(samples.row_shape)
+            self._ring_rows = self._rows_within(buffer_mb)
+            self.fully_random = self._ring_rows >= len(samples)
+            # An epoch reads ahead at its start and not at its end, which only a long one averages out.
+            per_window = self._window(len(self) * settings.batch_size) // settings.batch_size
+            self.batches_per_cycle = max(
+                1, per_window if len(self) > _FEW_WINDOWS * per_window else len(self)
+            )
+            self._warn_if_mixed_badly()
+
+    def _shared(self, shape: tuple[int, ...], remedy: str) -> SharedArray:
+        size, free = math.prod(shape), psutil.virtual_memory().available
+        if size > free:
+            raise BenchlibError(
+                f"{self.samples.path} needs {size / 1e6:,.0f} MB of memory, "
+                f"and {free / 1e6:,.0f} MB are free. {remedy}"
+            )
+        return SharedArray(shape, self._start_method if self.settings.workers else "fork")
+
+    def _rows_within(self, buffer_mb: float | None) -> int:
+        chunk_rows, settings = self.samples.chunk_rows, self.settings
+        least = smallest_ring(chunk_rows, settings.batch_size)
+        rows = int((buffer_mb or BUFFER_MB) * 1e6 / self._row_bytes)
+        if buffer_mb and rows < least and (rows < len(self.samples) or self.samples.swmr):
+            raise BenchlibError(
+                f"buffer_mb={buffer_mb} is too small for chunks of {chunk_rows} and batches of "
+                f"{settings.batch_size}. Give at least {math.ceil(least * self._row_bytes / 1e5) / 10}."
+            )
+        if not settings.shuffle:  # nothing to mix: it is enough that each worker has a chunk to read
+            rows = min(rows, least + 2 * max(1, settings.workers) * max(chunk_rows, 4 * settings.batch_size))
+        return max(rows, least)
+
+    def _warn_if_mixed_badly(self) -> None:
+        if self.settings.shuffle and self.rank == 0 and (quality := self.shuffle_quality()) < _POOR_MIX:
+            warnings.warn(
+                f"Batches from {self.samples.path} hold only {quality:.0%} as many classes as with a true "
+                "shuffle, because its chunks are sorted by class. Write it in shuffled order (convert with "
+                "shuffle=True, or load with preshuffle=True), or raise buffer_mb.",
+                stacklevel=5,
+            )
+
+    def _window(self, count: int) -> int:
+        # A restricted epoch gets a ring to scale, so that verification sees as many windows as training does.
+        rows, batch_size = self.samples.chunk_rows, self.settings.batch_size
+        ring = min(self._ring_rows, rows + self._ring_rows * len(self._indices) // len(self.samples))
+        return window_rows(max(1, count), max(ring, smallest_ring(rows, batch_size)), rows, batch_size)
+
+    def _schedule(self, epoch: int) -> Schedule:
+        settings, rows = self.settings, self.samples.chunk_rows
+        sequence = (
+            chunk_sequence(self._indices, rows, settings.seed, epoch) if settings.shuffle else self._indices
+        )
+        sequence = self._shard(sequence, contiguous=True)
+        rng = np.random.default_rng([settings.seed, epoch, 2, self.rank]) if settings.shuffle else None
+        return schedule(sequence, rows, self._window(len(sequence)), rng)
+
+    def _order(self, epoch: int) -> np.ndarray:
+        return self._schedule(epoch).order if self._windowed else super()._order(epoch)
+
+    def _worker(self) -> Hdf5Worker:
+        ring = None
+        if self._windowed:
+            shape = (min(self._ring_rows, len(self.samples)), *self.samples.row_shape)
+            ring = self._shared(shape, "Lower buffer_mb.")
+        return Hdf5Worker(self._assembler, self.samples, ring, self._untouched)
+
+    def _batches(self, batches: list[np.ndarray], epoch: int) -> Batches:
+        if not self._windowed:
+            yield from super()._batches(batches, epoch)
+            return
+        plan, size = self._schedule(epoch), self.settings.batch_size
+        per_window = plan.window // size
+        # A pass ends only when all of its tasks have. That keeps the ring's readers and writers apart.
+        for window in range(-1, len(plan.reads)):
+            numbers = (
+                range(len(batches))[window * per_window : (window + 1) * per_window] if window >= 0 else []
+            )
+            serve = [
+                (
+                    "batch_from_ring",
+                    *self._batch_task(batches[n], epoch)[1:],
+                    plan.delivery[n * size : (n + 1) * size],
+                )
+                for n in numbers
+            ]
+            results = self._results(self._mixed(serve, self._fills(plan, window + 1)))
+            yield from (batch for batch in results if batch is not None)
+
+    def _fills(self, plan: Schedule, window: int) -> list[tuple[Any, ...]]:
+        reads = plan.reads[window] if window < len(plan.reads) else []
+        workers = max(1, self.settings.workers)
+        rounds = math.ceil(sum(map(len, reads)) * self._row_bytes / _BYTES_PER_FILL / workers)
+        tasks = min(len(reads), rounds * workers)
+        return [
+            ("fill", [(plan.sequence[r.start : r.stop], r.start) for r in reads[i::tasks]])
+            for i in range(tasks)
+        ]
+
+    def _mixed(self, serve: list[Any], fills: list[Any]) -> Iterator[Any]:
+        """Spreads the fills among the batches, one per worker at a time, since results come in turn."""
+        workers = max(1, self.settings.workers)
+        rounds = max(1, math.ceil(len(fills) / workers))
+        for number in range(rounds):
+            yield from serve[
+                math.ceil(len(serve) * number / rounds) : math.ceil(len(serve) * (number + 1) / rounds)
+            ]
+            yield from fills[number * workers : (number + 1) * workers]
+
+    def _refresh(self) -> None:
+        if not self.samples.swmr:
+            return
+        known = len(self.samples)
+        self.samples.refresh()
+        if self.world_size > 1:  # ranks look at different moments, and must agree
+            counts: list[Any] = [None] * self.world_size
+            dist.all_gather_object(counts, len(self.samples))
+            self.samples.labels = self.samples.labels[: min(counts)]
+        if len(self.samples) != known:
+            self._release()  # workers hold the old labels and extents
+            self._indices, self.classes = np.arange(len(self.samples)), list(self.samples.classes)
+
+    def close(self) -> None:
+        super().close()
+        self.samples.memory = None

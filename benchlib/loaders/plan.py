@@ -7,7 +7,7 @@ from typing import Any
 
 from benchlib.data.recipe import resolve_recipe
 from benchlib.data.samples import Samples
-from benchlib.errors import BenchlibError, check_bool, check_choice, check_names
+from benchlib.errors import BenchlibError, check_bool, check_choice, check_names, check_positive
 from benchlib.formats.cache import Conversion, converted
 from benchlib.formats.source import Source, locate, open_source
 from benchlib.formats.storage import STORAGE_OPTIONS, Storage, storage_for
@@ -98,6 +98,8 @@ def _check_own_options(backend: Backend, own: Mapping[str, Any]) -> None:
             raise BenchlibError(f"{backend.name} has no option {name!r}. It is for: {takers}.{hint}")
         if choices := backend.options.get(name):
             check_choice(name, value, choices)
+        elif name == "buffer_mb":
+            check_positive(name, value)
 
 
 def _shuffles(shuffle: bool | None, order: str | None, split: str) -> bool:
@@ -124,6 +126,13 @@ def make_plan(source: Source, backend_name: str, options: Mapping[str, Any]) -> 
     check_bool("exif", common["exif"])
     check_choice("on_error", common["on_error"], ("raise", "skip"))
     source_options = {name: common.pop(name) for name in ("exif", "on_error", "x", "y")}
+    if own.get("mode") == "swmr":
+        if format != "hdf5" or storage_options:
+            raise BenchlibError(
+                "mode='swmr' follows an HDF5 file as it is written, but this would read a converted copy. "
+                "Give that file as the source, with no conversion options."
+            )
+        source_options["swmr"] = True
     common["recipe"] = resolve_recipe(common["recipe"], common.pop("image_size"))
     common["shuffle"] = _shuffles(common["shuffle"], own.get("order"), common["split"])
     common["workers"] = usable_cores() if common["workers"] is None else common["workers"]

@@ -73,7 +73,17 @@ BACKENDS = {
             options={"variant": _VARIANTS, **_HOOKS},
             lineup={"variant": _VARIANTS},
         ),
-        Backend("hdf5", "benchlib.loaders.hdf5:Hdf5Loader", "hdf5", options=_HOOKS),
+        Backend(
+            "hdf5",
+            "benchlib.loaders.hdf5:Hdf5Loader",
+            "hdf5",
+            options={
+                "order": ("sequential", "random", "chunk-aware"),
+                "buffer_mb": None,
+                "mode": ("disk", "memory", "swmr"),
+                **_HOOKS,
+            },
+        ),
         Backend(
             "ffcv",
             "benchlib.loaders.ffcv:FfcvLoader",

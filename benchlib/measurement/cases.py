@@ -24,7 +24,7 @@ class Case:
     conflict: str = ""
 
 
-def _as_list(name: str, value: Any) -> list[Any]:
+def as_list(name: str, value: Any) -> list[Any]:
     codec_with_level = name == "compression" and isinstance(value, tuple) and isinstance(value[-1], int)
     if not isinstance(value, list | tuple | range | np.ndarray) or codec_with_level:
         return [value]
@@ -35,7 +35,7 @@ def _as_list(name: str, value: Any) -> list[Any]:
 
 def chosen_backends(names: Any, format: str, options: Mapping[str, Any]) -> list[Backend]:
     chosen: list[Backend] = []
-    for name in _as_list("backend", names):
+    for name in as_list("backend", names):
         check_choice("backend", name, ("all", *backend_names()))
         own = {option: value for option, value in options.items() if option not in COMMON}
         chosen += BACKENDS.values() if name == "all" else [choose_backend(name, format, own)]
@@ -53,14 +53,16 @@ def _combinations(backend: Backend, format: str, given: Mapping[str, list[Any]])
 
 def _without_idle(options: dict[str, Any]) -> dict[str, Any]:
     """Leaves out what has no effect, so that one loader is not measured under two names."""
-    idle = ("layout", "chunk") if options.get("encoding") == "jpeg" else ("quality",)
+    idle = ("layout", "chunk", "compression") if options.get("encoding") == "jpeg" else ("quality",)
     return {name: value for name, value in options.items() if name not in idle}
 
 
 def _case(source: Source, backend: str, options: dict[str, Any]) -> Case:
     try:
-        make_plan(source, backend, options)
-        return Case(backend, _without_idle(options), make_plan(source, backend, _without_idle(options)))
+        effective = _without_idle(options)
+        for name in options.keys() - effective:
+            make_plan(source, backend, {name: options[name]})  # idle here, but a typo is still a typo
+        return Case(backend, effective, make_plan(source, backend, effective))
     except BenchlibError as error:
         return Case(backend, options, None, str(error))
 
@@ -68,7 +70,7 @@ def _case(source: Source, backend: str, options: dict[str, Any]) -> Case:
 def expand(source: Source, backend: Any, options: Mapping[str, Any], *, baseline: bool) -> list[Case]:
     """Raises for a bad name or value, before any work is done."""
     check_names("option", options, option_names())
-    given = {name: _as_list(name, value) for name, value in options.items()}
+    given = {name: as_list(name, value) for name, value in options.items()}
     format = locate(source)[1]
     backends = chosen_backends(backend, format, options)
     for name in given:

@@ -24,9 +24,10 @@ class Timing:
     elapsed_s: float
     images: int
     waits_s: list[float]  # one per timed batch
-    cpu_s: float | None
-    other_cpu_s: float | None  # what other processes took from the same cores meanwhile
     peak_memory_bytes: int
+    cpu_s: float | None = None
+    other_cpu_s: float | None = None  # what other processes took from the same cores meanwhile
+    read_bytes: float | None = None
     cut_short: bool = False  # an iterator ran out before the time was up
 
 
@@ -99,13 +100,13 @@ def time_batches(
     memory = resources.memory_bytes()
     try:
         _warm_up(stream, seconds, ahead, now)
-        start, cpu, busy = len(stream.arrivals), resources.cpu_s(), resources.busy_s()
+        start, before = len(stream.arrivals), resources.usage()
         _run_window(stream, seconds, cycle)
     except StopIteration:
         # Its first half has to do as the warm-up.
-        return _timing(stream, began, (len(stream.arrivals) + 1) // 2, None, None, memory, cut_short=True)
-    cpu, busy = resources.cpu_s() - cpu, resources.busy_s() - busy
-    timing = _timing(stream, began, start, cpu, max(0.0, busy - cpu), memory)
+        return replace(_timing(stream, began, (len(stream.arrivals) + 1) // 2, memory), cut_short=True)
+    cpu_s, busy_s, read_bytes = (late - early for late, early in zip(resources.usage(), before, strict=True))
+    timing = _timing(stream, began, start, memory)
 
     # Reading PSS stalls the process that is read, so memory is sampled once the clock has stopped.
     stopped = now()
@@ -115,7 +116,13 @@ def time_batches(
             if now() - stopped > _WARMUP_SHARE * seconds / 2:
                 break
             stream.advance()
-    return replace(timing, peak_memory_bytes=memory)
+    return replace(
+        timing,
+        peak_memory_bytes=memory,
+        cpu_s=cpu_s,
+        other_cpu_s=max(0.0, busy_s - cpu_s),
+        read_bytes=read_bytes,
+    )
 
 
 def _warm_up(stream: _Stream, seconds: float, ahead: int, now: Callable[[], float]) -> None:
@@ -139,15 +146,7 @@ def _run_window(stream: _Stream, seconds: float, cycle: int) -> None:
             return
 
 
-def _timing(
-    stream: _Stream,
-    began: float,
-    start: int,
-    cpu_s: float | None,
-    other_cpu_s: float | None,
-    memory: int,
-    cut_short: bool = False,
-) -> Timing:
+def _timing(stream: _Stream, began: float, start: int, memory: int) -> Timing:
     times = stream.arrivals[start - 1 :]
     if len(times) < 2:
         raise BenchlibError("The loader ran out after one batch. Give one that can be iterated again.")
@@ -157,8 +156,5 @@ def _timing(
         elapsed_s=times[-1] - times[0],
         images=sum(stream.sizes[start:]),
         waits_s=[round(later - earlier, 6) for earlier, later in pairwise(times)],
-        cpu_s=cpu_s,
-        other_cpu_s=other_cpu_s,
         peak_memory_bytes=memory,
-        cut_short=cut_short,
     )

@@ -9,8 +9,9 @@ from typing import Any
 from benchlib import progress
 from benchlib.loaders.plan import Plan
 from benchlib.measurement.clock import time_batches
+from benchlib.measurement.delivery import Census
 from benchlib.measurement.resources import Resources
-from benchlib.measurement.verify import SAMPLES, Census, Verdict, verify_plan
+from benchlib.measurement.verify import SAMPLES, Verdict, verify_plan
 
 
 def prepare(plan: Plan) -> dict[str, Any]:
@@ -20,7 +21,8 @@ def prepare(plan: Plan) -> dict[str, Any]:
     conversion = plan.conversion(source)
     samples = conversion.samples if conversion else source
     return {
-        "reads": samples.reads,
+        "format": samples.format,
+        "reads": samples.reads + " in memory" * (plan.backend_options.get("mode") == "memory"),
         "disk_bytes": samples.disk_bytes,
         "convert_s": conversion.convert_s if conversion else 0.0,
         "conversion_reused": bool(conversion and conversion.reused),

@@ -45,9 +45,12 @@ def thumbnail(pixels: np.ndarray) -> np.ndarray:
 
 def render(picture_of: Callable[[int], list[Image.Image]], indices: np.ndarray) -> list[list[np.ndarray]]:
     """`picture_of` gives several versions of a sample. Returns one list of pixels per version."""
-    with ThreadPoolExecutor(usable_cores()) as pool:
-        rows = list(pool.map(lambda index: [to_array(image) for image in picture_of(index)], indices))
-    return [list(version) for version in zip(*rows, strict=True)]
+    in_turn = np.sort(indices)  # so that a compressed chunk is not decompressed for each of its samples
+    with ThreadPoolExecutor(min(8, usable_cores())) as pool:
+        rows = list(pool.map(lambda index: [to_array(image) for image in picture_of(index)], in_turn))
+    return [
+        list(version) for version in zip(*(rows[i] for i in np.searchsorted(in_turn, indices)), strict=True)
+    ]
 
 
 def _distances(one: np.ndarray, other: np.ndarray) -> np.ndarray:

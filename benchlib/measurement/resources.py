@@ -1,9 +1,18 @@
-"""CPU time and memory of a whole process tree."""
+"""CPU time, reads and memory of a whole process tree."""
 
 import os
 from contextlib import suppress
+from typing import NamedTuple
 
 import psutil
+
+
+class Usage(NamedTuple):
+    """Running totals."""
+
+    cpu_s: float
+    busy_s: float  # CPU time that anything at all, a hypervisor included, took on this process's cores
+    read_bytes: float  # asked for with read calls, whether or not the page cache had them
 
 
 class Resources:
@@ -14,20 +23,18 @@ class Resources:
         self._me = psutil.Process()
         self._memory_root = psutil.Process(memory_root)
 
-    def cpu_s(self) -> float:
-        total = 0.0
+    def usage(self) -> Usage:
+        cpu_s, read_bytes = 0.0, 0
         for process in (self._me, *self._me.children(recursive=True)):
-            with suppress(psutil.Error):
+            with suppress(psutil.Error, AttributeError):  # it has ended, or the system counts no reads
                 times = process.cpu_times()
-                total += times.user + times.system + times.children_user + times.children_system
-        return total
-
-    def busy_s(self) -> float:
-        """CPU time that anything at all, a hypervisor included, has taken from this process's cores."""
+                cpu_s += times.user + times.system + times.children_user + times.children_system
+                read_bytes += process.io_counters().read_chars
         cores = psutil.cpu_times(percpu=True)
         mine = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(len(cores))
         kinds = ("user", "nice", "system", "steal")
-        return sum(getattr(cores[core], kind, 0.0) for core in mine if core < len(cores) for kind in kinds)
+        busy_s = sum(getattr(cores[core], kind, 0.0) for core in mine if core < len(cores) for kind in kinds)
+        return Usage(cpu_s, busy_s, read_bytes)
 
     def memory_bytes(self) -> int:
         """The proportional set size, which counts a shared page once. Unique size where there is no PSS."""

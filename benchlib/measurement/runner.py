@@ -145,7 +145,9 @@ class _Run:
 
     def _verify(self, group: list[_Entry]) -> None:
         # With the most workers, where sharing out the samples can go wrong.
-        verdict = self._isolation.call(partial(jobs.check, group[0].plan, 2 * self._seconds), usable_cores())
+        verdict = self._isolation.call(
+            partial(jobs.check, group[0].plan, max(2.0, 2 * self._seconds)), usable_cores()
+        )
         stored = asdict(verdict)
         images = stored.pop("first_images")
         picture = None if images is None else self._file.save_samples(images)

@@ -12,11 +12,16 @@ def shard_size(count: int, rank: int, world_size: int, *, even: bool) -> int:
     return -(-count // world_size) if even else len(range(rank, count, world_size))
 
 
-def shard(order: np.ndarray, rank: int, world_size: int, *, even: bool) -> np.ndarray:
-    """This rank's part. With `even`, the first few samples repeat so that all parts have one length."""
+def shard(
+    order: np.ndarray, rank: int, world_size: int, *, even: bool, contiguous: bool = False
+) -> np.ndarray:
+    """This rank's part. With `even`, the first few samples repeat so that all parts have one length.
+
+    A `contiguous` part is one stretch of the order, so that ranks do not all read the same chunks.
+    """
     if even:
         order = np.resize(order, world_size * shard_size(len(order), rank, world_size, even=True))
-    return order[rank::world_size]
+    return np.array_split(order, world_size)[rank] if contiguous else order[rank::world_size]
 
 
 def sample_seeds(indices: np.ndarray, seed: int, epoch: int) -> np.ndarray:

@@ -1,27 +1,20 @@
 """How well an order is shuffled."""
 
 import numpy as np
-from scipy.stats import hypergeom
 
 
-def shuffle_quality(groups: np.ndarray, window: int) -> float:
-    """Distinct groups per `window` consecutive samples, relative to what a true shuffle gives.
+def shuffle_quality(labels: np.ndarray, batch_size: int, population: np.ndarray | None = None) -> float:
+    """Distinct labels per batch, relative to what a true shuffle gives. `labels` is in delivery order.
 
-    `groups` holds each sample's group, such as its label, in delivery order. A true shuffle scores about 1.
-    An order that keeps groups together scores about 0. NaN where the groups cannot tell one from the other.
+    A true shuffle scores about 1. Batches of fewer than 16 are judged 16 samples at a time. Where
+    `labels` is only a part of the dataset, `population` holds all of its labels.
     """
-    count = len(groups)
-    window = min(window, count)
-    if window < 2:
-        return float("nan")
-
-    def distinct(sequence: np.ndarray) -> float:
-        rows = np.sort(sequence[: count - count % window].reshape(-1, window), axis=1)
-        return float(1 + (np.diff(rows, axis=1) != 0).sum(axis=1).mean())
-
-    sizes = np.unique(groups, return_counts=True)[1]
-    expected = float((1 - hypergeom.pmf(0, count, sizes, window)).sum())
-    unshuffled = distinct(np.sort(groups))
-    if expected - unshuffled < 0.1:
-        return float("nan")
-    return (distinct(groups) - unshuffled) / (expected - unshuffled)
+    count = len(labels)
+    size = min(max(batch_size, 16), count)
+    batches = np.sort(labels[: count - count % size].reshape(-1, size), axis=1)
+    distinct = 1 + (np.diff(batches, axis=1) != 0).sum(axis=1).mean()
+    # Classes of one size are equally likely to be in a batch, so each size is worked out once.
+    population = labels if population is None else population
+    sizes, classes = np.unique(np.unique(population, return_counts=True)[1], return_counts=True)
+    absent = (1 - sizes[:, None] / (len(population) - np.arange(size))).clip(min=0).prod(axis=1)
+    return float(distinct / (classes * (1 - absent)).sum())

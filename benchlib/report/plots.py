@@ -6,19 +6,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, StrMethodFormatter
+from matplotlib.ticker import StrMethodFormatter
 from PIL import Image
 
-from benchlib.report.style import MUTED, axes, colour, title
-from benchlib.report.words import headline, label, ranked, workers_text
-
-_MARKERS = "osD^vP"
-_LINES = ("-", "--", ":", "-.")
-
-
-def _error_bars(rows: pd.DataFrame) -> np.ndarray:
-    rate = rows["images_per_s"]
-    return np.nan_to_num([rate - rows["images_per_s_low"], rows["images_per_s_high"] - rate])
+from benchlib.report.style import LINES, MARKERS, MUTED, axes, colour, log_scale, title
+from benchlib.report.words import error_bars, headline, label, ranked, workers_text
 
 
 def _rate_label(table: pd.DataFrame) -> str:
@@ -41,9 +33,7 @@ def plot_throughput(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     ax = axes(ax, 1.4 + 0.52 * (len(rows) + len(others)))
     colours = [colour(backend) for backend in rows["backend"]]
     if len(rows):
-        ax.barh(
-            range(len(rows)), rows["images_per_s"], 0.66, xerr=_error_bars(rows), color=colours, capsize=3
-        )
+        ax.barh(range(len(rows)), rows["images_per_s"], 0.66, xerr=error_bars(rows), color=colours, capsize=3)
     ends = rows[["images_per_s", "images_per_s_high"]].max(axis=1)
     notes = [
         f"{row['images_per_s']:,.0f}"
@@ -79,10 +69,10 @@ def plot_scaling(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
         ax.errorbar(
             line["workers"],
             line["images_per_s"],
-            _error_bars(line),
+            error_bars(line),
             color=colour(first["backend"]),
-            marker=_MARKERS[style % len(_MARKERS)],
-            linestyle=_LINES[style % len(_LINES)],
+            marker=MARKERS[style % len(MARKERS)],
+            linestyle=LINES[style % len(LINES)],
             capsize=3,
             label=label(first),
         )
@@ -94,11 +84,7 @@ def plot_scaling(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     counts = sorted(rows["workers"].dropna().unique())
     ax.set(xlabel="workers", ylabel=_rate_label(table).replace(" (", "\n("), xticks=counts)
     if len(rows):
-        ax.set_yscale("log")
-        spread = rows["images_per_s"].max() / rows["images_per_s"].min()
-        ax.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if spread > 4 else (1, 1.5, 2, 3, 4, 5, 6, 8)))
-        ax.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.0f}"))
-        ax.yaxis.set_minor_formatter(NullFormatter())
+        log_scale(ax, "y")
         ax.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, fontsize=9)
     ax.grid(axis="y", alpha=0.3)
     factors = " to ".join(dict.fromkeys(f"{gain:.1f}x" for gain in (min(gains), max(gains)))) if gains else ""

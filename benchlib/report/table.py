@@ -21,7 +21,7 @@ COLUMNS = (
     "case", "backend", "reads", "workers", "status", "reason", "rank",
     "images_per_s", "images_per_s_low", "images_per_s_high", "noisy", "speedup",
     "wait_p50_ms", "wait_p99_ms", "cpu_s_per_image", "peak_memory_mb",
-    "setup_s", "first_batch_s", "convert_s", "disk_bytes",
+    "setup_s", "first_batch_s", "convert_s", "disk_bytes", "read_amplification",
     "pixel_error", "pixel_error_worst", "shuffle_quality",
     "repeats", "cores", "split", "batch_size", "dtype", "copy",
 )  # fmt: skip
@@ -72,6 +72,14 @@ def _figures(repeats: list[dict[str, Any]]) -> dict[str, Any]:
     }
 
 
+def _read_amplification(case: dict[str, Any]) -> float:
+    """Bytes read over the bytes that the delivered images take on disk. For HDF5, which maps nothing."""
+    if case["status"] != "ok" or case.get("format") != "hdf5":
+        return math.nan
+    stored = case["disk_bytes"] / case["dataset"]["samples"]
+    return _median([r["read_bytes"] / r["images"] / stored for r in case["repeats"] if r.get("read_bytes")])
+
+
 def _name(case: dict[str, Any], cases: list[dict[str, Any]]) -> str:
     """The backend, and whatever sets the case apart from others beyond `reads` and `workers`."""
     parts = [case["backend"], *filter(None, [case["options"].get("variant")])]
@@ -98,6 +106,7 @@ def _row(case: dict[str, Any], cases: list[dict[str, Any]]) -> dict[str, Any]:
         "repeats": len(case["repeats"]),
         "noisy": False,
         **(_figures(case["repeats"]) if case["status"] == "ok" else {}),
+        "read_amplification": _read_amplification(case),
     }
 
 

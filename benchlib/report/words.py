@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from benchlib.report.table import BASELINE
@@ -33,6 +34,17 @@ def label(row: Any) -> str:
     return f"{row['case']} on {row['reads']}" if row["reads"] else str(row["case"])
 
 
+def interval(row: pd.Series) -> str:
+    low, high = row["images_per_s_low"], row["images_per_s_high"]
+    return "one repeat" if pd.isna(low) else f"{low:,.0f} to {high:,.0f}" + " (noisy)" * row["noisy"]
+
+
+def error_bars(rows: pd.DataFrame) -> np.ndarray:
+    """The intervals as Matplotlib takes them."""
+    rate = rows["images_per_s"]
+    return np.nan_to_num([rate - rows["images_per_s_low"], rows["images_per_s_high"] - rate])
+
+
 def readable(table: pd.DataFrame) -> pd.DataFrame:
     """The timed cases as text, fastest first. `not_timed` has the others."""
     rows = ranked(table).assign(
@@ -40,12 +52,7 @@ def readable(table: pd.DataFrame) -> pd.DataFrame:
     )
     shown = rows[["rank", "case", "reads", "workers"]].copy()
     shown["images/s"] = rows["images_per_s"].map("{:,.0f}".format)
-    shown["interval"] = [
-        ("one repeat" if pd.isna(low) else f"{low:,.0f} to {high:,.0f}") + " (noisy)" * noisy
-        for low, high, noisy in rows[["images_per_s_low", "images_per_s_high", "noisy"]].itertuples(
-            index=False
-        )
-    ]
+    shown["interval"] = [interval(row) for _, row in rows.iterrows()]
     for column, (title, pattern) in _FORMATS.items():
         shown[title] = ["" if pd.isna(value) else pattern.format(value) for value in rows[column]]
     return shown.reset_index(drop=True)

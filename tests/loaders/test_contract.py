@@ -30,6 +30,7 @@ CASES = {
     "pytorch-textbook": {"backend": "pytorch", "variant": "textbook"},
     "pytorch-fast": {"backend": "pytorch", "variant": "fast"},
     "hdf5": {"backend": "hdf5", "size": 32},
+    "hdf5-chunk-aware": {"backend": "hdf5", "size": 32, "chunk": 8, "compression": "lzf", "layout": "nchw"},
     "hdf5-jpeg": {"backend": "hdf5", "size": None, "encoding": "jpeg"},
     "ffcv": {"backend": "ffcv", "encoding": "jpeg", "quality": 98},
     "dali-cpu": {"backend": "dali-cpu"},
@@ -42,6 +43,10 @@ EVERY_SAMPLE = list(range(COUNT))
 def case(request):
     require_backend(CASES[request.param]["backend"])
     return CASES[request.param]
+
+
+def true_shuffle(seed):
+    return np.random.default_rng([seed, 0]).permutation(COUNT).tolist()
 
 
 def load(source, case, **options):
@@ -75,8 +80,8 @@ def test_each_epoch_has_every_sample_once_in_a_new_order(loader):
     assert EVERY_SAMPLE != first != second
 
 
-def test_all_backends_share_one_order(loader):
-    assert epoch_of(loader) == np.random.default_rng([0, 0]).permutation(COUNT).tolist()
+def test_all_true_shuffles_share_one_order(loader, case):
+    assert (epoch_of(loader) == true_shuffle(seed=0)) == ("chunk" not in case)
 
 
 def test_set_epoch_replays_order_and_augmentation(loader):
@@ -135,7 +140,9 @@ def test_another_seed_no_workers_drop_last_and_reused_buffers(tree, case):
     options = {"seed": 5, "workers": 0, "drop_last": True, "copy": False, "dtype": "float16"}
     with load(tree, case, **options) as loader:
         assert len(loader) == 5
-        assert epoch_of(loader) == np.random.default_rng([5, 0]).permutation(COUNT).tolist()[:20]
+        seen = epoch_of(loader)
+        assert len(seen) == len(set(seen)) == 20
+        assert (seen == true_shuffle(seed=5)[:20]) == ("chunk" not in case)
         assert next(iter(loader))[0].dtype == torch.float16
 
 

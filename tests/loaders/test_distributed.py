@@ -10,7 +10,11 @@ def test_three_ranks_share_the_samples_on_every_backend(tree, tmp_path):
     require_backend("ffcv")
     require_backend("dali")
     backends = ("pytorch", "hdf5", "ffcv", "dali-cpu")
-    cases = [{"backend": backend, "split": split} for backend in backends for split in ("train", "val")]
+    loaders = [
+        *({"backend": name} for name in backends),
+        {"backend": "hdf5", "chunk": 10, "compression": "lzf"},
+    ]
+    cases = [{**loader, "split": split} for loader in loaders for split in ("train", "val")]
     launch = ["torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=3"]
     # With an empty cache, the ranks also ask for each conversion together.
     environment = {**os.environ, "BENCHLIB_CACHE": str(tmp_path / "cache"), "GLOO_SOCKET_IFNAME": "lo"}

@@ -27,10 +27,8 @@ class Simulation:
                 self.time += self.batch_s
             yield BATCH
 
-    def cpu_s(self):
-        return self.time * self.workers
-
-    busy_s = cpu_s
+    def usage(self):
+        return self.time * self.workers, self.time * self.workers, 0
 
     def memory_bytes(self):
         return 1
@@ -104,13 +102,13 @@ def test_samples_are_counted_in_any_usual_batch():
 
 def test_resources_include_child_processes():
     resources = Resources()
-    cpu, memory = resources.cpu_s(), resources.memory_bytes()
+    cpu, memory = resources.usage().cpu_s, resources.memory_bytes()
     work = "import time\nheld = b'x' * 300_000_000\nwhile time.process_time() < 0.5: pass\ninput('ready\\n')"
     with subprocess.Popen(
         [sys.executable, "-c", work], stdin=subprocess.PIPE, stdout=subprocess.PIPE
     ) as child:
         child.stdout.readline()
-        assert resources.cpu_s() - cpu > 0.45
+        assert resources.usage().cpu_s - cpu > 0.45
         assert resources.memory_bytes() - memory > 200e6
         child.communicate(b"\n")
-    assert resources.cpu_s() - cpu > 0.45
+    assert resources.usage().cpu_s - cpu > 0.45

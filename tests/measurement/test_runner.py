@@ -35,7 +35,8 @@ def test_a_run_verifies_times_and_stores_every_case(varied_tree, tmp_path, monke
     assert "pip install ffcv" in table["reason"][3]
     timed = table[:3]
     assert sorted(timed["rank"]) == [1, 2, 3]
-    assert not timed[list(COLUMNS)].isna().any().any()
+    assert not timed[list(COLUMNS)].drop(columns="read_amplification").isna().any().any()
+    assert 0.9 < table["read_amplification"][2] < 1.3
     assert timed["speedup"].tolist() == pytest.approx(
         (timed["images_per_s"] / table["images_per_s"][0]).tolist()
     )

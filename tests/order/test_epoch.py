@@ -8,10 +8,10 @@ from benchlib.order.epoch import sample_seeds, shard, shard_size, shuffled
 from benchlib.order.quality import shuffle_quality
 
 
-@given(st.integers(1, 60), st.integers(1, 9), st.booleans())
-def test_shards_cover_every_sample(count, world, even):
+@given(st.integers(1, 60), st.integers(1, 9), st.booleans(), st.booleans())
+def test_shards_cover_every_sample(count, world, even, contiguous):
     order = shuffled(np.arange(count), 0, 0)
-    parts = [shard(order, rank, world, even=even) for rank in range(world)]
+    parts = [shard(order, rank, world, even=even, contiguous=contiguous) for rank in range(world)]
     assert [len(part) for part in parts] == [shard_size(count, r, world, even=even) for r in range(world)]
     together = np.concatenate(parts)
     assert set(together) == set(range(count))
@@ -34,7 +34,8 @@ def test_sample_seeds_are_uniform_and_follow_the_sample():
 def test_shuffle_quality_runs_from_sorted_to_random():
     labels = np.repeat(np.arange(20), 200)
     halves = np.concatenate([shuffled(part, 0, 0) for part in np.split(labels, 2)])
-    assert shuffle_quality(labels, 64) == 0
-    assert shuffle_quality(halves, 64) == pytest.approx(0.48, abs=0.03)
+    assert shuffle_quality(labels, 64) == pytest.approx(1.26 / 19.26, abs=0.01)
+    assert shuffle_quality(halves, 64) == pytest.approx(10 / 19.26, abs=0.02)
     assert shuffle_quality(shuffled(labels, 0, 0), 64) == pytest.approx(1, abs=0.02)
-    assert np.isnan(shuffle_quality(np.arange(100), 10))
+    assert shuffle_quality(np.arange(100), 10) == pytest.approx(1)
+    assert shuffle_quality(np.zeros(64), 64, labels) == pytest.approx(1 / 19.26, abs=0.001)
