@@ -30,22 +30,28 @@ def reading(what: object) -> Iterator[None]:
 class Handle:
     """A file that opens on first use in each process, since h5py's handles survive no fork or pickling."""
 
-    def __init__(self, path: Path, **options: Any) -> None:
-        self.path, self.options = path, options
+    def __init__(self, path: Path, swmr: bool = False, chunk_cache: tuple[int, int] = (0, 0)) -> None:
+        """`chunk_cache` is a number of chunks and their bytes. With a cache, HDF5 reads whole chunks."""
+        self.path, self.swmr, self.chunk_cache = path, swmr, chunk_cache
         self._file: h5py.File | None = None
         self._datasets: dict[str, h5py.Dataset] = {}
         self._pid = os.getpid()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Handle, (self.path,), {"options": self.options}
+        return Handle, (self.path, self.swmr, self.chunk_cache)
 
     @property
     def file(self) -> h5py.File:
         if self._pid != os.getpid():
             self.close()
         if self._file is None:
+            access = h5py.h5p.create(h5py.h5p.FILE_ACCESS)
+            access.set_sieve_buf_size(0)  # or the smallest read fetches 64 kB; h5py.File has no such option
+            chunks, size = self.chunk_cache
+            access.set_cache(0, 10 * chunks + 521, size, 0.75)
+            flags = h5py.h5f.ACC_RDONLY | (h5py.h5f.ACC_SWMR_READ if self.swmr else 0)
             with reading(self.path):
-                self._file = h5py.File(self.path, "r", **self.options)
+                self._file = h5py.File(h5py.h5f.open(os.fsencode(self.path), flags, access))
         return self._file
 
     def __getitem__(self, name: str) -> h5py.Dataset:

@@ -56,7 +56,6 @@ class Hdf5Images(Samples):
                 raise BenchlibError(f"The offsets in {self.path} are damaged. Convert the source again.")
             self.reads = describe(self.record["size"], "jpeg")
             self.chunk_rows, self.filtered = 1, False
-            self.handle.options.update(rdcc_nbytes=0)
         else:
             images = self._find(file, "x", x, "images", _looks_like_images, "numbers in 3 or 4 dimensions")
             count = len(images)
@@ -136,10 +135,7 @@ class Hdf5Images(Samples):
             pieces = math.prod(
                 -(-side // part) for side, part in zip(self.row_shape, images.chunks[1:], strict=True)
             )
-            room = pieces * math.prod(images.chunks)
-            self.handle.options.update(rdcc_nbytes=room, rdcc_nslots=max(521, 10 * pieces + 1))
-        else:
-            self.handle.options.update(rdcc_nbytes=0)  # with a cache, HDF5 reads a whole chunk for one image
+            self.handle.chunk_cache = pieces, pieces * math.prod(images.chunks)
 
     def _class_names(self, group: h5py.Group) -> list[str]:
         named = [
@@ -164,9 +160,11 @@ class Hdf5Images(Samples):
 
     def refresh(self) -> None:
         """Takes in what an SWMR writer has flushed since."""
+        chunk_cache = self.handle.chunk_cache
         self.close()
         with reading(self.path), closing(self):
             self._describe(self.handle.file, self.x, self.y)
+        self.handle.chunk_cache = chunk_cache
 
     @property
     def slow_to_shuffle(self) -> bool:

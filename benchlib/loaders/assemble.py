@@ -59,14 +59,16 @@ class Assembler:
                         f"{tuple(images[0].shape)} and {self.samples.name(index)} gives "
                         f"{tuple(images[-1].shape)}. Use a recipe or transform that crops."
                     )
-                label = int(self.samples.labels[index])
-                targets.append(self.target_transform(label) if self.target_transform else label)
+                if self.target_transform:
+                    targets.append(self.target_transform(int(self.samples.labels[index])))
+        # An array travels in the message. A tensor would need shared memory of its own, which costs more.
+        labels = default_collate(targets) if targets else self.samples.labels[indices]
         # Stacking pictures in their own order (HWC) is a plain copy, and gives a channels-last batch.
         if isinstance(images[0], np.ndarray):
             batch = new_batch((len(images), *images[0].shape))
             np.stack(images, out=batch.numpy())
-            return batch.permute(0, 3, 1, 2), default_collate(targets)
-        return default_collate(images), default_collate(targets)
+            return batch.permute(0, 3, 1, 2), labels
+        return default_collate(images), labels
 
     @staticmethod
     def _tensor(image: object) -> Any:

@@ -16,7 +16,7 @@ from benchlib.loaders.settings import Settings, resolve_device
 from benchlib.order.epoch import shard, shard_size, shuffled
 from benchlib.order.quality import shuffle_quality
 
-Batch = tuple[torch.Tensor, torch.Tensor]
+Batch = tuple[torch.Tensor, Any]
 Batches = Generator[Batch, None, None]
 
 
@@ -75,9 +75,6 @@ class Loader(ABC):
             self.samples.labels[self._order(0)], self.settings.batch_size, self.samples.labels
         )
 
-    def _labels(self, indices: np.ndarray) -> torch.Tensor:
-        return torch.from_numpy(self.samples.labels[indices])
-
     def restrict(self, indices: np.ndarray) -> None:
         """Makes later epochs cover only these samples. Verification uses it to stay quick on large sets."""
         self._indices = np.sort(indices)
@@ -107,7 +104,9 @@ class Loader(ABC):
     def _deliver(self, batches: Batches, count: int) -> Iterator[Batch]:
         for images, labels in batches:
             count -= 1
-            yield self._finish(images), labels.to(self.device)
+            if isinstance(labels, torch.Tensor | np.ndarray):  # a target_transform may give anything
+                labels = torch.as_tensor(labels, device=self.device)
+            yield self._finish(images), labels
         if count > 0 and (self._running is None or self._running() is not batches):
             raise BenchlibError(
                 "A later iter() or close() ended this epoch. For two epochs at a time, use two loaders."

@@ -113,7 +113,10 @@ class DaliLoader(Loader):
                 # The reader fills the last batch by starting again, so that one is cut to length.
                 batch = torch.from_dlpack(images.as_tensor())[: len(indices)]
                 delivered = order[np.asarray(positions.as_array()).reshape(-1)[: len(indices)]]
-                yield batch.permute(0, 3, 1, 2) if self._layout == "HWC" else batch, self._labels(delivered)
+                yield (
+                    batch.permute(0, 3, 1, 2) if self._layout == "HWC" else batch,
+                    self.samples.labels[delivered],
+                )
         except RuntimeError as error:
             for index in indices:  # DALI does not say which file; Pillow raises for it by name
                 self.samples.image(index)

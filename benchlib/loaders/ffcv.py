@@ -134,7 +134,7 @@ class FfcvLoader(Loader):
         images = torch.from_numpy(pixels.copy() if settings.copy else np.ascontiguousarray(pixels))
         if self._normalises:
             images = images.view(settings.torch_dtype)
-        return images.permute(0, 3, 1, 2), self._labels(indices)
+        return images.permute(0, 3, 1, 2), self.samples.labels[indices]
 
     def _batches(self, batches: list[np.ndarray], epoch: int) -> Batches:
         pending: deque[Future[Batch]] = deque()

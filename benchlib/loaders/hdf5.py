@@ -26,6 +26,7 @@ BUFFER_MB = 2000
 _POOR_MIX = 0.75
 _BYTES_PER_FILL = 8_000_000  # small chunks go to a worker several at a time
 _FEW_WINDOWS = 12
+_CHUNKS_PER_CYCLE = 16
 
 
 class Hdf5Loader(DataLoaderBackend):
@@ -54,11 +55,8 @@ class Hdf5Loader(DataLoaderBackend):
             self._row_bytes = math.prod(samples.row_shape)
             self._ring_rows = self._rows_within(buffer_mb)
             self.fully_random = self._ring_rows >= len(samples)
-            # An epoch reads ahead at its start and not at its end, which only a long one averages out.
-            per_window = self._window(len(self) * settings.batch_size) // settings.batch_size
-            self.batches_per_cycle = max(
-                1, per_window if len(self) > _FEW_WINDOWS * per_window else len(self)
-            )
+            samples.handle.chunk_cache = (0, 0)  # the ring takes its place
+            self.batches_per_cycle = self._cycle()
             self._warn_if_mixed_badly()
 
     def _shared(self, shape: tuple[int, ...], remedy: str) -> SharedArray:
@@ -82,6 +80,15 @@ class Hdf5Loader(DataLoaderBackend):
         if not settings.shuffle:  # nothing to mix: it is enough that each worker has a chunk to read
             rows = min(rows, least + 2 * max(1, settings.workers) * max(chunk_rows, 4 * settings.batch_size))
         return max(rows, least)
+
+    def _cycle(self) -> int:
+        """How many batches the clock must see for the reading done meanwhile to be their fair share."""
+        size = self.settings.batch_size
+        window = self._window(len(self) * size)
+        cycle = math.ceil(_CHUNKS_PER_CYCLE * self.samples.chunk_rows / window) * window // size
+        # An epoch reads ahead at its start and not at its end, which only a long one averages out.
+        long = len(self) > max(2 * cycle, _FEW_WINDOWS * window // size)
+        return cycle if long else max(1, len(self))
 
     def _warn_if_mixed_badly(self) -> None:
         if self.settings.shuffle and self.rank == 0 and (quality := self.shuffle_quality()) < _POOR_MIX:

@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-import torch
 
 from benchlib.formats.hdf5_read import Hdf5Images
 from benchlib.loaders.assemble import Assembler, new_batch
@@ -54,4 +53,4 @@ class Hdf5Worker(Worker):
             slot[...] = row
         if samples.layout != "nchw":
             images = images.view(*images.shape[:3], -1).permute(0, 3, 1, 2)
-        return images, torch.from_numpy(samples.labels[indices])
+        return images, samples.labels[indices]

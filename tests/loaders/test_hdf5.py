@@ -200,6 +200,13 @@ def test_by_default_each_chunk_is_read_once_per_epoch_over_all_workers(big_chunk
         assert 0.9 < amplification(loader, big_chunks, len(loader)) < 1.15
 
 
+@pytest.mark.parametrize("chunk", [None, 1, 50])
+def test_a_shuffled_read_of_unfiltered_data_fetches_only_its_image(big_chunks, tmp_path, chunk):
+    path = benchlib.convert(big_chunks, tmp_path / "plain.h5", chunk=chunk)
+    with load(path) as loader:
+        assert amplification(loader, path, len(loader)) < 1.1
+
+
 def test_the_naive_order_stays_selectable(big_chunks):
     with load(big_chunks, order="random", batch_size=16) as loader:
         assert amplification(loader, big_chunks, 2) > 35

@@ -61,6 +61,7 @@ class BrokenLoader(PytorchLoader):
             batches = [np.resize(batch, self.settings.batch_size) for batch in batches]
         for images, labels in super()._batches(batches, epoch):
             self._misbehave(epoch)
+            labels = torch.as_tensor(labels)
             images = _IMAGE_FAULTS.get(fault, lambda same: same)(images)
             if fault == "labels-rolled" or (fault == "training-labels-rolled" and self.settings.augment):
                 images = images.roll(1, 0)
