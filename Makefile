@@ -9,7 +9,7 @@ ARGS ?=
 export PATH := $(ENV)/bin:$(PATH)
 BIN := "$(ENV)/bin"
 READY := .venv/.ready
-NOTEBOOKS := notebooks/bench.ipynb notebooks/chunking.ipynb notebooks/compression.ipynb
+NOTEBOOKS := notebooks/bench.ipynb notebooks/chunking.ipynb notebooks/compression.ipynb notebooks/sampling.ipynb
 
 .PHONY: setup bench lab test lint notebooks clean
 

@@ -14,7 +14,11 @@ if TYPE_CHECKING:
     from benchlib.formats.cache import clear_cache, list_cache
     from benchlib.formats.convert import convert
     from benchlib.formats.hdf5_inspect import inspect
+    from benchlib.formats.split import split_hdf5
     from benchlib.loaders.load import load
+    from benchlib.loaders.regression import load_regression
+    from benchlib.loaders.regression_data import RegressionDataset
+    from benchlib.loaders.regression_sampler import RegressionSampler
     from benchlib.measurement.measure import measure
     from benchlib.measurement.runner import run
     from benchlib.measurement.verify import verify
@@ -26,33 +30,41 @@ __version__ = "0.1.0"
 __all__ = [
     "BenchlibError",
     "Recipe",
+    "RegressionDataset",
+    "RegressionSampler",
     "clear_cache",
     "convert",
     "inspect",
     "list_cache",
     "load",
+    "load_regression",
     "measure",
     "plot_samples",
     "plot_scaling",
     "plot_throughput",
     "read_results",
     "run",
+    "split_hdf5",
     "verify",
 ]
 
 _HOMES = {
     "Recipe": "data.recipe",
+    "RegressionDataset": "loaders.regression_data",
+    "RegressionSampler": "loaders.regression_sampler",
     "clear_cache": "formats.cache",
     "convert": "formats.convert",
     "inspect": "formats.hdf5_inspect",
     "list_cache": "formats.cache",
     "load": "loaders.load",
+    "load_regression": "loaders.regression",
     "measure": "measurement.measure",
     "plot_samples": "report.plots",
     "plot_scaling": "report.plots",
     "plot_throughput": "report.plots",
     "read_results": "report.table",
     "run": "measurement.runner",
+    "split_hdf5": "formats.split",
     "verify": "measurement.verify",
 }
 

@@ -8,14 +8,16 @@ import signal
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 
 from benchlib.errors import BenchlibError
+from benchlib.system import keep_freed_memory
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -32,6 +34,7 @@ def _exit_with_parent(parent: int) -> None:
 def _start_worker(work: Callable[[Any], Any]) -> None:
     global _work
     _work = work
+    keep_freed_memory()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent handles an interrupt
     threading.Thread(target=_exit_with_parent, args=(os.getppid(),), daemon=True).start()
 
@@ -82,6 +85,29 @@ class SharedArray:
     @property
     def array(self) -> np.ndarray:
         return np.frombuffer(self._memory, np.uint8).reshape(self.shape)
+
+
+def _in_slot(
+    work: Callable[[Task, np.ndarray], Result], slots: SharedArray, numbered: tuple[int, Task]
+) -> Result:
+    number, task = numbered
+    return work(task, slots.array[number % slots.shape[0]])
+
+
+def bulk_map(
+    work: Callable[[Task, np.ndarray], Result], tasks: Sequence[Task], workers: int, size: int
+) -> Generator[tuple[Result, np.ndarray], None, None]:
+    """`ordered_map` for results too large for a pipe: `work` also fills a buffer of `size` bytes.
+
+    The buffer is yielded with the result, and is valid until the next is asked for.
+    """
+    workers = max(1, min(workers, len(tasks)))
+    ahead = 1 if size > 32e6 else 3
+    slots = SharedArray((ahead * workers + 1 if workers > 1 else 1, size), None)
+    for number, result in enumerate(
+        ordered_map(partial(_in_slot, work, slots), enumerate(tasks), workers, ahead)
+    ):
+        yield result, slots.array[number % slots.shape[0]]
 
 
 def spans(count: int, step: int) -> list[range]:

@@ -1,6 +1,8 @@
 """What the package needs from the machine: its cores, a cache folder, and files that appear whole."""
 
+import ctypes
 import os
+import platform
 import secrets
 import shutil
 import socket
@@ -23,6 +25,15 @@ def usable_cores() -> int:
         return max(1, min(cores, -(-int(quota) // int(period))))
     except (OSError, ValueError):  # no cgroup v2, or the quota is "max"
         return cores
+
+
+def keep_freed_memory() -> None:
+    """For worker processes only. Has glibc reuse large blocks, not map them anew and fault in every page."""
+    if platform.libc_ver()[0] == "glibc":
+        m_trim_threshold, m_mmap_max = -1, -4
+        libc = ctypes.CDLL(None)
+        libc.mallopt(m_mmap_max, 0)
+        libc.mallopt(m_trim_threshold, 2**31 - 1)
 
 
 def cache_dir(part: str) -> Path:

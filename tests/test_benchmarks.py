@@ -2,7 +2,7 @@
 
 import re
 
-from benchlib.benchmarks import hdf5, overhead
+from benchlib.benchmarks import hdf5, overhead, regression
 from tests.support import require_backend
 
 
@@ -11,6 +11,11 @@ def test_the_overhead_benchmark(varied_tree, capsys):
     require_backend("ffcv")
     overhead.main([str(varied_tree), "--rounds=1", "--seconds=0.05", "--workers=1", "--cases", "dali", "raw"])
     assert len(re.findall(r"by hand.*ratio \d", capsys.readouterr().out)) == 3
+
+
+def test_the_regression_benchmark(capsys):
+    regression.main(["--rows=20000", "--rounds=1"])
+    assert len(re.findall(r"ratio \d", capsys.readouterr().out)) == 5
 
 
 def test_the_hdf5_benchmark_compares_like_with_like(varied_tree, capsys):

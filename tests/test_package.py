@@ -50,7 +50,7 @@ def test_imports_run_one_way(layer):
     files = list((ROOT / "benchlib" / layer).glob("*.py"))
     used = {name.split(".")[1] for file in files for name in imports_of(file) if name.startswith("benchlib.")}
     assert len(files) > 1
-    assert used & {*LAYERS, "benchmarks", "notebook", "notebook_hdf5"} <= LAYERS[layer] | {layer}
+    assert used & {*LAYERS, "benchmarks", "notebook"} <= LAYERS[layer] | {layer}
 
 
 def test_backends_do_not_import_each_other():

@@ -1,29 +1,25 @@
 """benchlib's HDF5 conversion and chunk-aware reads against plain loops over ImageFolder and h5py."""
 
 import tempfile
-import time
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
 from torchvision import datasets, transforms
 
 import benchlib
-from benchlib.benchmarks.rounds import arguments, compare, in_rounds
+from benchlib.benchmarks.rounds import arguments, compare, rates_of
 from benchlib.data.folder import scan
+from benchlib.data.samples import spread
 from benchlib.formats.codecs import filter_arguments, parse_codec
 from benchlib.formats.source import locate
+from benchlib.report.words import workers_text
 
 BIG_CHUNK = 500
-
-
-def _rate(work: Callable[[], int], round: int) -> float:
-    start = time.perf_counter()
-    return work() / (time.perf_counter() - start)
 
 
 def plain_convert(folder: Path, dest: Path, size: int, chunk: int, codec: str | None) -> int:
@@ -50,25 +46,37 @@ def _chunk_by_chunk(path: Path) -> int:
         return sum(len(images[start : start + BIG_CHUNK]) for start in range(0, len(images), BIG_CHUNK))
 
 
-def _naive(path: Path, workers: int) -> int:
-    with benchlib.load(
-        path, backend="hdf5", order="random", recipe="none", dtype="uint8", batch_size=1, workers=workers
-    ) as loader:
-        return sum(len(labels) for _, labels in islice(loader, 16))
+def _read(loader: Iterable[Any]) -> int:
+    """From `iter()` on, so nothing was made ahead."""
+    return sum(len(labels) for _, labels in loader)
 
 
-def _chunk_aware(path: Path, workers: int, buffer_mb: float | None) -> int:
-    """From opening the file to the end of one epoch."""
-    with benchlib.load(
-        path, backend="hdf5", recipe="none", dtype="uint8", workers=workers, buffer_mb=buffer_mb
-    ) as loader:
-        return sum(len(labels) for _, labels in loader)
+def _compare_reads(path: Path, codec: str, size: int, rounds: int) -> None:
+    # Room for two windows of two chunks, so that a small file is not simply read whole.
+    buffer_mb = 5.2 * BIG_CHUNK * size**2 * 3 / 1e6
+    options: dict[str, Any] = {"backend": "hdf5", "recipe": "none", "dtype": "uint8"}
+    for workers in (1, 2):
+        name = f"{codec} chunk-aware, {workers_text(workers)}"
+        with (
+            benchlib.load(path, workers=workers, buffer_mb=buffer_mb, **options) as aware,
+            benchlib.load(path, workers=workers, order="random", batch_size=1, **options) as naive,
+        ):
+            naive.restrict(spread(len(naive), 18))  # a whole epoch would take minutes
+            readers: dict[str, Callable[[], int]] = {
+                name: partial(_read, aware),
+                "naive": partial(_read, naive),
+                "h5py chunk by chunk": partial(_chunk_by_chunk, path),
+            }
+            rates = rates_of(readers, rounds + 1)[1:]  # the first round starts the workers
+        for other in ("naive", "h5py chunk by chunk"):
+            print(compare(rates, name, other), flush=True)
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     parser = arguments(__doc__, rounds=3)
     parser.add_argument("--size", type=int, default=256)
     parser.add_argument("--read-size", type=int, default=128)
+    parser.add_argument("--only", choices=("convert", "read"))
     args = parser.parse_args(argv)
     files = scan(locate(args.source)[0], "train")
     warnings.filterwarnings("ignore", "Batches from")
@@ -80,31 +88,24 @@ def main(argv: Sequence[str] | None = None) -> None:
             benchlib.convert(args.source, ours, size=size, chunk=chunk, compression=codec)
             return len(files)
 
-        for chunk, codec in ((1, None), (BIG_CHUNK, "lzf"), (BIG_CHUNK, "gzip")):
+        for chunk, codec in (
+            () if args.only == "read" else ((1, None), (BIG_CHUNK, "lzf"), (BIG_CHUNK, "gzip"))
+        ):
             name = f"convert, chunk {chunk}, {codec}"
             contenders = {
                 name: partial(convert, args.size, chunk, codec),
                 "plain loop": partial(plain_convert, files.path, theirs, args.size, chunk, codec),
             }
-            rates = in_rounds({key: partial(_rate, work) for key, work in contenders.items()}, args.rounds)
+            rates = rates_of(contenders, args.rounds)
             with h5py.File(ours) as one, h5py.File(theirs) as other:
                 same = all(
                     np.array_equal(one[key][:BIG_CHUNK], other[key][:BIG_CHUNK]) for key in ("imgs", "labels")
                 )
             print(f"{compare(rates, name, 'plain loop')}; same content: {same}", flush=True)
 
-        for codec in ("gzip", "lzf"):
+        for codec in () if args.only == "convert" else ("gzip", "lzf"):
             convert(args.read_size, BIG_CHUNK, codec)
-            # Room for two windows of two chunks, so that a small file is not simply read whole.
-            buffer_mb = 5.2 * BIG_CHUNK * args.read_size**2 * 3 / 1e6
-            readers = {"h5py chunk by chunk": partial(_chunk_by_chunk, ours)}
-            for workers in (1, 2):
-                readers[f"naive, {workers}"] = partial(_naive, ours, workers)
-                readers[f"{codec} chunk-aware, {workers}"] = partial(_chunk_aware, ours, workers, buffer_mb)
-            rates = in_rounds({key: partial(_rate, work) for key, work in readers.items()}, args.rounds)
-            for workers in (1, 2):
-                for other in (f"naive, {workers}", "h5py chunk by chunk"):
-                    print(compare(rates, f"{codec} chunk-aware, {workers}", other), flush=True)
+            _compare_reads(ours, codec, args.read_size, args.rounds)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,9 @@
 """What the benchmarks share: interleaved rounds, and how their outcome is printed."""
 
 import argparse
+import time
 from collections.abc import Callable, Mapping
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -21,10 +23,20 @@ def in_rounds(contenders: Mapping[str, Callable[[int], float]], rounds: int) -> 
     return pd.DataFrame(rows, columns=names)
 
 
-def compare(rates: pd.DataFrame, ours: str, other: str) -> str:
+def rates_of(work: Mapping[str, Callable[[], int]], rounds: int) -> pd.DataFrame:
+    """Each piece of work returns how many things it did."""
+
+    def rate(name: str, round: int) -> float:
+        start = time.perf_counter()
+        return work[name]() / (time.perf_counter() - start)
+
+    return in_rounds({name: partial(rate, name) for name in work}, rounds)
+
+
+def compare(rates: pd.DataFrame, ours: str, other: str, unit: str = "images/s") -> str:
     """The ratio is taken within each round, so a slow spell of the machine affects both of its sides."""
     ratios = rates[ours] / rates[other]
     return (
-        f"{ours}: {rates[ours].median():,.0f} images/s; {other}: {rates[other].median():,.1f}; "
+        f"{ours}: {rates[ours].median():,.0f} {unit}; {other}: {rates[other].median():,.1f}; "
         f"ratio {np.median(ratios):,.2f} ({ratios.min():,.2f} to {ratios.max():,.2f})"
     )

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,10 @@ def reading(what: object) -> Iterator[None]:
     """Turns HDF5's errors into ours."""
     try:
         yield
+    except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
+        raise BenchlibError(
+            f"Cannot read {what}: {os.strerror(error.errno or 0)}. Check the path."
+        ) from error
     except (OSError, RuntimeError, KeyError) as error:
         busy = "lock" in str(error).split("(", 1)[-1].split(",")[0] or "already open for" in str(error)
         fix = (
@@ -64,6 +68,44 @@ class Handle:
         file, self._file, self._datasets, self._pid = self._file, None, {}, os.getpid()
         if file is not None:
             file.close()
+
+
+@contextmanager
+def open_file(path: Path) -> Iterator[h5py.File]:
+    with closing(Handle(path)) as handle:
+        yield handle.file
+
+
+@contextmanager
+def create(path: Path, **options: Any) -> Iterator[h5py.File]:
+    # Nobody else knows this name, and forked workers would inherit a lock. Without a chunk cache, a full
+    # disk shows in the write that meets it, and not later in a destructor that cannot raise.
+    file = h5py.File(path, "w", locking=False, rdcc_nbytes=0, **options)
+    try:
+        yield file
+    except BaseException:
+        with suppress(Exception):
+            file.close()
+        raise
+    try:
+        file.close()
+    except RuntimeError as error:
+        raise OSError(str(error)) from error
+
+
+def names_of(argument: str, given: object) -> list[str]:
+    names: list[Any] = list(given) if isinstance(given, list | tuple) else [given]
+    if not names or not all(isinstance(name, str) and name for name in names):
+        raise BenchlibError(f"{argument}={given!r} is not valid. Give a dataset's name, or a list of names.")
+    return names
+
+
+def find_dataset(file: h5py.File, argument: str, name: str) -> h5py.Dataset:
+    dataset = file.get(name)
+    if not isinstance(dataset, h5py.Dataset):
+        listed = ", ".join(datasets_in(file)) or "none"
+        raise BenchlibError(f"{argument}={name!r} is not a dataset in {file.filename}. Choices: {listed}.")
+    return dataset
 
 
 def datasets_in(file: h5py.File) -> dict[str, h5py.Dataset]:

@@ -172,8 +172,7 @@ class Hdf5Images(Samples):
         return self.filtered and self.chunk_rows >= MANY_ROWS and self.memory is None
 
     def hold_in_memory(self, memory: SharedArray) -> None:
-        with reading(self.path):
-            self.handle[self.x].read_direct(memory.array)
+        self.read_into(slice(None), memory.array)
         self.memory, self.reads = memory, f"{self.reads} in memory"
 
     def read(self, rows: int | slice) -> np.ndarray:
@@ -182,6 +181,10 @@ class Hdf5Images(Samples):
             return self.memory.array[rows]
         with reading(self.path if isinstance(rows, slice) else self.name(rows)):
             return self.handle[self.x][rows]
+
+    def read_into(self, rows: slice, out: np.ndarray) -> None:
+        with reading(self.path):
+            self.handle[self.x].read_direct(out, rows)
 
     def channels_last(self, rows: np.ndarray) -> np.ndarray:
         """Stored rows as a view shaped (N, H, W, C)."""

@@ -2,8 +2,6 @@
 
 import io
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -16,9 +14,10 @@ from benchlib.data.decode import to_array
 from benchlib.data.samples import Samples
 from benchlib.errors import BenchlibError
 from benchlib.formats.codecs import filter_arguments
+from benchlib.formats.hdf5_file import create
 from benchlib.formats.storage import Storage
 from benchlib.formats.version import write_record
-from benchlib.parallel import ordered_map, spans
+from benchlib.parallel import bulk_map, ordered_map, spans
 from benchlib.progress import ConversionBar
 
 DATASET_NAMES = {"nhwc": ("imgs", "labels"), "nchw": ("data", "label")}
@@ -28,15 +27,23 @@ _JPEG_CHUNK_BYTES = 1 << 16
 _MOST_CHUNK_BYTES = (1 << 32) - 1  # HDF5 1.x cannot read larger ones
 
 
-def _filtered(dataset: h5py.Dataset, start: int, chunk: np.ndarray) -> tuple[int, bytes]:
+def _room(chunks: tuple[int, ...]) -> int:
+    """For a stored chunk. A codec makes noise slightly larger."""
+    return int(1.02 * math.prod(chunks)) + 4096
+
+
+def _filtered(dataset: h5py.Dataset, start: int, chunk: np.ndarray, out: np.ndarray) -> tuple[int, int]:
+    """Puts the chunk into `out` as the file stores it, and returns its filter mask and its size."""
     try:
         dataset[start : start + len(chunk)] = chunk
     except OSError as error:
         # On HDF5 2, the Blosc2 filter fails on a chunk that it makes larger. The mask stores it unfiltered.
         if "too small after filter" not in str(error):
             raise
-        return 1, chunk.tobytes()
-    return dataset.id.read_direct_chunk((start, 0, 0, 0))
+        out[: chunk.size] = chunk.reshape(-1)
+        return 1, chunk.size
+    mask, data = dataset.id.read_direct_chunk((start, 0, 0, 0), out=out)
+    return mask, len(data)
 
 
 @dataclass(frozen=True)
@@ -51,9 +58,8 @@ class _Rows:
         pixels = to_array(self.storage.fitted(self.samples.image(self.order[row])))
         return pixels.transpose(2, 0, 1) if self.storage.layout == "nchw" else pixels
 
-    def block(self, shape: tuple[int, ...], rows: range, padded_to: int = 0) -> np.ndarray:
-        block = np.zeros((max(len(rows), padded_to), *shape), np.uint8)
-        for slot, row in enumerate(rows):
+    def block(self, shape: tuple[int, ...], rows: range, out: np.ndarray) -> None:
+        for row, slot in zip(rows, out.reshape(-1, *shape), strict=False):
             pixels = self.pixels(row)
             if pixels.shape != shape:
                 first, other = (self.samples.name(self.order[i]) for i in (0, row))
@@ -61,20 +67,20 @@ class _Rows:
                     f"Raw HDF5 needs images of one shape, but {first} gives {shape} and {other} gives "
                     f"{pixels.shape}. Give a size with fit='crop' or 'stretch', or use encoding='jpeg'."
                 )
-            block[slot] = pixels
-        return block
+            slot[...] = pixels
 
-    def compressed(self, chunks: tuple[int, ...], rows: range) -> list[tuple[int, bytes]]:
-        """Each chunk's filter mask and bytes.
-
-        HDF5 compresses under a lock, so each worker does it in a file of its own, held in memory.
-        """
+    def compressed(self, chunks: tuple[int, ...], rows: range, out: np.ndarray) -> list[tuple[int, int]]:
+        """HDF5 compresses under a lock, so each worker does it in a file of its own, held in memory."""
         starts = range(0, len(rows), chunks[0])
-        block = self.block(chunks[1:], rows, len(starts) * chunks[0])
+        block = np.zeros((len(starts) * chunks[0], *chunks[1:]), np.uint8)
+        self.block(chunks[1:], rows, block)
         with h5py.File(io.BytesIO(), "w", rdcc_nbytes=0) as scratch:
             filters = filter_arguments(self.storage.compression)
             dataset = scratch.create_dataset("x", block.shape, np.uint8, chunks=chunks, **filters)
-            return [_filtered(dataset, start, block[start : start + chunks[0]]) for start in starts]
+            slots = zip(starts, out.reshape(-1, _room(chunks)), strict=False)
+            return [
+                _filtered(dataset, start, block[start : start + chunks[0]], slot) for start, slot in slots
+            ]
 
     def encoded(self, rows: range) -> list[bytes]:
         return [self.storage.jpeg(self.samples, self.order[row], plain=False)[0] for row in rows]
@@ -91,20 +97,25 @@ def _write_raw(file: h5py.File, rows: _Rows, workers: int, bar: ConversionBar) -
 
     if not (chunks and filters):
         tasks = spans(count, _IMAGES_PER_TASK)
-        blocks = ordered_map(partial(rows.block, shape), tasks, min(workers, len(tasks)))
-        for task, block in zip(tasks, blocks, strict=True):
-            with bar.saving(len(task), block.nbytes):
-                dataset[task.start : task.stop] = block
+        blocks = bulk_map(partial(rows.block, shape), tasks, workers, _IMAGES_PER_TASK * math.prod(shape))
+        for task, (_, block) in zip(tasks, blocks, strict=True):
+            with bar.saving(len(task), len(task) * math.prod(shape)):
+                dataset[task.start : task.stop] = block.reshape(-1, *shape)[: len(task)]
         return
 
-    tasks = spans(count, chunks[0] * max(1, _IMAGES_PER_TASK // chunks[0]))
-    # A chunk is in memory about four times on its way: as pixels, in HDF5, compressed, and in transit.
-    affordable = psutil.virtual_memory().available // 2 // (4 * math.prod(chunks))
-    results = ordered_map(partial(rows.compressed, chunks), tasks, min(workers, len(tasks), affordable))
-    for task, result in zip(tasks, results, strict=True):
-        with bar.saving(len(task), sum(len(data) for _, data in result)):
-            for start, (mask, data) in zip(task[:: chunks[0]], result, strict=True):
-                dataset.id.write_direct_chunk((start, 0, 0, 0), data, mask)
+    per_task = max(1, _IMAGES_PER_TASK // chunks[0])
+    tasks = spans(count, chunks[0] * per_task)
+    # A chunk is in memory about six times on its way: as pixels, in HDF5's buffers, stored, and handed over.
+    affordable = psutil.virtual_memory().available // 2 // (6 * math.prod(chunks))
+    results = bulk_map(
+        partial(rows.compressed, chunks), tasks, min(workers, affordable), per_task * _room(chunks)
+    )
+    for task, (stored, slots) in zip(tasks, results, strict=True):
+        with bar.saving(len(task), sum(size for _, size in stored)):
+            for start, (mask, size), slot in zip(
+                task[:: chunks[0]], stored, slots.reshape(per_task, -1), strict=False
+            ):
+                dataset.id.write_direct_chunk((start, 0, 0, 0), slot[:size], mask)
 
 
 def _write_jpeg(file: h5py.File, rows: _Rows, workers: int, bar: ConversionBar) -> None:
@@ -120,26 +131,9 @@ def _write_jpeg(file: h5py.File, rows: _Rows, workers: int, bar: ConversionBar) 
     file["offsets"] = sizes.cumsum()
 
 
-@contextmanager
-def _create(path: Path) -> Iterator[h5py.File]:
-    # Nobody else knows this name, and forked workers would inherit a lock. Without a chunk cache, a full
-    # disk shows in the write that meets it, and not later in a destructor that cannot raise.
-    file = h5py.File(path, "w", locking=False, rdcc_nbytes=0)
-    try:
-        yield file
-    except BaseException:
-        with suppress(Exception):
-            file.close()
-        raise
-    try:
-        file.close()
-    except RuntimeError as error:
-        raise OSError(str(error)) from error
-
-
 def write_hdf5(samples: Samples, path: Path, storage: Storage, workers: int) -> None:
     rows = _Rows(samples, storage, storage.rows(len(samples)))
-    with _create(path) as file, ConversionBar(len(samples)) as bar:
+    with create(path) as file, ConversionBar(len(samples)) as bar:
         (_write_jpeg if storage.encoding == "jpeg" else _write_raw)(file, rows, workers, bar)
         file[DATASET_NAMES[storage.layout][1]] = samples.labels[rows.order]
         # A folder name need not be valid UTF-8. Its bytes are kept as they are.

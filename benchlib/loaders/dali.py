@@ -15,7 +15,8 @@ from benchlib.data.folder import ImageFiles
 from benchlib.data.recipe import Recipe
 from benchlib.data.standins import standins
 from benchlib.errors import BenchlibError
-from benchlib.loaders.base import Batches, Loader
+from benchlib.loaders.base import Loader
+from benchlib.loaders.epochs import Batches
 from benchlib.loaders.settings import Settings
 
 _QUEUE_DEPTH = 2

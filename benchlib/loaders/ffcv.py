@@ -16,7 +16,8 @@ import torch
 
 from benchlib.errors import BenchlibError
 from benchlib.formats.beton import Beton
-from benchlib.loaders.base import Batch, Batches, Loader
+from benchlib.loaders.base import Batch, Loader
+from benchlib.loaders.epochs import Batches
 from benchlib.loaders.settings import Settings
 from benchlib.order.epoch import sample_seeds
 

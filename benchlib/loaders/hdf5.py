@@ -6,7 +6,7 @@ ring buffer that they share, and make their batches from there. `order.chunked` 
 
 import math
 import warnings
-from collections.abc import Iterator
+from collections import deque
 from typing import Any
 
 import numpy as np
@@ -15,9 +15,10 @@ import torch.distributed as dist
 
 from benchlib.errors import BenchlibError
 from benchlib.formats.hdf5_read import Hdf5Images
-from benchlib.loaders.base import Batches
 from benchlib.loaders.dataloader import DataLoaderBackend
+from benchlib.loaders.epochs import Batches
 from benchlib.loaders.hdf5_worker import Hdf5Worker
+from benchlib.loaders.pool import Task
 from benchlib.loaders.settings import Settings
 from benchlib.order.chunked import Schedule, chunk_sequence, schedule, smallest_ring, window_rows
 from benchlib.parallel import SharedArray
@@ -43,6 +44,7 @@ class Hdf5Loader(DataLoaderBackend):
         **hooks: Any,
     ) -> None:
         super().__init__(samples, settings, **hooks)
+        self._local: Hdf5Worker | None = None  # the original of the workers' copies
         self._untouched = not (settings.recipe or hooks.get("transform") or hooks.get("target_transform"))
         if mode == "memory":
             shape = samples.handle[samples.x].shape
@@ -122,49 +124,59 @@ class Hdf5Loader(DataLoaderBackend):
         if self._windowed:
             shape = (min(self._ring_rows, len(self.samples)), *self.samples.row_shape)
             ring = self._shared(shape, "Lower buffer_mb.")
-        return Hdf5Worker(self._assembler, self.samples, ring, self._untouched)
+        self._local = Hdf5Worker(self._assembler, self.samples, ring, self._untouched)
+        return self._local
 
     def _batches(self, batches: list[np.ndarray], epoch: int) -> Batches:
         if not self._windowed:
             yield from super()._batches(batches, epoch)
             return
-        plan, size = self._schedule(epoch), self.settings.batch_size
+        plan, size = self._schedule(epoch), self.batch_size
         per_window = plan.window // size
         # A pass ends only when all of its tasks have. That keeps the ring's readers and writers apart.
-        for window in range(-1, len(plan.reads)):
-            numbers = (
-                range(len(batches))[window * per_window : (window + 1) * per_window] if window >= 0 else []
-            )
+        yield from self._pass([], plan, 0)
+        for following, first in enumerate(range(0, len(batches), per_window), 1):
             serve = [
                 (
                     "batch_from_ring",
                     *self._batch_task(batches[n], epoch)[1:],
                     plan.delivery[n * size : (n + 1) * size],
                 )
-                for n in numbers
+                for n in range(first, min(first + per_window, len(batches)))
             ]
-            results = self._results(self._mixed(serve, self._fills(plan, window + 1)))
-            yield from (batch for batch in results if batch is not None)
+            yield from self._pass(serve, plan, following)
 
-    def _fills(self, plan: Schedule, window: int) -> list[tuple[Any, ...]]:
-        reads = plan.reads[window] if window < len(plan.reads) else []
-        workers = max(1, self.settings.workers)
-        rounds = math.ceil(sum(map(len, reads)) * self._row_bytes / _BYTES_PER_FILL / workers)
-        tasks = min(len(reads), rounds * workers)
-        return [
-            ("fill", [(plan.sequence[r.start : r.stop], r.start) for r in reads[i::tasks]])
-            for i in range(tasks)
+    def _pass(self, serve: list[Task], plan: Schedule, window: int) -> Batches:
+        """Yields the batches of `serve`, while `window` is read into the ring."""
+        reads = [
+            (plan.sequence[r.start : r.stop], r.start)
+            for part in plan.reads[window : window + 1]
+            for r in part
         ]
-
-    def _mixed(self, serve: list[Any], fills: list[Any]) -> Iterator[Any]:
-        """Spreads the fills among the batches, one per worker at a time, since results come in turn."""
         workers = max(1, self.settings.workers)
-        rounds = max(1, math.ceil(len(fills) / workers))
-        for number in range(rounds):
-            yield from serve[
-                math.ceil(len(serve) * number / rounds) : math.ceil(len(serve) * (number + 1) / rounds)
+        if self._untouched:
+            # Such a batch is a mere copy, cheaper to make here than to hand over. The workers only read.
+            fills = [("fill", reads[worker::workers]) for worker in range(workers)]
+            results = self._results([("fill", []), *fills])
+            next(results)  # the empty fill returns at once, with the others under way
+            assert self._local is not None
+            yield from (self._local.batch_from_ring(*task[1:]) for task in serve)
+            deque(results, maxlen=0)
+            return
+        # Results come in turn, so fills go out one per worker at a time, spread among the batches.
+        size = sum(len(indices) for indices, _ in reads) * self._row_bytes
+        rounds = max(1, min(math.ceil(len(reads) / workers), math.ceil(size / _BYTES_PER_FILL / workers)))
+        tasks: list[Task] = []
+        for number, part in enumerate(np.array_split(np.arange(len(serve)), rounds)):
+            tasks += [serve[index] for index in part]
+            tasks += [
+                ("fill", reads[number * workers + worker :: rounds * workers]) for worker in range(workers)
             ]
-            yield from fills[number * workers : (number + 1) * workers]
+        yield from (batch for batch in self._results(tasks) if batch is not None)
+
+    def _release(self) -> None:
+        super()._release()
+        self._local = None
 
     def _refresh(self) -> None:
         if not self.samples.swmr:

@@ -4,11 +4,13 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+from torch.utils.data import get_worker_info
 
 from benchlib.formats.hdf5_read import Hdf5Images
 from benchlib.loaders.assemble import Assembler, new_batch
 from benchlib.loaders.dataloader import Worker
 from benchlib.parallel import SharedArray
+from benchlib.system import keep_freed_memory
 
 
 class Hdf5Worker(Worker):
@@ -29,11 +31,17 @@ class Hdf5Worker(Worker):
     def fill(self, reads: list[tuple[np.ndarray, int]]) -> None:
         """Puts each read's samples, which lie in one chunk, into the ring from its position on."""
         assert self._ring is not None
+        if get_worker_info() is not None:
+            keep_freed_memory()  # HDF5 allocates twice the size of a chunk to decompress one
         ring = self._ring.array
         for indices, position in reads:
-            rows = self._samples.read(slice(indices[0], indices[-1] + 1))
-            rows = rows if len(rows) == len(indices) else rows[indices - indices[0]]
-            ring[np.arange(position, position + len(rows)) % len(ring)] = rows
+            rows, start = slice(indices[0], indices[-1] + 1), position % len(ring)
+            if rows.stop - rows.start == len(indices) and start + len(indices) <= len(ring):
+                self._samples.read_into(rows, ring[start : start + len(indices)])
+            else:  # it wraps around, or verification asks for only some rows
+                ring[np.arange(start, start + len(indices)) % len(ring)] = self._samples.read(rows)[
+                    indices - rows.start
+                ]
 
     def batch_from_ring(
         self, indices: np.ndarray, seeds: np.ndarray, positions: np.ndarray

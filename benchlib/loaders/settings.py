@@ -1,5 +1,6 @@
 """The arguments of `load` that every backend takes, checked."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 import torch
@@ -40,14 +41,7 @@ class Settings:
         for name in ("shuffle", "drop_last", "copy"):
             check_bool(name, getattr(self, name))
         check_choice("channels_last", self.channels_last, (None, True, False))
-        if self.device is not None:
-            try:
-                device = torch.device(self.device)
-            except (RuntimeError, TypeError):
-                device = None
-            if device is None or device.type not in ("cpu", "cuda"):
-                raise BenchlibError(f"device={self.device!r} is not valid. Choices: cpu, cuda, cuda:N.")
-            object.__setattr__(self, "device", str(device))
+        object.__setattr__(self, "device", device_name(self.device))
 
     @property
     def torch_dtype(self) -> torch.dtype:
@@ -56,6 +50,15 @@ class Settings:
     def mean_std(self, channels: int) -> tuple[tuple[float, ...], tuple[float, ...]]:
         """On a scale of 0 to 1. Without a recipe, floats are only brought to that scale."""
         return (self.recipe.mean, self.recipe.std) if self.recipe else ((0.0,) * channels, (1.0,) * channels)
+
+
+def device_name(given: str | torch.device | None) -> str | None:
+    if given is None:
+        return None
+    with suppress(RuntimeError, TypeError):
+        if torch.device(given).type in ("cpu", "cuda"):
+            return str(torch.device(given))
+    raise BenchlibError(f"device={given!r} is not valid. Choices: cpu, cuda, cuda:N.")
 
 
 def resolve_device(name: str | None) -> torch.device:

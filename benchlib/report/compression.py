@@ -37,16 +37,21 @@ def summary(table: pd.DataFrame) -> pd.DataFrame:
         raise BenchlibError("There is no uncompressed case to compare with. Add 'none' to compression.")
     plain = rows.loc[rows["images_per_s"][rows["codec"] == "none"].idxmax()]
     count = table.attrs["cases"][plain.name]["dataset"]["samples"]
-    bandwidths = [
-        break_even(
-            row["disk_bytes"] / count, row["images_per_s"], plain["disk_bytes"] / count, plain["images_per_s"]
-        )
-        for _, row in rows.iterrows()
-    ]
+
+    def bandwidths(rate: str, plain_rate: str) -> pd.Series:
+        found = [
+            break_even(row["disk_bytes"] / count, row[rate], plain["disk_bytes"] / count, plain[plain_rate])
+            for _, row in rows.iterrows()
+        ]
+        return pd.Series(found, rows.index).mask((rows["codec"] == "none") | rows[rate].isna()) / 1e6
+
     return rows.assign(
         size_share=rows["disk_bytes"] / plain["disk_bytes"],
         write_images_per_s=count / rows["convert_s"],
-        break_even_mb_per_s=pd.Series(bandwidths, rows.index).mask(rows["codec"] == "none") / 1e6,
+        break_even_mb_per_s=bandwidths("images_per_s", "images_per_s"),
+        # It rests on a difference of two rates, so their noise matters a lot.
+        break_even_low=bandwidths("images_per_s_low", "images_per_s_high"),
+        break_even_high=bandwidths("images_per_s_high", "images_per_s_low"),
         frontier=on_frontier(rows[~rows["lossy"]]).reindex(rows.index, fill_value=False),
     )
 
@@ -55,6 +60,11 @@ def _bandwidth_text(mb_per_s: float) -> str:
     if np.isnan(mb_per_s):
         return ""
     return {0: "never", np.inf: "always"}.get(mb_per_s, f"{float(f'{mb_per_s:.2g}'):,g}")
+
+
+def _bandwidth_with_range(row: pd.Series) -> str:
+    middle, low, high = (_bandwidth_text(row[f"break_even_{end}"]) for end in ("mb_per_s", "low", "high"))
+    return f"{middle} ({low} to {high})" if low != high else middle
 
 
 def readable(table: pd.DataFrame) -> pd.DataFrame:
@@ -69,7 +79,7 @@ def readable(table: pd.DataFrame) -> pd.DataFrame:
                 "write images/s": rows["write_images_per_s"].map("{:,.0f}".format),
                 **rate_columns(rows, "read images/s"),
                 "pixel error /255": rows["pixel_error"].map("{:.2f}".format),
-                "pays below MB/s": rows["break_even_mb_per_s"].map(_bandwidth_text),
+                "pays below MB/s": rows.apply(_bandwidth_with_range, axis=1),
                 "lossless frontier": rows["frontier"].map({True: "yes", False: ""}),
             }
         )
@@ -154,8 +164,7 @@ def _bandwidth_finding(best: pd.DataFrame) -> str:
         return (
             f"{top['codec']} (chunk {top['chunking']}) was smaller than raw and no slower, even from memory"
         )
-    limit = _bandwidth_text(top["break_even_mb_per_s"])
-    return f"No lossless codec pays on storage faster than {limit} MB/s (projected)"
+    return f"Of the lossless codecs, {top['codec']} pays longest: up to {_bandwidth_with_range(top)} MB/s"
 
 
 def plot_break_even(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
@@ -165,17 +174,14 @@ def plot_break_even(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     ax, limits = axes(ax, 1.5 + 0.45 * len(best)), best["break_even_mb_per_s"]
     end = 1.25 * max([*limits[np.isfinite(limits)], 1.0])
     bars = ax.barh(range(len(best)), limits.clip(upper=end), 0.66, color=[colours[c] for c in best["codec"]])
-    notes = [
-        f"{_bandwidth_text(row['break_even_mb_per_s'])} (size {row['size_share']:.0%})"
-        for _, row in best.iterrows()
-    ]
+    notes = [f"{_bandwidth_with_range(row)}" for _, row in best.iterrows()]
     ax.bar_label(bars, notes, padding=4)
     names = [
         row["codec"] + ("" if row["lossy"] else f", chunk {row['chunking']}") for _, row in best.iterrows()
     ]
     ax.set_yticks(range(len(best)), names)
     xlabel = f"storage bandwidth below which it pays (MB/s, projected from {source_note(rows)})"
-    ax.set(xlabel=xlabel, xlim=(0, 1.25 * end), ylim=(len(best) - 0.4, -0.6))
+    ax.set(xlabel=xlabel, xlim=(0, 1.35 * end), ylim=(len(best) - 0.4, -0.6))
     ax.grid(axis="x", alpha=0.3)
     title(ax, _bandwidth_finding(best))
     return ax
@@ -190,7 +196,7 @@ def conclusion(table: pd.DataFrame) -> list[str]:
     ]
     best = _best_per_codec(rows)
     lossy = [
-        f"{r['codec']} pays below (MB/s): {_bandwidth_text(r['break_even_mb_per_s'])}."
+        f"{r['codec']} pays below (MB/s): {_bandwidth_with_range(r)}."
         for _, r in best[best["lossy"]].iterrows()
     ]
     return [

@@ -71,7 +71,7 @@ def test_every_codec_does_compress(tmp_path, compression):
     assert (open_source(path).read(slice(None)) == 7).all()
 
 
-@pytest.mark.parametrize("compression", ["lzf", "blosc2"])
+@pytest.mark.parametrize("compression", ["lzf", "gzip", "gzip:0", "lz4", "zstd", "blosc2"])
 def test_chunks_that_a_codec_cannot_shrink_are_stored_whole(tmp_path, compression):
     noise = np.random.default_rng(0).integers(0, 256, (20, 8, 8, 3), np.uint8)
     with h5py.File(tmp_path / "noise.h5", "w") as file:

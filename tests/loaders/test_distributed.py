@@ -3,6 +3,10 @@ import os
 import subprocess
 import sys
 
+import numpy as np
+
+import benchlib
+from tests.formats.test_split import write
 from tests.support import COUNT, ROOT, require_backend
 
 
@@ -19,7 +23,24 @@ def test_three_ranks_share_the_samples_on_every_backend(tree, tmp_path):
     # With an empty cache, the ranks also ask for each conversion together.
     environment = {**os.environ, "BENCHLIB_CACHE": str(tmp_path / "cache"), "GLOO_SOCKET_IFNAME": "lo"}
     command = [sys.executable, "-m", *launch, "-m", "tests.loaders.ranks", tree, tmp_path, json.dumps(cases)]
-    subprocess.run(command, cwd=ROOT, env=environment, check=True)
+    regression = write(tmp_path / "regression.h5", X=np.arange(COUNT), Y=np.arange(COUNT) ** 2)
+    done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+    assert done.stderr.count("are in memory") == 4  # once for each loader, and not for each rank
+    by_rank = [json.loads((tmp_path / f"regression-{rank}.json").read_text()) for rank in range(3)]
+    train, test, train_pairs, test_pairs = zip(*by_rank, strict=True)
+    assert ([len(rows) for rows in train], {row for rows in train for row in rows}) == (
+        [8] * 3,
+        set(range(COUNT)),
+    )
+    assert sorted(row for rows in test for row in rows) == list(range(COUNT))
+    alone = benchlib.load_regression(
+        regression, test=regression, x="X", y="Y", sampling="histogram", pairs=20
+    )
+    drawn, fixed = (next(iter(loader))[0].tolist() for loader in alone)
+    assert list(train_pairs) == [[*drawn, drawn[0]][rank::3] for rank in range(3)]
+    assert list(test_pairs) == [fixed[rank::3] for rank in range(3)]
 
     ranks = [json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(3)]
     for case, *seen in zip(cases, *ranks, strict=True):

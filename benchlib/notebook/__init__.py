@@ -19,7 +19,7 @@ from benchlib.report import words
 from benchlib.system import usable_cores
 
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
-_PATHS = ("source", "results_dir", "x", "y")  # taken as typed: a comma or a number in a name means nothing
+_PATHS = ("source", "file", "results_dir")  # taken as typed: a comma or a number in a name means nothing
 _RUN_ONLY = ("repeats", "seconds", "baseline", "cores", "timeout_s", "results_dir")
 
 
@@ -56,12 +56,19 @@ def parameters(**given: Any) -> dict[str, Any]:
     if parsed.get("workers") == "auto":
         parsed["workers"] = sorted({1, usable_cores()})
     if os.environ.get("BENCHLIB_QUICK"):
-        parsed |= {"repeats": 1, "seconds": 0.1, "workers": usable_cores()}
-        parsed |= {
+        least: dict[str, Any] = {
+            "repeats": 1,
+            "seconds": 0.05,
+            "workers": usable_cores(),
+            "seeds": 2,
+            "steps": 50,
+        }
+        least |= {
             name: [v[0], v[-1]]
             for name in ("chunk", "compression")
             if isinstance(v := parsed.get(name), list)
         }
+        parsed |= {name: value for name, value in least.items() if name in parsed}
     return {name: value for name, value in parsed.items() if value != "auto"}
 
 
@@ -104,15 +111,20 @@ def verdict(table: pd.DataFrame, arguments: Mapping[str, Any]) -> str:
     return "\n".join(failed) or "No case failed: each one that ran passed verification."
 
 
-def show(table: pd.DataFrame, readable: Callable[[pd.DataFrame], pd.DataFrame] = words.readable) -> None:
-    from IPython.display import display
+def display(shown: pd.DataFrame) -> None:
+    """As plain text too, which nbval compares, and with names never taken for HTML."""
+    from IPython.display import publish_display_data
 
-    shown = readable(table)
-    style = shown.style.hide(axis="index").format(escape="html").set_uuid("results")
+    text = shown.to_string(index=False)
+    style = shown.style.hide(axis="index").format(str, escape="html").set_uuid("results")
     style.set_table_styles([{"selector": "td", "props": "white-space: nowrap"}])
-    display({"text/html": style.to_html(), "text/plain": shown.to_string(index=False)}, raw=True)
+    publish_display_data({"text/html": style.to_html(), "text/plain": text})
     if os.environ.get("BENCHLIB_PRINT"):  # `make bench` passes on only what is printed
-        print(f"\n{shown.to_string(index=False)}\n")
+        print(f"\n{text}\n")
+
+
+def show(table: pd.DataFrame, readable: Callable[[pd.DataFrame], pd.DataFrame] = words.readable) -> None:
+    display(readable(table))
     for line in words.not_timed(table):
         print(line)
 

@@ -1,0 +1,101 @@
+"""What all loaders share, for images and for regression: the life of an epoch, and of the loader."""
+
+import weakref
+from abc import ABC, abstractmethod
+from collections.abc import Generator, Iterator
+from typing import Any, Self
+
+import numpy as np
+import torch.distributed as dist
+
+from benchlib.errors import BenchlibError, check_int
+
+Batches = Generator[Any, None, None]
+
+
+def rank_and_world_size() -> tuple[int, int]:
+    distributed = dist.is_available() and dist.is_initialized()
+    return (dist.get_rank(), dist.get_world_size()) if distributed else (0, 1)
+
+
+class EpochLoader(ABC):
+    """Each `iter()` starts a whole new epoch, and ends any that is under way."""
+
+    # For the clock: the most batches that can be ready before they are asked for, and after how many
+    # batches the pattern of waiting repeats.
+    batches_ahead = 0
+    batches_per_cycle = 1
+
+    def __init__(self, batch_size: int, drop_last: bool) -> None:
+        self.batch_size, self._drop_last = batch_size, drop_last
+        self._next_epoch = 0
+        self._closed = False
+        self._running: weakref.ref[Batches] | None = None
+
+    @abstractmethod
+    def _count(self) -> int:
+        """How many samples this rank gets per epoch."""
+
+    @abstractmethod
+    def _order(self, epoch: int) -> np.ndarray:
+        """This rank's samples, in the order of delivery."""
+
+    @abstractmethod
+    def _batches(self, batches: list[np.ndarray], epoch: int) -> Batches:
+        """Yields one batch for each array of indices. Closing the generator must stop its work."""
+
+    @abstractmethod
+    def _finished(self, batch: Any) -> Any:
+        """A batch from `_batches` as the caller gets it."""
+
+    def _refresh(self) -> None:  # noqa: B027 - most data does not change
+        """Takes in samples that were added since the last epoch."""
+
+    def _release(self) -> None:  # noqa: B027 - a loader may hold nothing between epochs
+        """Ends the loader's threads and processes."""
+
+    def set_epoch(self, epoch: int) -> None:
+        """Makes the next `iter()` deliver this epoch, and those after it count on from there."""
+        self._next_epoch = check_int("epoch", epoch, 0)
+
+    def __len__(self) -> int:
+        return self._count() // self.batch_size if self._drop_last else -(-self._count() // self.batch_size)
+
+    def __iter__(self) -> Iterator[Any]:
+        if self._closed:
+            raise BenchlibError("This loader is closed. Make a new one.")
+        self._stop_epoch()
+        self._refresh()
+        epoch, self._next_epoch = self._next_epoch, self._next_epoch + 1
+        if not len(self):
+            return iter(())
+        order, size = self._order(epoch), self.batch_size
+        batches = self._batches([order[i * size : (i + 1) * size] for i in range(len(self))], epoch)
+        self._running = weakref.ref(batches)  # weak, so that a `break` ends the epoch's work at once
+        return self._deliver(batches, len(self))
+
+    def _deliver(self, batches: Batches, count: int) -> Iterator[Any]:
+        for batch in batches:
+            count -= 1
+            yield self._finished(batch)
+        if count > 0 and (self._running is None or self._running() is not batches):
+            raise BenchlibError(
+                "A later iter() or close() ended this epoch. For two epochs at a time, use two loaders."
+            )
+
+    def _stop_epoch(self) -> None:
+        running, self._running = self._running() if self._running else None, None
+        if running is not None:
+            running.close()
+
+    def close(self) -> None:
+        """Ends all threads and processes, and closes all files."""
+        self._closed = True
+        self._stop_epoch()
+        self._release()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: Any) -> None:
+        self.close()

@@ -1,0 +1,95 @@
+"""A DataLoader with persistent workers, used as a pool that runs tasks in order."""
+
+from collections.abc import Callable, Generator, Iterable, Iterator
+from typing import Any
+
+import torch
+from torch.utils.data import DataLoader, Dataset
+
+from benchlib.errors import BenchlibError
+
+PREFETCH_FACTOR = 2
+
+Task = tuple[Any, ...]  # the name of one of the worker's methods, and its arguments
+
+
+class _Dispatch(Dataset):
+    def __init__(self, worker: object) -> None:
+        self._worker = worker
+
+    def __getitem__(self, task: Task) -> Any:
+        try:
+            return getattr(self._worker, task[0])(*task[1:])
+        except BenchlibError as error:  # raising it here would bury its message in a traceback
+            return BenchlibError(str(error))
+
+
+class _Tasks:
+    """The DataLoader's sampler. It stays in the main process, so it can change between passes."""
+
+    current: Iterable[Task] = ()
+
+    def __iter__(self) -> Iterator[Task]:
+        return iter(self.current)
+
+
+def _unchanged(result: Any) -> Any:
+    return result
+
+
+class Pool:
+    """Starts on first use, and again after a failure or `stop`."""
+
+    def __init__(self, workers: int, start_method: str | None, *, pin_memory: bool) -> None:
+        self._options: dict[str, Any] = {"num_workers": workers, "pin_memory": pin_memory}
+        if workers:
+            self._options |= {
+                "persistent_workers": True,
+                "prefetch_factor": PREFETCH_FACTOR,
+                "multiprocessing_context": start_method,
+            }
+        self._tasks = _Tasks()
+        self._dataloader: DataLoader | None = None
+
+    def results(self, make_worker: Callable[[], object], tasks: Iterable[Task]) -> Generator[Any, None, None]:
+        """`make_worker` is called when the pool starts. Each process gets a copy of what it returns."""
+        if self._dataloader is None:
+            self._dataloader = DataLoader(
+                _Dispatch(make_worker()),
+                batch_size=None,
+                sampler=self._tasks,
+                collate_fn=_unchanged,
+                generator=torch.Generator(),  # or each epoch draws from the caller's random stream
+                **self._options,
+            )
+        self._tasks.current = tasks
+        try:
+            for result in self._dataloader:
+                if isinstance(result, BenchlibError):
+                    raise result
+                yield result
+        except GeneratorExit:
+            self._tasks.current = ()
+            raise
+        except BaseException as error:
+            self.stop()
+            lost = isinstance(error, RuntimeError) and "DataLoader worker (pid" in str(error)
+            if lost or "shared memory" in str(error):
+                raise BenchlibError(
+                    f"A worker failed: {str(error).strip().splitlines()[-1]} If memory or /dev/shm ran out, "
+                    "use fewer workers or smaller batches, or enlarge /dev/shm (docker run --shm-size)."
+                ) from error
+            raise
+
+    def stop(self) -> None:
+        dataloader, self._dataloader, self._tasks.current = self._dataloader, None, ()
+        running: Any = None if dataloader is None else dataloader._iterator
+        if running is None:
+            return
+        # PyTorch has no public way to end persistent workers, short of waiting for the garbage collector.
+        running._shutdown_workers()
+        for process in running._workers:
+            process.join()
+        for queue in running._index_queues:
+            if queue._thread is not None:
+                queue._thread.join(1)
