@@ -59,11 +59,10 @@ class DataLoaderBackend(Loader):
     def _results(self, tasks: Iterable[Task]) -> Batches:
         return self._pool.results(self._worker, tasks)
 
-    def _batch_task(self, indices: np.ndarray, epoch: int) -> Task:
-        return "batch", indices, sample_seeds(indices, self.settings.seed, epoch)
-
     def _batches(self, batches: list[np.ndarray], epoch: int) -> Batches:
-        return self._results(self._batch_task(indices, epoch) for indices in batches)
+        # The pool keeps the tasks. If they referred to this loader, dropping it would not end its workers.
+        seed = self.settings.seed
+        return self._results(("batch", indices, sample_seeds(indices, seed, epoch)) for indices in batches)
 
     def _release(self) -> None:
         self._pool.stop()

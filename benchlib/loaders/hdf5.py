@@ -21,6 +21,7 @@ from benchlib.loaders.hdf5_worker import Hdf5Worker
 from benchlib.loaders.pool import Task
 from benchlib.loaders.settings import Settings
 from benchlib.order.chunked import Schedule, chunk_sequence, schedule, smallest_ring, window_rows
+from benchlib.order.epoch import sample_seeds
 from benchlib.parallel import SharedArray
 
 BUFFER_MB = 2000
@@ -139,7 +140,8 @@ class Hdf5Loader(DataLoaderBackend):
             serve = [
                 (
                     "batch_from_ring",
-                    *self._batch_task(batches[n], epoch)[1:],
+                    batches[n],
+                    sample_seeds(batches[n], self.settings.seed, epoch),
                     plan.delivery[n * size : (n + 1) * size],
                 )
                 for n in range(first, min(first + per_window, len(batches)))

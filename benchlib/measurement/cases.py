@@ -79,7 +79,7 @@ def expand(source: Source, backend: Any, options: Mapping[str, Any], *, baseline
 
     wanted = [(chosen.name, combo) for chosen in backends for combo in _combinations(chosen, format, given)]
     if baseline:
-        common = {name: values for name, values in given.items() if name in COMMON}
+        common = {name: values for name, values in given.items() if name in (*COMMON, "transform")}
         textbook = _combinations(BACKENDS[BASELINE[0]], format, common | {"variant": [BASELINE[1]]})
         wanted = [(BASELINE[0], combo) for combo in textbook] + wanted
     tried = [(combo, _case(source, name, combo)) for name, combo in wanted]

@@ -67,7 +67,7 @@ class Study:
             check_int(name, given[name], 1)
         self._path = _as_hdf5(given["file"])
         self._columns = {"x": given["x"], "y": given["y"], "on_error": given["on_error"]}
-        self._targets = RegressionDataset(self._path, memory_mb=0, **self._columns).targets
+        self._targets = RegressionDataset(self._path, **self._columns).targets
         self._values = magnitudes(self._targets)
         strength = given["strength"]
         self._methods: dict[str, dict[str, Any]] = (

@@ -111,7 +111,13 @@ def _row(case: dict[str, Any], cases: list[dict[str, Any]]) -> dict[str, Any]:
 
 
 def _key(case: dict[str, Any], settings: tuple[str, ...]) -> str:
-    return json.dumps([case.get("dataset"), *(case.get("settings", {}).get(name) for name in settings)])
+    return json.dumps(
+        [
+            case.get("dataset"),
+            case["options"].get("transform"),
+            *(case.get("settings", {}).get(name) for name in settings),
+        ]
+    )
 
 
 def table_of(cases: list[dict[str, Any]]) -> pd.DataFrame:

@@ -238,3 +238,24 @@ benchlib.convert({str(varied_tree)!r}, {str(dest)!r}, workers=2)
     assert sorted(file.suffix for file in tmp_path.iterdir()) == [".h5", ".partial"]
     benchlib.convert(varied_tree, dest, size=4)
     assert os.listdir(tmp_path) == ["a.h5"]
+
+
+def test_memory_does_not_grow_with_the_number_of_images(tmp_path):
+    script = f"""
+import resource, h5py, benchlib
+for count in (500, 5000):  # 6 MB and 61 MB
+    with h5py.File({str(tmp_path / "in.h5")!r}, "w") as file:
+        file.create_dataset("x", (count, 64, 64, 3), "u1")
+        file["y"] = [0] * count
+    stored = {{"chunk": 50, "compression": "gzip:0"}}
+    for name, options in [("a.h5", {{}}), ("a.h5", stored), ("a.beton", {{}})]:
+        benchlib.convert({str(tmp_path / "in.h5")!r}, {str(tmp_path)!r} + "/" + name, workers=2, **options)
+    with open("/proc/self/status") as status:
+        own = next(int(line.split()[1]) for line in status if line.startswith("VmHWM"))
+    print(own, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True, check=True
+    )
+    few_kb, many_kb = np.array(done.stdout.split(), int).reshape(2, 2)
+    assert (many_kb - few_kb < 15_000).all()

@@ -1,10 +1,12 @@
 """The `pytorch` and `hdf5` backends: hooks, start methods and workers that die."""
 
+import gc
 import os
 import random
 import signal
 
 import numpy as np
+import psutil
 import pytest
 import torch
 from torchvision import datasets, transforms
@@ -88,6 +90,20 @@ def test_an_error_in_a_transform_reaches_the_caller(even_tree, backend):
         pytest.raises(ZeroDivisionError),
     ):
         list(loader)
+
+
+@both
+def test_dropping_a_loader_ends_its_workers(even_tree, backend):
+    before = set(psutil.Process().children())
+    gc.disable()
+    try:
+        loader = load(even_tree, backend, batch_size=1)
+        next(iter(loader))
+        assert len(set(psutil.Process().children()) - before) == 2
+        del loader
+        assert not set(psutil.Process().children()) - before
+    finally:
+        gc.enable()
 
 
 def test_a_killed_worker_is_an_error_and_the_next_epoch_works(even_tree, tmp_path):

@@ -1,5 +1,4 @@
 import json
-import math
 
 import matplotlib.pyplot as plt
 import pytest
@@ -74,9 +73,15 @@ def test_a_failed_case_has_no_rank_and_no_figure(table):
 
 
 def test_other_workloads_are_neither_ranked_together_nor_compared():
-    table = table_of([case("pytorch", [100], variant="textbook"), case("hdf5", [50], split="val")])
-    assert table["rank"].tolist() == [1, 1]
-    assert math.isnan(table["speedup"][1])
+    table = table_of(
+        [
+            case("pytorch", [100], variant="textbook"),
+            case("hdf5", [50], split="val"),
+            case("hdf5", [9], transform="mine"),
+        ]
+    )
+    assert table["rank"].tolist() == [1, 1, 1]
+    assert table["speedup"][1:].isna().all()
 
 
 @pytest.mark.parametrize(("count", "ranks"), [(2, (1, 2)), (8, (1, 8)), (9, (2, 8)), (20, (6, 15))])
