@@ -51,8 +51,9 @@ test: lint
 
 # Renews the outputs that are committed with the notebooks. Run it on a quiet machine.
 notebooks: $(READY)
-	$(BIN)/jupyter nbconvert --to notebook --execute --inplace --coalesce-streams \
+	$(BIN)/jupyter nbconvert --to notebook --execute --inplace \
 		--ExecutePreprocessor.record_timing=False $(NOTEBOOKS)
+	$(BIN)/jupyter nbconvert --to notebook --coalesce-streams --inplace $(NOTEBOOKS)
 
 clean:
 	rm -rf .venv

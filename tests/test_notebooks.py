@@ -81,7 +81,11 @@ def test_a_backend_that_fails_alone_is_an_error_although_the_baseline_ran(tree):
     ],
 )
 def test_parameters_mean_what_they_look_like(given, meant):
-    assert notebook.parameters(size=given, source="a,1", seed="auto") == {"size": meant, "source": "a,1"}
+    assert notebook.parameters(size=given, source="a,1", seed="auto", backend="auto") == {
+        "size": meant,
+        "source": "a,1",
+        "backend": "auto",
+    }
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.name)

@@ -26,6 +26,7 @@ class Samples(ABC):
     reads: str  # what is stored, as tables show it: "original files", "256-px raw", ...
     disk_bytes: int
     stamp: str  # changes whenever the stored data may have; keys the cache
+    shapes_differ: bool = False  # as far as is known without decoding
     exif: bool = False  # whether `image` turns a picture upright by its EXIF tag
     skipped: tuple[str, ...] = ()  # files that on_error="skip" left out
 

@@ -68,6 +68,7 @@ class Beton(Samples):
 
         self.classes = self.record.get("classes") or numbered_classes(self.labels, path)
         self.channels = self.record.get("channels", 3)
+        self.shapes_differ = any(np.ptp(self.images[side]) for side in ("width", "height"))
         longest = int(max(self.images["width"].max(), self.images["height"].max()))
         encodings = [name for name, mode in (("JPEG", JPEG), ("raw", RAW)) if mode in self.images["mode"]]
         self.reads = describe(self.record.get("size") or longest, " and ".join(encodings))

@@ -118,8 +118,9 @@ STORAGE_OPTIONS: dict[str, tuple[str, ...]] = {
 def storage_for(format: str, samples: Samples, options: Mapping[str, Any], size: int | None = 256) -> Storage:
     """Fills in the defaults that depend on the format and the source. `size` is the default for folders."""
     check_names(f"{format} option", options, STORAGE_OPTIONS[format])
+    needs_one_shape = format == "hdf5" and options.get("encoding", "raw") == "raw"
     defaults: dict[str, Any] = {
-        "size": size if samples.format == "files" else None,
+        "size": size if samples.format == "files" or (needs_one_shape and samples.shapes_differ) else None,
         "fit": "long" if format == "beton" else "crop",
         "channels": samples.channels,
     }

@@ -94,13 +94,12 @@ class FfcvLoader(Loader):
     def _shape(self) -> tuple[int, int]:
         if recipe := self.settings.recipe:
             return recipe.size, recipe.size
-        shapes = np.unique(np.stack([self.samples.images["height"], self.samples.images["width"]], 1), axis=0)
-        if len(shapes) > 1:
+        if self.samples.shapes_differ:
             raise BenchlibError(
                 f"A batch needs images of one shape, but those in {self.samples.path} differ. "
                 "Use a recipe that crops."
             )
-        return int(shapes[0, 0]), int(shapes[0, 1])
+        return int(self.samples.images["height"][0]), int(self.samples.images["width"][0])
 
     def _normaliser(self) -> NormalizeImage:
         mean, std = (255 * np.array(values) for values in self.settings.mean_std(3))

@@ -46,7 +46,9 @@ class Hdf5Loader(DataLoaderBackend):
     ) -> None:
         super().__init__(samples, settings, **hooks)
         self._local: Hdf5Worker | None = None  # the original of the workers' copies
-        self._untouched = not (settings.recipe or hooks.get("transform") or hooks.get("target_transform"))
+        self._untouched = all(
+            step is None for step in (settings.recipe, hooks.get("transform"), hooks.get("target_transform"))
+        )
         if mode == "memory":
             shape = samples.handle[samples.x].shape
             samples.hold_in_memory(self._shared(shape, "Use mode='disk'."))

@@ -47,7 +47,7 @@ def _injected_names() -> list[str]:
 
 
 def parameters(**given: Any) -> dict[str, Any]:
-    """Turns a notebook's parameters into arguments. "auto" leaves one to its default.
+    """Turns a notebook's parameters into arguments. "auto" leaves one to its default, or is a backend.
 
     With BENCHLIB_QUICK set, as in `make test`, timing is cut to the least that still runs every step.
     """
@@ -69,7 +69,7 @@ def parameters(**given: Any) -> dict[str, Any]:
             if isinstance(v := parsed.get(name), list)
         }
         parsed |= {name: value for name, value in least.items() if name in parsed}
-    return {name: value for name, value in parsed.items() if value != "auto"}
+    return {name: value for name, value in parsed.items() if value != "auto" or name == "backend"}
 
 
 def _alone(arguments: Mapping[str, Any]) -> str | None:
