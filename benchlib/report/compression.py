@@ -30,20 +30,28 @@ def on_frontier(rows: pd.DataFrame) -> pd.Series:
     return pd.Series(~(as_good & better).any(axis=1), rows.index)
 
 
-def summary(table: pd.DataFrame) -> pd.DataFrame:
-    """Adds size, write rate, frontier and break-even bandwidth, against the fastest uncompressed case."""
-    rows = named(table)
-    if not (rows["codec"] == "none").any():
+def _uncompressed_twins(rows: pd.DataFrame) -> pd.DataFrame:
+    """For each row, the uncompressed case that is read the same way: for JPEG, that with the smallest chunks.
+
+    Large chunks are read in bulk, which is faster whatever the codec, and must not be credited to it.
+    """
+    plain = rows[rows["codec"] == "none"].drop_duplicates("chunking").set_index("chunking")
+    if plain.empty or not rows["chunking"][~rows["lossy"]].isin(plain.index).all():
         raise BenchlibError("There is no uncompressed case to compare with. Add 'none' to compression.")
-    plain = rows.loc[rows["images_per_s"][rows["codec"] == "none"].idxmax()]
-    count = table.attrs["cases"][plain.name]["dataset"]["samples"]
+    smallest = min(plain.index, key=lambda chunk: 0 if chunk == "contiguous" else int(chunk))
+    return plain.loc[rows["chunking"].mask(rows["lossy"], smallest)].set_axis(rows.index)
+
+
+def summary(table: pd.DataFrame) -> pd.DataFrame:
+    """Adds size, write rate, frontier and break-even bandwidth."""
+    rows = named(table)
+    plain = _uncompressed_twins(rows)
+    count = table.attrs["cases"][rows.index[0]]["dataset"]["samples"]
 
     def bandwidths(rate: str, plain_rate: str) -> pd.Series:
-        found = [
-            break_even(row["disk_bytes"] / count, row[rate], plain["disk_bytes"] / count, plain[plain_rate])
-            for _, row in rows.iterrows()
-        ]
-        return pd.Series(found, rows.index).mask((rows["codec"] == "none") | rows[rate].isna()) / 1e6
+        columns = rows["disk_bytes"] / count, rows[rate], plain["disk_bytes"] / count, plain[plain_rate]
+        found = pd.Series(list(map(break_even, *columns)), rows.index)
+        return found.mask((rows["codec"] == "none") | rows[rate].isna()) / 1e6
 
     return rows.assign(
         size_share=rows["disk_bytes"] / plain["disk_bytes"],
@@ -121,13 +129,9 @@ def plot_frontier(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
         )
     for _, row in rows[rows["lossy"]].iterrows():
         text = f"{row['codec']}, error {row['pixel_error']:.1f}/255"
-        ax.annotate(
-            text,
-            (100 * row["size_share"], row["images_per_s"]),
-            (8, -3),
-            textcoords="offset points",
-            fontsize=8,
-        )
+        where = 100 * row["size_share"], row["images_per_s"]
+        # Upright, since JPEGs differ in size but often not in speed.
+        ax.annotate(text, where, (0, 16), textcoords="offset points", fontsize=8, rotation=90, ha="center")
     edge = rows[rows["frontier"]].sort_values("size_share")
     ax.step(100 * edge["size_share"], edge["images_per_s"], where="post", color=MUTED, linewidth=1, zorder=0)
 
@@ -152,7 +156,9 @@ def plot_frontier(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
 
 def _best_per_codec(rows: pd.DataFrame) -> pd.DataFrame:
     compressed = rows[rows["codec"] != "none"]
-    return compressed.sort_values("break_even_mb_per_s", ascending=False).drop_duplicates("codec")
+    # By the low end of the range first, so that a lucky repeat does not pick the chunk size or the winner.
+    by_certainty = compressed.sort_values(["break_even_low", "break_even_mb_per_s"], ascending=False)
+    return by_certainty.drop_duplicates("codec")
 
 
 def _bandwidth_finding(best: pd.DataFrame) -> str:
@@ -160,11 +166,12 @@ def _bandwidth_finding(best: pd.DataFrame) -> str:
     if paying.empty:
         return "No lossless codec made this data smaller"
     top = paying.iloc[0]
-    if top["break_even_mb_per_s"] == np.inf:
+    if top["break_even_low"] == np.inf:
         return (
             f"{top['codec']} (chunk {top['chunking']}) was smaller than raw and no slower, even from memory"
         )
-    return f"Of the lossless codecs, {top['codec']} pays longest: up to {_bandwidth_with_range(top)} MB/s"
+    limit = _bandwidth_with_range(top)
+    return f"The lossless codec surest to pay is {top['codec']}. Limit in MB/s: {limit}"
 
 
 def plot_break_even(table: pd.DataFrame, ax: Axes | None = None) -> Axes:

@@ -3,7 +3,9 @@ import math
 import pandas as pd
 import pytest
 
-from benchlib.report.compression import break_even, on_frontier
+from benchlib.report.compression import break_even, on_frontier, summary
+from benchlib.report.table import table_of
+from tests.report.test_table import case
 
 
 def test_at_the_break_even_bandwidth_both_files_take_equally_long():
@@ -15,6 +17,25 @@ def test_at_the_break_even_bandwidth_both_files_take_equally_long():
 def test_a_codec_may_never_or_always_pay():
     assert break_even(51_000, 20_000, 50_000, 10_000) == 0
     assert break_even(40_000, 20_000, 50_000, 10_000) == math.inf
+
+
+def test_a_codec_is_compared_with_no_compression_at_its_own_chunk_size():
+    def stored(rate, size, **options):
+        return case("hdf5", [rate], **options) | {
+            "disk_bytes": size,
+            "convert_s": 1,
+            "dataset": {"samples": 1},
+        }
+
+    cases = [
+        stored(40_000, 50_000, chunk=500, compression=None),
+        stored(10_000, 50_000, chunk=1, compression=None),
+        stored(20_000, 45_000, chunk=500, compression="lzf"),  # faster than chunk 1, but not thanks to lzf
+        stored(2_000, 30_000, encoding="jpeg"),
+    ]
+    table = table_of(cases)
+    table.attrs["cases"] = cases
+    assert summary(table)["break_even_mb_per_s"][2:].tolist() == pytest.approx([200, 50])
 
 
 def test_the_frontier_leaves_out_what_is_both_larger_and_slower():
