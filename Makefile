@@ -15,6 +15,8 @@ NOTEBOOKS := notebooks/bench.ipynb notebooks/chunking.ipynb notebooks/compressio
 
 setup: $(READY)
 
+# FFCV links to the libraries of the environment that builds it, so a wheel that pip cached may not fit.
+$(READY): export PIP_NO_CACHE_DIR := 1
 $(READY): environment.yml pyproject.toml
 ifneq ($(CONDA),)
 	@echo "Building .venv with $(notdir $(CONDA)). The first time takes a few minutes and 5 GB."
@@ -38,7 +40,7 @@ bench: $(READY)
 	@echo "Notebook: results/local/bench.ipynb"
 
 lab: $(READY)
-	$(BIN)/jupyter lab --notebook-dir . notebooks/bench.ipynb
+	$(BIN)/jupyter lab --allow-root --notebook-dir . notebooks/bench.ipynb
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -175,10 +175,11 @@ def _bandwidth_finding(best: pd.DataFrame) -> str:
 
 
 def plot_break_even(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
-    """For each codec at its best chunk size, the bandwidths at which it beats no compression."""
+    """For each codec at its best chunk size, the bandwidths at which it surely beats no compression."""
     rows = summary(table)
     best, colours = _best_per_codec(rows), _colours(rows)
-    ax, limits = axes(ax, 1.5 + 0.45 * len(best)), best["break_even_mb_per_s"]
+    ax = axes(ax, 1.5 + 0.45 * len(best))
+    limits = best["break_even_low"].fillna(best["break_even_mb_per_s"])
     end = 1.25 * max([*limits[np.isfinite(limits)], 1.0])
     bars = ax.barh(range(len(best)), limits.clip(upper=end), 0.66, color=[colours[c] for c in best["codec"]])
     notes = [f"{_bandwidth_with_range(row)}" for _, row in best.iterrows()]
