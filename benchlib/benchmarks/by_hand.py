@@ -28,6 +28,9 @@ class ByHand:
     def set_epoch(self, epoch: int) -> None:
         """Not needed: these pipelines seed themselves anew in each process."""
 
+    def decoded(self) -> dict[str, int]:
+        return {}
+
     def close(self) -> None:
         """Not needed: the process ends."""
 

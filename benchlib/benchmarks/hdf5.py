@@ -78,7 +78,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--read-size", type=int, default=128)
     parser.add_argument("--only", choices=("convert", "read"))
     args = parser.parse_args(argv)
-    files = scan(locate(args.source)[0], "train")
+    files = scan(locate(args.source).path, "train")
     warnings.filterwarnings("ignore", "Batches from")
 
     with tempfile.TemporaryDirectory() as folder:

@@ -34,11 +34,11 @@ def main(argv: Sequence[str] | None = None) -> None:
         for case in args.cases:
             if case == "dali":
                 plan, ours = make_plan(args.source, "dali-cpu", common), "dali-cpu"
-                others = {"by hand": partial(dali_by_hand, plan.path, BATCH_SIZE, args.workers)}
+                others = {"by hand": partial(dali_by_hand, plan.where.path, BATCH_SIZE, args.workers)}
             else:
                 plan, ours = make_plan(args.source, "ffcv", {**common, "encoding": case}), f"ffcv {case}"
                 conversion = plan.conversion(plan.source())
-                path = conversion.samples.path if conversion else plan.path
+                path = conversion.samples.path if conversion else plan.where.path
                 by_hand = partial(ffcv_by_hand, path, BATCH_SIZE, args.workers)
                 others = {
                     "by hand, flip in place": partial(by_hand, stock_flip=False),

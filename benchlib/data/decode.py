@@ -5,7 +5,10 @@ import io
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
+from benchlib.data.turbojpeg import damage_in
 from benchlib.errors import BenchlibError
+
+MOST_PIXELS = 175_000_000
 
 
 class BadImage(BenchlibError):
@@ -15,12 +18,16 @@ class BadImage(BenchlibError):
 def decode(data: bytes, name: str, *, exif: bool = True, channels: int = 3) -> Image.Image:
     try:
         image: Image.Image = Image.open(io.BytesIO(data))
+        if image.width * image.height > MOST_PIXELS:
+            raise Image.DecompressionBombError
         image.load()
         if exif:
             ImageOps.exif_transpose(image, in_place=True)
     except Exception as error:  # Pillow's plugins raise many kinds on damaged input
         cause = str(error)
-        if isinstance(error, UnidentifiedImageError):
+        if isinstance(error, Image.DecompressionBombError):
+            cause = f"it is over the limit of {MOST_PIXELS // 10**6} megapixels"
+        elif isinstance(error, UnidentifiedImageError):
             cause = "it is not a kind of image that Pillow reads" if data else "it is empty"
         raise BadImage(f"Cannot decode {name}: {cause}. Replace or remove it.") from error
     if image.mode.startswith("I"):  # `convert` would clip 16-bit gray instead of scaling it
@@ -30,6 +37,12 @@ def decode(data: bytes, name: str, *, exif: bool = True, channels: int = 3) -> I
     elif image.mode == "P" and "transparency" in image.info:
         image = image.convert("RGBA")  # going straight to RGB warns
     return with_channels(image, channels)
+
+
+def check_intact(data: bytes | None, name: str) -> None:
+    """Refuses a JPEG with a damaged bit stream, which `decode` lets through. It needs libjpeg-turbo 3."""
+    if data and (damage := damage_in(data)):
+        raise BadImage(f"Cannot decode {name}: {damage}. Replace or remove it.")
 
 
 def with_channels(image: Image.Image, channels: int) -> Image.Image:

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from benchlib.data.decode import BadImage, decode
-from benchlib.data.samples import Samples, digest
+from benchlib.data.samples import Samples, digest, spread
 from benchlib.errors import BenchlibError
 from benchlib.progress import Bar
 
@@ -52,16 +52,19 @@ class ImageFiles(Samples):
                 stats.extend((stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
             except OSError:  # a dangling link stays in, to be named or skipped like any unreadable file
                 stats.extend((0, 0, 0))
-        self._names, self._ends = bytes(names), np.array(ends)
+        self.names, self.name_ends = bytes(names), np.array(ends)
         self.labels = np.array(labels, dtype=np.int64)
         self.disk_bytes = sum(stats[::3])
-        self.stamp = digest(str(path), self._names, self.labels, stats.tobytes(), classes, exif)
+        self.stamp = digest(str(path), self.names, self.labels, stats.tobytes(), classes, exif)
 
     def relative_name(self, index: int) -> str:
-        return os.fsdecode(self._names[self._ends[index] : self._ends[index + 1]])
+        return os.fsdecode(self.names[self.name_ends[index] : self.name_ends[index + 1]])
 
     def name(self, index: int) -> str:
         return os.path.join(self.path, self.relative_name(index))
+
+    def files(self) -> Iterator[str]:
+        return map(self.name, range(len(self)))
 
     def encoded(self, index: int) -> bytes:
         try:
@@ -75,10 +78,16 @@ class ImageFiles(Samples):
     def image(self, index: int) -> Image.Image:
         return decode(self.encoded(index), self.name(index), exif=self.exif, channels=self.channels)
 
+    def _only(self, indices: Iterable[int]) -> "ImageFiles":
+        kept = ((self.relative_name(index), int(self.labels[index])) for index in indices)
+        return ImageFiles(self.path, kept, self.classes, exif=self.exif, channels=self.channels)
+
+    def sample(self, count: int) -> "ImageFiles":
+        return self._only(spread(len(self), count).tolist())
+
     def without(self, bad: Iterable[int]) -> "ImageFiles":
         gone = set(bad)
-        kept = ((self.relative_name(i), int(self.labels[i])) for i in range(len(self)) if i not in gone)
-        rest = ImageFiles(self.path, kept, self.classes, exif=self.exif, channels=self.channels)
+        rest = self._only(index for index in range(len(self)) if index not in gone)
         rest.skipped = tuple(self.name(index) for index in sorted(gone))
         return rest
 
@@ -138,14 +147,19 @@ def _splits(root: Path) -> dict[str, Path]:
     return {}
 
 
-def _folder_and_classes(root: Path, split: str) -> tuple[Path, list[str]]:
-    splits = _splits(root)
-    if not splits:
-        return root, _subfolders(root)
+def _split_folder(root: Path, splits: dict[str, Path], split: str) -> Path:
     folder = next((splits[name] for name in SPLIT_FOLDERS[split] if name in splits), None)
     if folder is None:
         found = ", ".join(path.name for path in splits.values())
         raise BenchlibError(f"{root} has no folder for split={split!r}, only: {found}. Choose another split.")
+    return folder
+
+
+def _folder_and_classes(root: Path, split: str) -> tuple[Path, list[str]]:
+    splits = _splits(root)
+    if not splits:
+        return root, _subfolders(root)
+    folder = _split_folder(root, splits, split)
     # Classes are numbered over all splits, so that one missing from val does not shift the others. A split
     # that shares none with train (such as val/images/) is not in class folders, and has no say.
     found_in = {path: set(_subfolders(path)) for path in splits.values()}
@@ -178,7 +192,26 @@ def scan(root: Path, split: str, *, exif: bool = True) -> ImageFiles:
         raise BenchlibError(
             f"Cannot load {folder}: {cause}. Put images in one folder per class, as in "
             f"{folder.name}/cat/1.jpg (extensions: {' '.join(EXTENSIONS)})."
+            + " To load them without labels, pass unlabelled=True."
+            * bool(loose)
         )
     if loose:
         warnings.warn(f"Leaving out {loose:,} images in {folder} that are in no class folder.", stacklevel=2)
+    return samples
+
+
+def scan_unlabelled(root: Path, split: str, *, exif: bool = True) -> ImageFiles:
+    """Every image of the split, at any depth, as one class."""
+    splits = _splits(root)
+    folder = _split_folder(root, splits, split) if splits else root
+
+    def files() -> Iterator[tuple[str, int]]:
+        with Bar("Scanning", None, " files") as bar:
+            for file in _images_below(folder, "", frozenset(folder.resolve().parents)):
+                bar.update()
+                yield file, 0
+
+    samples = ImageFiles(folder, files(), ["unlabelled"], exif=exif)
+    if not len(samples):
+        raise BenchlibError(f"Cannot load {folder}: it holds no images ({' '.join(EXTENSIONS)}).")
     return samples

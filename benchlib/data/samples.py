@@ -2,8 +2,8 @@
 
 import hashlib
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from pathlib import Path
-from typing import ClassVar
 
 import numpy as np
 from PIL import Image
@@ -17,7 +17,7 @@ _MOST_UNNAMED_CLASSES = 10_000_000
 class Samples(ABC):
     """Labelled images with random access. Instances can be pickled, and used after a fork."""
 
-    format: ClassVar[str]  # "files", "hdf5" or "beton"
+    format: str  # "files", "hdf5", "beton" or "arrays"
 
     path: Path
     labels: np.ndarray  # (N,) int64
@@ -44,6 +44,14 @@ class Samples(ABC):
     def name(self, index: int) -> str:
         """What error messages call a sample."""
         return f"sample {index} of {self.path}"
+
+    def sample(self, count: int) -> "Samples":
+        """At most `count` samples, evenly spread."""
+        return Spread(self, count)
+
+    def files(self) -> Iterator[str]:
+        """The files that an epoch reads."""
+        yield str(self.path)
 
     def close(self) -> None:  # noqa: B027 - not every format holds a file open
         """Lets go of open files. They open again on the next read."""
@@ -81,8 +89,6 @@ def numbered_classes(labels: np.ndarray, path: Path) -> list[str]:
 class Spread(Samples):
     """At most `count` samples, evenly spread over another dataset and in its order."""
 
-    format = "files"
-
     def __init__(self, whole: Samples, count: int) -> None:
         self._whole, self._indices = whole, spread(len(whole), count)
         self.path, self.classes, self.channels, self.reads = (
@@ -92,6 +98,7 @@ class Spread(Samples):
             whole.reads,
         )
         self.labels, self.exif = whole.labels[self._indices], whole.exif
+        self.format, self.shapes_differ = whole.format, whole.shapes_differ
         self.disk_bytes = whole.disk_bytes * len(self) // len(whole)
         self.stamp = digest(whole.stamp, len(self))
 

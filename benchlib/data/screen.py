@@ -4,8 +4,9 @@ import json
 import warnings
 from functools import partial
 
-from benchlib.data.decode import BadImage
+from benchlib.data.decode import BadImage, check_intact
 from benchlib.data.folder import ImageFiles
+from benchlib.data.samples import Samples
 from benchlib.errors import BenchlibError
 from benchlib.parallel import ordered_map, spans
 from benchlib.progress import Bar
@@ -19,6 +20,7 @@ def _bad_among(files: ImageFiles, indices: range) -> list[int]:
     for index in indices:
         try:
             files.image(index)
+            check_intact(files.encoded(index), files.name(index))
         except BadImage:
             bad.append(index)
     return bad
@@ -35,8 +37,10 @@ def _find_bad(files: ImageFiles) -> list[int]:
     return bad
 
 
-def without_bad_files(files: ImageFiles) -> ImageFiles:
+def without_bad_files(files: Samples) -> Samples:
     """Decodes every file once, and remembers the outcome until a file changes."""
+    if not isinstance(files, ImageFiles):
+        return files
     record = cache_dir("screened") / f"{files.stamp}.json"
     try:
         bad = json.loads(record.read_text())

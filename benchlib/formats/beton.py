@@ -63,7 +63,7 @@ class Beton(Samples):
             rows = np.frombuffer(self._read(file, _HEADER.size + len(described), count * row.itemsize), row)
             self.images = rows[f"f{self.fields.index(self.image_field)}"]
             self.labels = rows[f"f{self.fields.index(label_field)}"].astype(np.int64)
-            self._sizes = self._checked_sizes(file, table_at)
+            self.sizes = self._checked_sizes(file, table_at)
             self.record = self._record(file, table_at)
 
         self.classes = self.record.get("classes") or numbered_classes(self.labels, path)
@@ -107,7 +107,7 @@ class Beton(Samples):
         sound &= (offsets < table_at) & (entries["size"] <= table_at - offsets) & (pixels > 0)
         sound &= (self.images["mode"] == JPEG) | ((self.images["mode"] == RAW) & (entries["size"] == pixels))
         self._require(sound.all(), f"it was cut short or damaged at sample {sound.argmin()}")
-        return np.array(entries["size"])
+        return entries["size"].astype(np.int64)
 
     def _record(self, file: BinaryIO, table_at: int) -> dict[str, Any]:
         size, magic = _TRAILER.unpack(self._read(file, table_at - _TRAILER.size, _TRAILER.size))
@@ -117,7 +117,7 @@ class Beton(Samples):
 
     def _stored(self, index: int) -> bytes:
         with self.path.open("rb") as file:
-            return self._read(file, int(self.images["offset"][index]), int(self._sizes[index]))
+            return self._read(file, int(self.images["offset"][index]), int(self.sizes[index]))
 
     def encoded(self, index: int) -> bytes | None:
         return self._stored(index) if self.images["mode"][index] == JPEG else None

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from filelock import FileLock, Timeout
 
 from benchlib import progress
+from benchlib.data.catalogue import DATASETS
 from benchlib.data.samples import Samples, digest
 from benchlib.errors import BenchlibError
 from benchlib.formats.beton import Beton
@@ -117,6 +118,8 @@ def _size(path: Path) -> int:
 def _keys_from(source: Source) -> set[str]:
     """The conversions of a source, and those that were made from them in turn."""
     roots = [cache_dir("demo") if source == "demo" else as_path("source", source).resolve()]
+    if isinstance(source, str) and source.lower() in DATASETS and not roots[0].exists():
+        roots = [cache_dir("datasets").resolve() / DATASETS[source.lower()].name]
     notes = list(_notes())
     for root in roots:  # grows as it goes
         roots += [path.resolve() for path, note in notes if Path(note["source"]).is_relative_to(root)]

@@ -40,6 +40,7 @@ def convert(
     dest: Source,
     *,
     split: str = "train",
+    root: Source | None = None,
     size: int | Literal["auto"] | None = "auto",
     fit: str | None = None,
     resizer: str = "bilinear",
@@ -56,6 +57,7 @@ def convert(
     on_error: str = "raise",
     x: str | None = None,
     y: str | None = None,
+    unlabelled: bool = False,
     overwrite: bool = False,
 ) -> Path:
     """Writes one split of `source` to the `.h5`, `.hdf5` or `.beton` file `dest`, and returns its path.
@@ -82,11 +84,13 @@ def convert(
             f"layout, chunk and compression are HDF5's options. Leave them out for {path.name}."
         )
 
-    samples = open_source(source, split, exif=exif, on_error=on_error, x=x, y=y)
+    samples = open_source(
+        source, split, root=root, exif=exif, on_error=on_error, x=x, y=y, unlabelled=unlabelled
+    )
     storage = storage_for(format, samples, options)
     if path.is_dir():
         raise BenchlibError(f"{path} is a folder. Give a file name.")
-    if path.exists() and path.samefile(samples.path):
+    if path.exists() and samples.path.exists() and path.samefile(samples.path):
         raise BenchlibError(f"{path} is the source itself. Give another name.")
     if path.exists() and not overwrite and not _is_ours(path, format):
         raise BenchlibError(

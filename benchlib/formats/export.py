@@ -42,5 +42,5 @@ def exported(samples: Samples, root: Path) -> ImageFiles:
     """The files that `export` wrote."""
     names = ((_name(index), int(label)) for index, label in enumerate(samples.labels))
     files = ImageFiles(root, names, samples.classes, exif=samples.exif, channels=samples.channels)
-    files.reads = f"{samples.reads.replace('raw', 'PNG')} files"
+    files.reads = f"{samples.reads.removesuffix(' in memory').replace('raw', 'PNG')} files"
     return files

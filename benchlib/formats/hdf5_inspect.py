@@ -92,7 +92,8 @@ def _advice(images: Hdf5Images, dataset: h5py.Dataset, ratio: float, pieces: int
 
 def inspect(path: Source, *, x: str | None = None, y: str | None = None) -> Inspection:
     """Reports how an HDF5 file stores its images, what a shuffled read costs, and what to change."""
-    file_path, format = locate(path)
+    where = locate(path)
+    file_path, format = where.path, where.format
     if format != "hdf5":
         raise BenchlibError(f"{file_path} is not an HDF5 file. Give one, or make one with benchlib.convert.")
     images = Hdf5Images(file_path, x, y)

@@ -172,7 +172,7 @@ class Hdf5Images(Samples):
         return self.filtered and self.chunk_rows >= MANY_ROWS and self.memory is None
 
     def hold_in_memory(self, memory: SharedArray) -> None:
-        self.read_into(slice(None), memory.array)
+        self.read_into(0, memory.array)
         self.memory, self.reads = memory, f"{self.reads} in memory"
 
     def read(self, rows: int | slice) -> np.ndarray:
@@ -182,9 +182,9 @@ class Hdf5Images(Samples):
         with reading(self.path if isinstance(rows, slice) else self.name(rows)):
             return self.handle[self.x][rows]
 
-    def read_into(self, rows: slice, out: np.ndarray) -> None:
+    def read_into(self, start: int, out: np.ndarray) -> None:
         with reading(self.path):
-            self.handle[self.x].read_direct(out, rows)
+            self.handle[self.x].read_direct(out, slice(start, start + len(out)))
 
     def channels_last(self, rows: np.ndarray) -> np.ndarray:
         """Stored rows as a view shaped (N, H, W, C)."""

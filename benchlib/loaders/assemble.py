@@ -51,8 +51,7 @@ class Assembler:
                 if self.users_transform or self.target_transform:
                     np.random.seed(seed)
                     random.seed(seed)
-                image = self.transform(picture)
-                images.append(self._tensor(image))
+                images.append(self.transformed(picture))
                 if images[-1].shape != images[0].shape:
                     raise BenchlibError(
                         f"A batch needs images of one shape, but {self.samples.name(indices[0])} gives "
@@ -63,15 +62,19 @@ class Assembler:
                     targets.append(self.target_transform(int(self.samples.labels[index])))
         # An array travels in the message. A tensor would need shared memory of its own, which costs more.
         labels = default_collate(targets) if targets else self.samples.labels[indices]
+        return self.stacked(images), labels
+
+    @staticmethod
+    def stacked(images: list[Any]) -> torch.Tensor:
         # Stacking pictures in their own order (HWC) is a plain copy, and gives a channels-last batch.
         if isinstance(images[0], np.ndarray):
             batch = new_batch((len(images), *images[0].shape))
             np.stack(images, out=batch.numpy())
-            return batch.permute(0, 3, 1, 2), labels
-        return default_collate(images), labels
+            return batch.permute(0, 3, 1, 2)
+        return default_collate(images)
 
-    @staticmethod
-    def _tensor(image: object) -> Any:
+    def transformed(self, picture: Image.Image) -> Any:
+        image = self.transform(picture)
         if isinstance(image, Image.Image) and image.mode in ("RGB", "L", "RGBA"):
             return to_array(image)
         if (

@@ -4,8 +4,9 @@ import numpy as np
 import torch
 
 from benchlib.data.samples import Samples
-from benchlib.loaders.epochs import EpochLoader, rank_and_world_size
+from benchlib.loaders.epochs import EpochLoader
 from benchlib.loaders.finish import Finisher
+from benchlib.loaders.ranks import rank_and_world_size
 from benchlib.loaders.settings import Settings, resolve_device
 from benchlib.order.epoch import shard, shard_size, shuffled
 from benchlib.order.quality import shuffle_quality
@@ -27,10 +28,10 @@ class Loader(EpochLoader):
         super().__init__(settings.batch_size, settings.drop_last)
         self.samples, self.settings = samples, settings
         self.classes, self.reads, self.skipped = list(samples.classes), samples.reads, list(samples.skipped)
-        self.channels = 3 if settings.recipe else samples.channels
+        self.channels = settings.recipe.channels if settings.recipe else samples.channels
         self.device = resolve_device(settings.device)
         self.rank, self.world_size = rank_and_world_size()
-        self._finish = Finisher(settings, self.device)
+        self.finish = Finisher(settings, self.device)
         self._indices = np.arange(len(samples))
 
     def _count(self) -> int:
@@ -50,12 +51,19 @@ class Loader(EpochLoader):
         images, labels = batch
         if isinstance(labels, torch.Tensor | np.ndarray):  # a target_transform may give anything
             labels = torch.as_tensor(labels, device=self.device)
-        return self._finish(images), labels
+        return self.finish(images), labels
 
     def shuffle_quality(self) -> float:
         """Distinct labels per batch in this rank's first epoch, relative to a true shuffle of all samples."""
         labels = self.samples.labels
         return shuffle_quality(labels[self._order(0)], self.batch_size, labels)
+
+    def decoded(self) -> dict[str, int]:
+        """How many images each decoder took, for a backend that has several."""
+        return {}
+
+    def unmap(self) -> None:
+        """Lets go of mapped pages, which the system cannot evict."""
 
     def restrict(self, indices: np.ndarray) -> None:
         """Makes later epochs cover only these samples. Verification uses it to stay quick on large sets."""
@@ -63,7 +71,7 @@ class Loader(EpochLoader):
 
     def close(self) -> None:
         super().close()
-        self._finish = Finisher(self.settings, self.device)  # lets go of its buffer
+        self.finish = Finisher(self.settings, self.device)  # lets go of its buffer
         self.samples.close()
 
     def __repr__(self) -> str:

@@ -17,7 +17,7 @@ from benchlib.data.standins import standins
 from benchlib.errors import BenchlibError
 from benchlib.loaders.base import Loader
 from benchlib.loaders.epochs import Batches
-from benchlib.loaders.settings import Settings
+from benchlib.loaders.settings import Settings, resolve_device
 
 _QUEUE_DEPTH = 2
 _TYPES = {"float32": types.FLOAT, "float16": types.FLOAT16}
@@ -34,19 +34,31 @@ def _centre_crop(encoded: Any, images: Any, recipe: Recipe, exif: bool) -> Any:
     return fn.slice(images, start=anchor, shape=[recipe.size] * 2, axes=[0, 1])
 
 
+def _shaken(images: Any, recipe: Recipe) -> Any:
+    if recipe.pad:
+        shifts = fn.random.uniform(values=list(range(-recipe.pad, recipe.pad + 1)), shape=[2])
+        start = fn.cast(shifts, dtype=types.INT32)
+        images = fn.slice(
+            images, start=start, shape=[recipe.size] * 2, axes=[0, 1], out_of_bounds_policy="pad"
+        )
+    if recipe.rotate:
+        angle = fn.random.uniform(range=[-recipe.rotate, recipe.rotate])
+        images = fn.rotate(images, angle=angle, keep_size=True, fill_value=0, interp_type=types.INTERP_NN)
+    return images
+
+
 class DaliLoader(Loader):
     """`dali-cpu`: every operator is on the CPU, so no driver is needed."""
 
     samples: ImageFiles
     batches_ahead = _QUEUE_DEPTH
-    _decodes_on_gpu = False
 
     def __init__(self, samples: ImageFiles, settings: Settings) -> None:
         super().__init__(samples, settings)
         self._standins = standins(samples)
 
     def _pipeline(self, order: np.ndarray, epoch: int) -> Pipeline:
-        settings, recipe, gpu = self.settings, self.settings.recipe, self._decodes_on_gpu
+        settings, recipe, gpu = self.settings, self.settings.recipe, self._makes_on_gpu
         pipeline = Pipeline(
             batch_size=min(settings.batch_size, len(order)),
             num_threads=max(1, settings.workers),
@@ -67,26 +79,28 @@ class DaliLoader(Loader):
                 files=names, labels=list(range(len(order))), dont_use_mmap=True
             )
             mirror = 0
-            if recipe and settings.augment:
+            if recipe and settings.augment and recipe.scale:
                 images = fn.decoders.image_random_crop(
                     encoded, random_area=recipe.scale, random_aspect_ratio=recipe.ratio, **decoding
                 )
                 images = fn.resize(images, size=[recipe.size] * 2, interp_type=types.INTERP_LINEAR)
-                mirror = fn.random.coin_flip(probability=recipe.flip)
             else:
                 images = fn.decoders.image(encoded, **decoding)
                 images = _centre_crop(encoded, images, recipe, self.samples.exif) if recipe else images
+            if recipe and settings.augment:
+                # Mirroring comes last, which changes nothing since the angles are symmetric.
+                images, mirror = _shaken(images, recipe), fn.random.coin_flip(probability=recipe.flip)
             pipeline.set_outputs(self._normalised(images, mirror), positions)
         pipeline.build()
         return pipeline
 
     def _gpu_index(self) -> int:
-        return self.device.index if self.device.type == "cuda" else torch.cuda.current_device()
+        return self.device.index if self.device.type == "cuda" else resolve_device("cuda").index
 
     def _normalised(self, images: Any, mirror: Any) -> Any:
         """DALI has no bfloat16, and uint8 is cheaper to send to a GPU: the shared last step does those."""
         options: dict[str, Any] = {"dtype": types.UINT8}
-        if self.settings.dtype in _TYPES and (self._decodes_on_gpu or self.device.type == "cpu"):
+        if self.settings.dtype in _TYPES and (self._makes_on_gpu or self.device.type == "cpu"):
             mean, std = ([255 * v for v in values] for values in self.settings.mean_std(self.channels))
             options = {"dtype": _TYPES[self.settings.dtype], "mean": mean, "std": std}
         return fn.crop_mirror_normalize(images, mirror=mirror, output_layout=self._layout, **options)
@@ -133,7 +147,7 @@ class DaliLoader(Loader):
 class DaliGpuLoader(DaliLoader):
     """`dali-gpu`: decodes, resizes, mirrors and normalises on the GPU. It has not yet run on one."""
 
-    _decodes_on_gpu = True
+    _makes_on_gpu = True
 
     def __init__(self, samples: ImageFiles, settings: Settings) -> None:
         super().__init__(samples, replace(settings, device=settings.device or "cuda"))

@@ -12,7 +12,6 @@ from benchlib.loaders.assemble import Assembler, Hook
 from benchlib.loaders.base import Loader
 from benchlib.loaders.epochs import Batches
 from benchlib.loaders.pool import PREFETCH_FACTOR, Pool, Task
-from benchlib.loaders.reference import geometry
 from benchlib.loaders.settings import Settings
 from benchlib.order.epoch import sample_seeds
 
@@ -45,16 +44,16 @@ class DataLoaderBackend(Loader):
         self.batches_per_cycle = max(1, settings.workers)  # workers take turns
         self._start_method = start_method
         own = transform is not None
-        self._assembler = Assembler(
+        self.assembler = Assembler(
             samples, transform if transform is not None else self._recipe_transform(), target_transform, own
         )
         self._pool = Pool(settings.workers, start_method, pin_memory=self.device.type == "cuda")
 
     def _recipe_transform(self) -> Hook:
-        return geometry(self.settings.recipe, augment=self.settings.augment)
+        return self.settings.transform
 
     def _worker(self) -> Worker:
-        return Worker(self._assembler)
+        return Worker(self.assembler)
 
     def _results(self, tasks: Iterable[Task]) -> Batches:
         return self._pool.results(self._worker, tasks)

@@ -6,16 +6,12 @@ from collections.abc import Generator, Iterator
 from typing import Any, Self
 
 import numpy as np
-import torch.distributed as dist
+import torch
 
 from benchlib.errors import BenchlibError, check_int
+from benchlib.loaders.transfer import CudaLane, one_ahead
 
 Batches = Generator[Any, None, None]
-
-
-def rank_and_world_size() -> tuple[int, int]:
-    distributed = dist.is_available() and dist.is_initialized()
-    return (dist.get_rank(), dist.get_world_size()) if distributed else (0, 1)
 
 
 class EpochLoader(ABC):
@@ -26,9 +22,13 @@ class EpochLoader(ABC):
     batches_ahead = 0
     batches_per_cycle = 1
 
+    device = torch.device("cpu")
+    _makes_on_gpu = False
+
     def __init__(self, batch_size: int, drop_last: bool) -> None:
         self.batch_size, self._drop_last = batch_size, drop_last
         self._next_epoch = 0
+        self._resume = (0, 0)  # an epoch, and how many of its batches the next `iter()` leaves out
         self._closed = False
         self._running: weakref.ref[Batches] | None = None
 
@@ -64,26 +64,32 @@ class EpochLoader(ABC):
     def __iter__(self) -> Iterator[Any]:
         if self._closed:
             raise BenchlibError("This loader is closed. Make a new one.")
-        self._stop_epoch()
+        self.stop_epoch()
         self._refresh()
         epoch, self._next_epoch = self._next_epoch, self._next_epoch + 1
-        if not len(self):
+        first, self._resume = self._resume[1] if self._resume[0] == epoch else 0, (0, 0)
+        if first >= len(self):
             return iter(())
         order, size = self._order(epoch), self.batch_size
-        batches = self._batches([order[i * size : (i + 1) * size] for i in range(len(self))], epoch)
+        batches = self._batches([order[i * size : (i + 1) * size] for i in range(first, len(self))], epoch)
         self._running = weakref.ref(batches)  # weak, so that a `break` ends the epoch's work at once
-        return self._deliver(batches, len(self))
+        return self._deliver(batches, len(self) - first)
 
     def _deliver(self, batches: Batches, count: int) -> Iterator[Any]:
-        for batch in batches:
+        sends = self.device.type == "cuda" and not self._makes_on_gpu
+        for batch in (
+            one_ahead(batches, CudaLane(self.device, self._finished))
+            if sends
+            else map(self._finished, batches)
+        ):
             count -= 1
-            yield self._finished(batch)
+            yield batch
         if count > 0 and (self._running is None or self._running() is not batches):
             raise BenchlibError(
                 "A later iter() or close() ended this epoch. For two epochs at a time, use two loaders."
             )
 
-    def _stop_epoch(self) -> None:
+    def stop_epoch(self) -> None:
         running, self._running = self._running() if self._running else None, None
         if running is not None:
             running.close()
@@ -91,7 +97,7 @@ class EpochLoader(ABC):
     def close(self) -> None:
         """Ends all threads and processes, and closes all files."""
         self._closed = True
-        self._stop_epoch()
+        self.stop_epoch()
         self._release()
 
     def __enter__(self) -> Self:

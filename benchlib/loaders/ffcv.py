@@ -4,6 +4,7 @@ FFCV's own epoch thread hangs its caller on any exception, leaks when an epoch i
 its buffers anew for each epoch. So this module runs the pipeline from a thread of its own.
 """
 
+import mmap
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -148,6 +149,9 @@ class FfcvLoader(Loader):
                 yield pending.popleft().result()
         finally:
             wait([future for future in pending if not future.cancel()])
+
+    def unmap(self) -> None:
+        self._ring.memory_context.mmap.base.madvise(mmap.MADV_DONTNEED)
 
     def _release(self) -> None:
         self._thread.shutdown()

@@ -5,6 +5,7 @@ decode is reported instead of delivering whatever its buffer held before. Mirror
 stock flip's copy of every image, and most of the time that the pipeline takes to compile.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -36,6 +37,30 @@ def mirror_in_place(image: np.ndarray) -> None:
                 row[x, channel], row[last - x, channel] = row[last - x, channel], row[x, channel]
 
 
+def gray_in_place(image: np.ndarray) -> None:
+    """Puts Pillow's luminance into the first channel. FFCV knows only RGB."""
+    for row in image:
+        for pixel in row:
+            pixel[0] = (pixel[0] * 19595 + pixel[1] * 38470 + pixel[2] * 7471 + 0x8000) >> 16
+
+
+def shift_and_turn(image: np.ndarray, out: np.ndarray, pad: int, degrees: float) -> None:
+    """Pads, crops and rotates at random, in one pass. FFCV has no rotation of its own."""
+    side, angle = len(image), math.radians(np.random.uniform(-degrees, degrees))
+    right, down = np.random.randint(-pad, pad + 1), np.random.randint(-pad, pad + 1)
+    cos, sin, middle = math.cos(angle), math.sin(angle), side / 2
+    for y in range(side):
+        for x in range(side):
+            across, along = x + 0.5 - middle, y + 0.5 - middle
+            u, v = (
+                math.floor(middle + cos * across - sin * along),
+                math.floor(middle + sin * across + cos * along),
+            )
+            inside = 0 <= u < side and 0 <= v < side and 0 <= u + right < side and 0 <= v + down < side
+            for channel in range(3):
+                out[y, x, channel] = image[v + down, u + right, channel] if inside else 0
+
+
 class RecipeDecoder(ResizedCropRGBImageDecoder):
     """A compiled operation sees nothing but its buffers, so its last one holds a note per sample.
 
@@ -45,25 +70,40 @@ class RecipeDecoder(ResizedCropRGBImageDecoder):
     def __init__(self, shape: tuple[int, int], recipe: Recipe | None, augment: bool) -> None:
         super().__init__(shape)
         self._recipe, self._augment = recipe, augment and recipe is not None
+        self._crops_at_random = self._augment and recipe is not None and recipe.scale is not None
+
+    @property
+    def _shakes(self) -> bool:
+        return bool(self._augment and self._recipe and (self._recipe.pad or self._recipe.rotate))
 
     @property
     def get_crop_generator(self) -> Callable[..., tuple[int, int, int, int]]:
-        return _whole_image if self._recipe is None else get_random_crop if self._augment else get_center_crop
+        return (
+            _whole_image
+            if self._recipe is None
+            else get_random_crop
+            if self._crops_at_random
+            else get_center_crop
+        )
 
     def declare_state_and_memory(self, previous_state: Any) -> tuple[Any, Any]:
         state, buffers = super().declare_state_and_memory(previous_state)
-        return state, (*buffers, AllocationQuery((1,), np.dtype(np.int64)))
+        unshaken = buffers[0] if self._shakes else AllocationQuery((1, 1, 3), np.dtype(np.uint8))
+        return state, (*buffers, unshaken, AllocationQuery((1,), np.dtype(np.int64)))
 
     def generate_code(self) -> Callable[..., np.ndarray]:
         read, each, augment = self.memory_read, Compiler.get_iterator(), self._augment
+        recipe, shakes = self._recipe or Recipe(), self._shakes
         steps = (self.get_crop_generator, _decode_jpeg, resize_crop, mirror_in_place)
         choose_box, decode_jpeg, resize, mirror = map(Compiler.compile, steps)
-        recipe = self._recipe or Recipe()
-        scale, flip = np.array(recipe.scale), recipe.flip
-        ratio = np.array(recipe.ratio) if augment else recipe.size / recipe.short_side
+        # A step that the recipe lacks is not compiled, which would add to FFCV's start-up time.
+        shake = Compiler.compile(shift_and_turn if shakes else lambda image, out, pad, degrees: None)
+        gray = Compiler.compile(gray_in_place if recipe.channels == 1 else lambda image: None)
+        scale, flip, pad, degrees = np.array(recipe.scale or (1, 1)), recipe.flip, recipe.pad, recipe.rotate
+        ratio = np.array(recipe.ratio) if self._crops_at_random else recipe.size / recipe.short_side
 
         def decode(indices: np.ndarray, buffers: Any, table: np.ndarray, file: Any) -> np.ndarray:
-            crops, scratch, notes = buffers
+            crops, scratch, unshaken, notes = buffers
             for slot in each(len(indices)):
                 entry = table[indices[slot]]
                 height, width = np.int64(entry["height"]), np.int64(entry["width"])
@@ -80,9 +120,12 @@ class RecipeDecoder(ResizedCropRGBImageDecoder):
                     pixels = data.reshape(height, width, 3)
                 top, left, rows, columns = choose_box(height, width, scale, ratio)
                 # OpenCV aborts the process on an empty box, which a 1-px image would give.
-                resize(pixels, top, top + max(rows, 1), left, left + max(columns, 1), crops[slot])
+                crop = unshaken[slot] if shakes else crops[slot]
+                resize(pixels, top, top + max(rows, 1), left, left + max(columns, 1), crop)
+                shake(crop, crops[slot], pad, degrees)
                 if augment and np.random.random() < flip:
                     mirror(crops[slot])
+                gray(crops[slot])
             return crops[: len(indices)]
 
         decode.is_parallel = True  # type: ignore[attr-defined]

@@ -9,6 +9,7 @@ from torch.utils.data import get_worker_info
 from benchlib.formats.hdf5_read import Hdf5Images
 from benchlib.loaders.assemble import Assembler, new_batch
 from benchlib.loaders.dataloader import Worker
+from benchlib.loaders.windows import fill_ring
 from benchlib.parallel import SharedArray
 from benchlib.system import keep_freed_memory
 
@@ -33,15 +34,8 @@ class Hdf5Worker(Worker):
         assert self._ring is not None
         if get_worker_info() is not None:
             keep_freed_memory()  # HDF5 allocates twice the size of a chunk to decompress one
-        ring = self._ring.array
         for indices, position in reads:
-            rows, start = slice(indices[0], indices[-1] + 1), position % len(ring)
-            if rows.stop - rows.start == len(indices) and start + len(indices) <= len(ring):
-                self._samples.read_into(rows, ring[start : start + len(indices)])
-            else:  # it wraps around, or verification asks for only some rows
-                ring[np.arange(start, start + len(indices)) % len(ring)] = self._samples.read(rows)[
-                    indices - rows.start
-                ]
+            fill_ring(self._ring.array, indices, position, self._samples.read_into)
 
     def batch_from_ring(
         self, indices: np.ndarray, seeds: np.ndarray, positions: np.ndarray

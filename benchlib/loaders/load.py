@@ -16,6 +16,7 @@ def load(
     *,
     backend: str = "auto",
     split: str = "train",
+    root: Source | None = None,
     recipe: Recipe | str | None = None,
     image_size: int | None = None,
     batch_size: int = 64,
@@ -31,12 +32,14 @@ def load(
     on_error: str = "raise",
     x: str | None = None,
     y: str | None = None,
+    unlabelled: bool = False,
     **options: Any,
 ) -> Loader:
     """Opens `source` as a loader of `(images, labels)` batches.
 
-    `source` is a folder of class folders, an HDF5 file, a `.beton` file, or "demo". A backend that reads
-    another format converts it once, into the cache. `options` are the backend's own (such as `variant`,
+    `source` is a folder of class folders, an HDF5 file, a `.beton` file, "demo", or the name of a dataset
+    under `root`. A backend that reads another format converts it once, into the cache.
+    `options` are the backend's own (such as `variant`,
     `transform` or `order`) and those of that conversion (such as `size` or `encoding`). docs/api.md
     describes every argument, and what every loader promises.
     """

@@ -14,9 +14,12 @@ def geometry(recipe: Recipe | None, *, augment: bool) -> Callable[[Image.Image],
     """Everything in the recipe before normalisation."""
     if recipe is None:
         return transforms.Compose([])
-    if augment:
-        crop = transforms.RandomResizedCrop(recipe.size, recipe.scale, recipe.ratio)
-        steps = [crop, transforms.RandomHorizontalFlip(recipe.flip)]
+    if augment and recipe.scale:
+        steps = [transforms.RandomResizedCrop(recipe.size, recipe.scale, recipe.ratio)]
     else:
         steps = [transforms.Resize(recipe.short_side), transforms.CenterCrop(recipe.size)]
-    return transforms.Compose([partial(with_channels, channels=3), *steps])
+    if augment:
+        steps += [transforms.RandomCrop(recipe.size, recipe.pad)] * bool(recipe.pad)
+        steps += [transforms.RandomHorizontalFlip(recipe.flip)] * bool(recipe.flip)
+        steps += [transforms.RandomRotation(recipe.rotate)] * bool(recipe.rotate)
+    return transforms.Compose([partial(with_channels, channels=recipe.channels), *steps])

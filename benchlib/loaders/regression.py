@@ -37,7 +37,7 @@ class RegressionLoader(EpochLoader):
         weighted: bool,
     ) -> None:
         super().__init__(batch_size, drop_last)
-        self.dataset, self.sampler, self._device = dataset, sampler, device
+        self.dataset, self.sampler, self.device = dataset, sampler, device
         self._weights = sampler.weights if weighted else None
         # Gathering a batch in memory takes less time than handing it over from another process would.
         self._workers = 0 if dataset.in_memory else workers
@@ -64,7 +64,9 @@ class RegressionLoader(EpochLoader):
 
     def _finished(self, batch: tuple[np.ndarray, ...]) -> tuple[torch.Tensor, ...]:
         tensors = tuple(map(torch.from_numpy, batch))
-        return tensors if self._device.type == "cpu" else tuple(tensor.to(self._device) for tensor in tensors)
+        if self.device.type == "cpu":
+            return tensors
+        return tuple(tensor.pin_memory().to(self.device, non_blocking=True) for tensor in tensors)
 
     def _release(self) -> None:
         self._pool.stop()

@@ -15,7 +15,7 @@ from benchlib.errors import BenchlibError, check_choice, check_positive
 from benchlib.formats.hdf5_file import Handle
 from benchlib.formats.regression import Columns
 from benchlib.formats.source import Source, as_path
-from benchlib.loaders.epochs import rank_and_world_size
+from benchlib.loaders.ranks import rank_and_world_size
 
 Names = str | Sequence[str]
 

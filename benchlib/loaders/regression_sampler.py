@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from torch.utils.data import Sampler
 
 from benchlib.errors import BenchlibError, check_choice, check_int
-from benchlib.loaders.epochs import rank_and_world_size
+from benchlib.loaders.ranks import rank_and_world_size
 from benchlib.order.epoch import shard, shard_size
 from benchlib.order.histogram import Balance, Histogram, magnitudes
 from benchlib.order.pairs import BalancedPairs, uniform_pairs

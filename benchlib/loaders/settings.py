@@ -1,13 +1,17 @@
 """The arguments of `load` that every backend takes, checked."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
 import torch
+from PIL import Image
 
 from benchlib.data.folder import SPLIT_FOLDERS
 from benchlib.data.recipe import Recipe
 from benchlib.errors import BenchlibError, Unavailable, check_bool, check_choice, check_int
+from benchlib.loaders.ranks import own_gpu
+from benchlib.loaders.reference import geometry
 
 DTYPES = {
     "float32": torch.float32,
@@ -47,6 +51,11 @@ class Settings:
     def torch_dtype(self) -> torch.dtype:
         return DTYPES[self.dtype]
 
+    @property
+    def transform(self) -> Callable[[Image.Image], Image.Image]:
+        """The recipe up to normalisation, in torchvision. It draws from torch's random generator."""
+        return geometry(self.recipe, augment=self.augment)
+
     def mean_std(self, channels: int) -> tuple[tuple[float, ...], tuple[float, ...]]:
         """On a scale of 0 to 1. Without a recipe, floats are only brought to that scale."""
         return (self.recipe.mean, self.recipe.std) if self.recipe else ((0.0,) * channels, (1.0,) * channels)
@@ -67,7 +76,7 @@ def resolve_device(name: str | None) -> torch.device:
         return device
     if not torch.cuda.is_available():
         raise Unavailable(f"device={name!r} needs a CUDA GPU, and PyTorch finds none. Leave out `device`.")
-    index = torch.cuda.current_device() if device.index is None else device.index
+    index = own_gpu() if device.index is None else device.index
     if index >= torch.cuda.device_count():
         raise Unavailable(f"device={name!r} does not exist: there are {torch.cuda.device_count()} GPUs.")
     return torch.device("cuda", index)

@@ -1,6 +1,6 @@
 """The table of backends. A new one is a module with a `Loader` subclass, and an entry here."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from importlib import import_module
 from importlib.util import find_spec
@@ -16,8 +16,9 @@ from benchlib.loaders.base import Loader
 @dataclass(frozen=True)
 class Backend:
     name: str
-    loader: str  # "module:Class", imported only once chosen
-    format: str  # what it reads: "files", "hdf5" or "beton"
+    loader: str | Callable[..., Loader]  # "module:Class" is imported only once chosen
+    # What it reads, of "files", "hdf5", "beton" and "arrays". It converts to the first that suits.
+    formats: tuple[str, ...]
     # Its own options, with their choices where those are fixed.
     options: Mapping[str, tuple[Any, ...] | None] = field(default_factory=dict)
     # The values that `run` measures for an option that it was not given.
@@ -28,7 +29,23 @@ class Backend:
 
     @property
     def option_names(self) -> tuple[str, ...]:
-        return (*self.options, *STORAGE_OPTIONS[self.format])
+        return (*self.options, *dict.fromkeys(n for f in self.formats for n in STORAGE_OPTIONS.get(f, ())))
+
+    def takes(self, options: Mapping[str, Any]) -> bool:
+        """`options` may hold lists of values."""
+        for name, given in options.items():
+            values, choices = given if isinstance(given, list | tuple) else [given], self.options.get(name)
+            if name not in self.option_names or (choices and any(value not in choices for value in values)):
+                return False
+        return True
+
+    def format_for(self, source_format: str, options: Mapping[str, Any]) -> str:
+        """The format that it converts such a source to, where it has to or `options` ask for that."""
+        if "format" in options:
+            return options["format"]
+        asked = {name for name in options if name in STORAGE_OPTIONS["hdf5"]}
+        written = [f for f in self.formats if f in STORAGE_OPTIONS and asked <= set(STORAGE_OPTIONS[f])]
+        return source_format if source_format in written else written[0]
 
     def check_available(self) -> None:
         if self.requires and not _installed(self.requires):
@@ -36,8 +53,10 @@ class Backend:
         if self.needs_cuda and not torch.cuda.is_available():
             raise Unavailable(f"{self.name} needs a CUDA GPU, and PyTorch finds none. Use dali-cpu here.")
 
-    def loader_class(self) -> type[Loader]:
+    def loader_class(self) -> Callable[..., Loader]:
         self.check_available()
+        if not isinstance(self.loader, str):
+            return self.loader
         module, _, name = self.loader.partition(":")
         try:
             return getattr(import_module(module), name)
@@ -55,12 +74,13 @@ def _installed(module: str) -> bool:
 
 
 _HOOKS = dict.fromkeys(("transform", "target_transform", "start_method"))
+_HDF5_ORDERS = ("sequential", "random", "chunk-aware")
 _VARIANTS = ("textbook", "fast")
 _GET_DALI = "pip install nvidia-dali-cuda120"
 _GET_FFCV = (
     "install micromamba, mamba or conda and run `make clean setup` in benchlib's checkout; or: "
     "apt install g++ pkg-config libopencv-dev libturbojpeg0-dev && "
-    "pip install ffcv==1.0.2 numba 'opencv-python-headless<5' setuptools"
+    "pip install ffcv==1.0.2 'opencv-python-headless<5' setuptools"
 )
 
 BACKENDS = {
@@ -69,16 +89,16 @@ BACKENDS = {
         Backend(
             "pytorch",
             "benchlib.loaders.pytorch:PytorchLoader",
-            "files",
+            ("files", "arrays"),
             options={"variant": _VARIANTS, **_HOOKS},
             lineup={"variant": _VARIANTS},
         ),
         Backend(
             "hdf5",
             "benchlib.loaders.hdf5:Hdf5Loader",
-            "hdf5",
+            ("hdf5",),
             options={
-                "order": ("sequential", "random", "chunk-aware"),
+                "order": _HDF5_ORDERS,
                 "buffer_mb": None,
                 "mode": ("disk", "memory", "swmr"),
                 **_HOOKS,
@@ -87,28 +107,44 @@ BACKENDS = {
         Backend(
             "ffcv",
             "benchlib.loaders.ffcv:FfcvLoader",
-            "beton",
+            ("beton",),
             options={"order": ("sequential", "random", "quasi-random")},
             lineup={"encoding": ("jpeg", "raw")},
             requires="ffcv",
             install=_GET_FFCV,
         ),
         Backend(
-            "dali-cpu", "benchlib.loaders.dali:DaliLoader", "files", requires="nvidia.dali", install=_GET_DALI
+            "dali-cpu",
+            "benchlib.loaders.dali:DaliLoader",
+            ("files",),
+            requires="nvidia.dali",
+            install=_GET_DALI,
         ),
         Backend(
             "dali-gpu",
             "benchlib.loaders.dali:DaliGpuLoader",
-            "files",
+            ("files",),
             requires="nvidia.dali",
             install=_GET_DALI,
             needs_cuda=True,
         ),
+        Backend(
+            "native",
+            "benchlib.loaders.native:NativeLoader",
+            ("beton", "hdf5", "files", "arrays"),
+            options={
+                "format": ("beton", "hdf5"),
+                "order": _HDF5_ORDERS,
+                "buffer_mb": None,
+                "batch_transform": None,
+            },
+            lineup={"encoding": (None, "jpeg", "raw")},  # None reads the source as it is
+        ),
     )
 }
 
-# What `auto` tries for each format, fastest first by the reference run in results/.
-_FASTEST_FIRST = {"files": ("dali-cpu", "pytorch"), "hdf5": ("hdf5",), "beton": ("ffcv",)}
+# What `auto` takes in place of `native`, the fastest by the reference run, for options that only these have.
+_SECOND_CHOICE = {"files": "pytorch", "arrays": "pytorch", "hdf5": "hdf5", "beton": "ffcv"}
 
 
 def backend_names() -> tuple[str, ...]:
@@ -122,12 +158,7 @@ def choose_backend(name: str, format: str, options: Mapping[str, Any]) -> Backen
         name = "dali-gpu" if torch.cuda.is_available() else "dali-cpu"
     if name != "auto":
         return BACKENDS[name]
-    *others, last = (BACKENDS[name] for name in _FASTEST_FIRST[format])
-    for backend in others:
-        if set(options) <= set(backend.option_names):
-            try:
-                backend.loader_class()
-            except Unavailable:
-                continue
-            return backend
-    return last
+    native, second = BACKENDS["native"], BACKENDS[_SECOND_CHOICE[format]]
+    given = {name: value for name, value in options.items() if value is not None}
+    foreign = given.keys() & set(second.options) - set(native.option_names)
+    return second if foreign or (second.takes(given) and not native.takes(given)) else native

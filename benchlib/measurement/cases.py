@@ -43,12 +43,17 @@ def chosen_backends(names: Any, format: str, options: Mapping[str, Any]) -> list
 
 
 def _combinations(backend: Backend, format: str, given: Mapping[str, list[Any]]) -> Iterator[dict[str, Any]]:
-    # A source that is already in the backend's format is read as it is, unless the user asks otherwise.
-    as_it_is = STORAGE_OPTIONS[format] if format == backend.format else ()
+    # A source that is already stored for speed is read as it is, unless the user asks otherwise.
+    as_it_is = STORAGE_OPTIONS["hdf5"] if format != "files" and format in backend.formats else ()
     axes = {name: list(values) for name, values in backend.lineup.items() if name not in as_it_is}
+    if "format" in given and "encoding" in axes:
+        axes["encoding"] = list(filter(None, axes["encoding"]))
     axes |= {name: values for name, values in given.items() if name in COMMON or name in backend.option_names}
     for values in product(*axes.values()):
-        yield dict(zip(axes, values, strict=True))
+        options = dict(zip(axes, values, strict=True))
+        unconverted = options.get("encoding", "raw") is None and None in backend.lineup.get("encoding", ())
+        left_out = (*STORAGE_OPTIONS["hdf5"], "format") if unconverted else ()
+        yield {name: value for name, value in options.items() if name not in left_out}
 
 
 def _without_idle(options: dict[str, Any]) -> dict[str, Any]:
@@ -61,7 +66,9 @@ def _case(source: Source, backend: str, options: dict[str, Any]) -> Case:
     try:
         effective = _without_idle(options)
         for name in options.keys() - effective:
-            make_plan(source, backend, {name: options[name]})  # idle here, but a typo is still a typo
+            make_plan(
+                source, backend, {name: options[name], "root": options.get("root")}
+            )  # idle here, but a typo is still a typo
         return Case(backend, effective, make_plan(source, backend, effective))
     except BenchlibError as error:
         return Case(backend, options, None, str(error))
@@ -71,11 +78,13 @@ def expand(source: Source, backend: Any, options: Mapping[str, Any], *, baseline
     """Raises for a bad name or value, before any work is done."""
     check_names("option", options, option_names())
     given = {name: as_list(name, value) for name, value in options.items()}
-    format = locate(source)[1]
+    format = locate(source, given.get("root", [None])[0]).format
     backends = chosen_backends(backend, format, options)
     for name in given:
         if name not in COMMON and not any(name in chosen.option_names for chosen in backends):
-            make_plan(source, backends[0].name, {name: given[name][0]})  # raises, saying who takes it
+            make_plan(
+                source, backends[0].name, {name: given[name][0], "root": given.get("root", [None])[0]}
+            )  # raises, saying who takes it
 
     wanted = [(chosen.name, combo) for chosen in backends for combo in _combinations(chosen, format, given)]
     if baseline:

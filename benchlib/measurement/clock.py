@@ -29,6 +29,8 @@ class Timing:
     other_cpu_s: float | None = None  # what other processes took from the same cores meanwhile
     read_bytes: float | None = None
     cut_short: bool = False  # an iterator ran out before the time was up
+    step_s: float | None = None  # the part of `elapsed_s` that a training step took
+    storage_bytes: float | None = None  # what came from the disk, with a cold cache
 
 
 def images_of(batch: Any) -> Any:
@@ -44,7 +46,7 @@ def images_of(batch: Any) -> Any:
     return batch
 
 
-def _wait_for_gpu(images: Any) -> None:
+def wait_for_gpu(images: Any) -> None:
     if getattr(images, "is_cuda", False):
         import torch
 
@@ -56,9 +58,15 @@ class _Stream:
     """Epoch after epoch, noting when each batch arrived and where in its epoch."""
 
     def __init__(
-        self, loader: Iterable[Any], now: Callable[[], float], on_batch: Callable[[Any, int], None]
+        self,
+        loader: Iterable[Any],
+        now: Callable[[], float],
+        on_batch: Callable[[Any, int], None],
+        step: Callable[[Any], None] | None,
     ) -> None:
         self._loader, self._now, self._on_batch = loader, now, on_batch
+        self.step = step
+        self.steps_s: list[float] = []
         self._epoch: Iterator[Any] = iter(())
         self.position = 0  # batches so far in this epoch
         self.epoch_length: int | None = None  # known once an epoch has ended
@@ -74,11 +82,16 @@ class _Stream:
             self._epoch = iter(self._loader)
             batch = next(self._epoch)
         images = images_of(batch)
-        _wait_for_gpu(images)
+        wait_for_gpu(images)
         self.arrivals.append(self._now())
         self.sizes.append(len(images))
         self._on_batch(batch, self.position)
         self.position += 1
+        self.steps_s.append(0.0)
+        if self.step:
+            began = self._now()
+            self.step(batch)
+            self.steps_s[-1] = self._now() - began
 
 
 def time_batches(
@@ -89,10 +102,11 @@ def time_batches(
     ahead: int,
     cycle: int,
     on_batch: Callable[[Any, int], None] = lambda batch, position: None,
+    step: Callable[[Any], None] | None = None,
     now: Callable[[], float] = time.perf_counter,
 ) -> Timing:
     """`ahead` is how many batches the loader can hold ready, and `cycle` how many make one burst."""
-    stream, began = _Stream(loader, now, on_batch), now()
+    stream, began = _Stream(loader, now, on_batch, step), now()
     try:
         stream.advance()
     except StopIteration:
@@ -147,7 +161,7 @@ def _run_window(stream: _Stream, seconds: float, cycle: int) -> None:
 
 
 def _timing(stream: _Stream, began: float, start: int, memory: int) -> Timing:
-    times = stream.arrivals[start - 1 :]
+    times, steps_s = stream.arrivals[start - 1 :], stream.steps_s[start - 1 : -1]
     if len(times) < 2:
         raise BenchlibError("The loader ran out after one batch. Give one that can be iterated again.")
     return Timing(
@@ -155,6 +169,7 @@ def _timing(stream: _Stream, began: float, start: int, memory: int) -> Timing:
         warmup_batches=start,
         elapsed_s=times[-1] - times[0],
         images=sum(stream.sizes[start:]),
-        waits_s=[round(later - earlier, 6) for earlier, later in pairwise(times)],
+        waits_s=[round(b - a - step_s, 6) for (a, b), step_s in zip(pairwise(times), steps_s, strict=True)],
+        step_s=sum(steps_s) if stream.step else None,
         peak_memory_bytes=memory,
     )

@@ -20,15 +20,16 @@ from benchlib.errors import BenchlibError, Unavailable, WrongData
 _BEAT_S = 0.5
 
 
-def _confine(cores: int) -> None:
+def _confine(cores: range) -> None:
     import torch
 
     if hasattr(os, "sched_setaffinity"):
-        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
-    torch.set_num_threads(cores)
+        allowed = sorted(os.sched_getaffinity(0))
+        os.sched_setaffinity(0, {allowed[core % len(allowed)] for core in cores})
+    torch.set_num_threads(len(cores))
 
 
-def _do_job(parent: Connection, job: bytes, cores: int) -> None:
+def _do_job(parent: Connection, job: bytes, cores: range) -> None:
     me, last_beat = os.getpid(), 0.0
 
     def beat(text: str) -> None:

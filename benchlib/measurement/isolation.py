@@ -32,20 +32,34 @@ def _ending(code: int) -> str:
     return f"its process was killed by {signal.Signals(-code).name}{hint}"
 
 
+def environment_for_children() -> dict[str, str]:
+    """In which they import this very benchlib."""
+    search = [str(Path(benchlib.__file__).parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])]
+    return {**os.environ, "PYTHONPATH": os.pathsep.join(search)}
+
+
 class Isolation:
     """Owns one `host` process, which starts on first use and again after a failure or `close`."""
 
-    def __init__(self, timeout_s: float, on_beat: Callable[[str], None] = lambda text: None) -> None:
+    def __init__(
+        self, timeout_s: float, on_beat: Callable[[str], None] = lambda text: None, *, as_rank: bool = False
+    ) -> None:
+        """`on_beat` is also called, with no text, while nothing happens. It may raise, to call a job off.
+
+        Unless `as_rank`, jobs are not told that this process is one of torchrun's.
+        """
         if not hasattr(os, "fork"):
             raise BenchlibError("Benchmarks need fork(), which this system lacks. On Windows, use WSL.")
         self._timeout_s, self._on_beat = timeout_s, on_beat
+        self._environment = {
+            k: v for k, v in environment_for_children().items() if as_rank or k != "LOCAL_RANK"
+        }
         self._host: subprocess.Popen[bytes] | None = None
         self._child: int | None = None
 
     def _start(self) -> None:
         self._link, theirs = Pipe()
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 - `close` closes it
-        search = [str(Path(benchlib.__file__).parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])]
         with theirs:
             self._host = subprocess.Popen(
                 [sys.executable, "-P", "-m", "benchlib.measurement.host", str(theirs.fileno())],
@@ -53,7 +67,7 @@ class Isolation:
                 stdout=self._log,
                 stderr=self._log,
                 pass_fds=[theirs.fileno()],
-                env={**os.environ, "PYTHONPATH": os.pathsep.join(search)},
+                env=self._environment,
                 start_new_session=True,  # an interrupt is for this process to handle
             )
         self._link.send(sys.path)
@@ -65,6 +79,7 @@ class Isolation:
                 return self._link.recv()
             if self._host is not None and self._host.poll() is not None:
                 raise EOFError
+            self._on_beat("")
         raise JobFailed(f"it hung: no progress for {timeout_s:g} s (timeout_s)")
 
     def _last_words(self, since: int) -> str:
@@ -72,8 +87,8 @@ class Isolation:
         lines = self._log.read().decode(errors="replace").strip().splitlines()
         return f". Its last output: {lines[-1][:300]}" if lines else ""
 
-    def call(self, job: Callable[[], Result], cores: int) -> Result:
-        """Runs `job` on the first `cores` cores. Raises `Unavailable` if the job does, else `JobFailed`."""
+    def call(self, job: Callable[[], Result], cores: int, first_core: int = 0) -> Result:
+        """Runs `job` on `cores` of the cores. Raises `Unavailable` if the job does, else `JobFailed`."""
         try:
             payload = cloudpickle.dumps(job)
         except Exception as error:
@@ -84,7 +99,7 @@ class Isolation:
             if self._host is None:
                 self._start()
             since = os.fstat(self._log.fileno()).st_size
-            self._link.send((payload, cores))
+            self._link.send((payload, range(first_core, first_core + cores)))
             while (message := self._receive(self._timeout_s))[0] != "exited":
                 if message[0] == "beat":
                     self._on_beat(message[1])

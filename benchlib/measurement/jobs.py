@@ -9,8 +9,11 @@ from typing import Any
 from benchlib import progress
 from benchlib.loaders.plan import Plan
 from benchlib.measurement.clock import time_batches
+from benchlib.measurement.cold import time_cold
 from benchlib.measurement.delivery import Census
 from benchlib.measurement.resources import Resources
+from benchlib.measurement.steps import Step
+from benchlib.measurement.team import Meeting
 from benchlib.measurement.verify import SAMPLES, Verdict, verify_plan
 
 
@@ -34,17 +37,25 @@ def check(plan: Plan, seconds: float) -> Verdict:
 
 
 def time_repeat(
-    open_loader: Callable[[], Any], seconds: float, epoch: int, count_labels: bool
+    open_loader: Callable[[], Any],
+    seconds: float,
+    epoch: int,
+    count_labels: bool,
+    *,
+    cold: bool = False,
+    step: Step | None = None,
+    meeting: Meeting | None = None,
 ) -> dict[str, Any]:
     """Starts at `epoch`, so that repeats see different samples and their spread includes the data's.
 
-    `count_labels` holds every whole epoch that the clock sees to the loader's stored labels.
+    `count_labels` holds every whole epoch that the clock sees to the loader's stored labels. With a
+    `meeting`, all ranks start together, and each goes on loading until the last has stopped its clock.
     """
     began = time.perf_counter()
     loader = open_loader()
     setup_s = time.perf_counter() - began
     loader.set_epoch(epoch)
-    census, started = Census(loader.samples.labels) if count_labels else None, False
+    census, started = Census(loader.samples.labels) if count_labels and not cold else None, False
 
     def on_batch(batch: Any, position: int) -> None:
         nonlocal started
@@ -53,15 +64,19 @@ def time_repeat(
             if started and position == 0:
                 census.end_epoch()
             census.add(batch[1])
+        if meeting and not started:
+            meeting.wait_for_all("ready")
         started = True
 
-    timing = time_batches(
-        loader,
-        Resources(memory_root=os.getppid()),  # the host holds a share of the pages that torch's import made
-        seconds=seconds,
-        ahead=loader.batches_ahead,
-        cycle=loader.batches_per_cycle,
-        on_batch=on_batch,
-    )
+    # The host holds a share of the pages that torch's import made.
+    resources, ahead = Resources(memory_root=os.getppid()), loader.batches_ahead
+    if cold:
+        timing = time_cold(loader, resources, seconds=seconds, on_batch=on_batch, step=step)
+    else:
+        pace = {"seconds": seconds, "ahead": ahead, "cycle": loader.batches_per_cycle}
+        timing = time_batches(loader, resources, on_batch=on_batch, step=step, **pace)
+    if meeting:
+        meeting.wait_for_all("done", meanwhile=None if cold or step else loader)
+    decoded = loader.decoded()
     loader.close()
-    return {"pid": os.getpid(), "setup_s": setup_s, **asdict(timing)}
+    return {"pid": os.getpid(), "setup_s": setup_s, "decoded": decoded, **asdict(timing)}

@@ -15,7 +15,7 @@ from PIL import features
 from benchlib.system import usable_cores
 
 _LIBRARIES = (
-    "torch", "torchvision", "numpy", "pillow", "h5py", "hdf5plugin", "ffcv", "numba",
+    "torch", "torchvision", "numpy", "pillow", "h5py", "hdf5plugin", "ffcv", "numba", "imagecodecs",
     "opencv-python-headless", "nvidia-dali-cuda110", "nvidia-dali-cuda120", "nvidia-dali-cuda130",
 )  # fmt: skip
 

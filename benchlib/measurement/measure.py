@@ -9,16 +9,22 @@ import pandas as pd
 from benchlib.errors import BenchlibError, check_int, check_positive
 from benchlib.measurement.clock import time_batches
 from benchlib.measurement.resources import Resources
+from benchlib.measurement.steps import step_of
 from benchlib.report.table import table_of
 
 
 def measure(
-    loader: Iterable[Any], *, repeats: int = 3, seconds: float = 2.0, name: str | None = None
+    loader: Iterable[Any],
+    *,
+    repeats: int = 3,
+    seconds: float = 2.0,
+    name: str | None = None,
+    step: Any = None,
 ) -> pd.DataFrame:
     """Times any iterable of batches, and returns one row with the columns of `run`.
 
     It runs in this process, on all of its cores, and verifies nothing. An iterator, which cannot start
-    again, is timed once.
+    again, is timed once. With a `step`, as `diagnose` takes it, each batch is fed to that.
     """
     repeats, seconds = check_int("repeats", repeats, 1), check_positive("seconds", seconds)
     if not isinstance(loader, Iterable) or isinstance(loader, str):
@@ -33,7 +39,7 @@ def measure(
         "ahead": getattr(loader, "batches_ahead", prefetched),
         "cycle": getattr(loader, "batches_per_cycle", max(1, workers or 0)),
     }
-    timings = []
+    timings, pace["step"] = [], step_of(step)
     for _ in range(repeats):
         timings.append(time_batches(loader, Resources(), seconds=seconds, **pace))
         if timings[-1].cut_short or hasattr(loader, "__next__"):
@@ -43,6 +49,7 @@ def measure(
         "options": {},
         "reads": getattr(loader, "reads", "its own data"),
         "settings": {"workers": workers, "batch_size": batch_size},
+        "step": pace["step"] and pace["step"].record,
         "status": "ok",
         "reason": "",
         "repeats": [asdict(timing) for timing in timings],

@@ -36,6 +36,14 @@ class Resources:
         busy_s = sum(getattr(cores[core], kind, 0.0) for core in mine if core < len(cores) for kind in kinds)
         return Usage(cpu_s, busy_s, read_bytes)
 
+    def storage_bytes(self) -> float:
+        """What the disk has delivered for them so far."""
+        total = 0
+        for process in (self._me, *self._me.children(recursive=True)):
+            with suppress(psutil.Error, AttributeError):
+                total += process.io_counters().read_bytes
+        return total
+
     def memory_bytes(self) -> int:
         """The proportional set size, which counts a shared page once. Unique size where there is no PSS."""
         total = 0

@@ -1,10 +1,14 @@
-"""What the notebooks call, so that they hold no logic. It changes together with them."""
+"""What the notebooks call, so that they hold no logic. Users keep copies of them, so its names must last.
+
+compare.ipynb runs without torch, so whatever needs that is imported where it is used.
+"""
 
 import ast
 import os
 import re
 import sys
 from collections.abc import Callable, Mapping
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -13,29 +17,13 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from benchlib.errors import BenchlibError, check_names
-from benchlib.formats.source import locate, open_source
-from benchlib.measurement.cases import chosen_backends, expand
 from benchlib.report import words
 from benchlib.system import usable_cores
+from benchlib.text import argument_of
 
-_WORDS = {"true": True, "false": False, "none": None, "null": None}
-_PATHS = ("source", "file", "results_dir")  # taken as typed: a comma or a number in a name means nothing
-_RUN_ONLY = ("repeats", "seconds", "baseline", "cores", "timeout_s", "results_dir")
-
-
-def _value(text: Any) -> Any:
-    """papermill hands over `-p x false`, `-p x 1,2` and `-p x "[1, 2]"` as strings."""
-    if isinstance(text, list | tuple):
-        return [_value(item) for item in text]
-    if not isinstance(text, str):
-        return text
-    text = text.strip()
-    if "," in text or text.startswith(("[", "(")):
-        return [_value(item) for item in text.strip("[]()").split(",") if item.strip()]
-    text = text.strip("'\"")
-    if re.fullmatch(r"-?\d+", text):
-        return int(text)
-    return float(text) if re.fullmatch(r"-?\d*\.\d+", text) else _WORDS.get(text.lower(), text)
+_RUN_ONLY = (
+    "repeats", "seconds", "baseline", "cores", "timeout_s", "results_dir", "progress", "cache", "step", "ranks",
+)  # fmt: skip
 
 
 def _injected_names() -> list[str]:
@@ -52,9 +40,12 @@ def parameters(**given: Any) -> dict[str, Any]:
     With BENCHLIB_QUICK set, as in `make test`, timing is cut to the least that still runs every step.
     """
     check_names("parameter", _injected_names(), given)
-    parsed = {name: str(value) if name in _PATHS else _value(value) for name, value in given.items()}
+    parsed = {name: argument_of(name, value) for name, value in given.items()}
     if parsed.get("workers") == "auto":
-        parsed["workers"] = sorted({1, usable_cores()})
+        ranks = parsed["ranks"] if isinstance(parsed.get("ranks"), int) else 1
+        parsed["workers"] = sorted({1, max(1, usable_cores() // max(1, ranks))})
+    for module in filter(None, np.atleast_1d(parsed.pop("plugin", None)).tolist()):
+        import_module(module)
     if os.environ.get("BENCHLIB_QUICK"):
         least: dict[str, Any] = {
             "repeats": 1,
@@ -62,6 +53,9 @@ def parameters(**given: Any) -> dict[str, Any]:
             "workers": usable_cores(),
             "seeds": 2,
             "steps": 50,
+            "budget_s": 1,
+            "sample": 64,
+            "start": True,
         }
         least |= {
             name: [v[0], v[-1]]
@@ -73,12 +67,19 @@ def parameters(**given: Any) -> dict[str, Any]:
 
 
 def _alone(arguments: Mapping[str, Any]) -> str | None:
-    chosen = chosen_backends(arguments.get("backend", "auto"), locate(arguments["source"])[1], {})
+    from benchlib.formats.source import locate
+    from benchlib.measurement.cases import chosen_backends
+
+    chosen = chosen_backends(
+        arguments.get("backend", "auto"), locate(arguments["source"], arguments.get("root")).format, {}
+    )
     return chosen[0].name if len(chosen) == 1 else None
 
 
 def check(arguments: Mapping[str, Any]) -> None:
     """Fails at once for a bad value, and for a backend that was asked for alone and cannot run."""
+    from benchlib.measurement.cases import expand
+
     options = {
         name: value for name, value in arguments.items() if name not in (*_RUN_ONLY, "source", "backend")
     }
@@ -88,10 +89,14 @@ def check(arguments: Mapping[str, Any]) -> None:
 
 
 def describe_source(arguments: Mapping[str, Any]) -> str:
+    from benchlib.formats.source import open_source
+
     lines = []
     for split in np.atleast_1d(arguments.get("split", "train")).tolist():
         options = {
-            name: arguments[name] for name in ("on_error", "x", "y") if isinstance(arguments.get(name), str)
+            name: arguments[name]
+            for name in ("root", "on_error", "x", "y", "unlabelled")
+            if isinstance(arguments.get(name), str | bool)
         }
         samples = open_source(arguments["source"], split, **options)
         size = float(f"{samples.disk_bytes / len(samples) / 1000:.2g}")
@@ -146,5 +151,5 @@ def locations(table: pd.DataFrame) -> str:
 
 
 def conclude(table: pd.DataFrame, arguments: Mapping[str, Any]) -> str:
-    code = words.code_for_fastest(table, arguments["source"])
+    code = words.code_for_fastest(table, arguments["source"], arguments.get("root"))
     return "\n".join([*words.conclusion(table), "", f"loader = {code}", locations(table)])

@@ -31,7 +31,10 @@ class Study:
         count = check_int("max_images", given.pop("max_images"), 1)
         self.options = {"backend": "hdf5", "recipe": "none", "dtype": "uint8", **given}
         check(self.options)
-        samples = Spread(open_source(given["source"], self.options.pop("split", "train")), count)
+        whole = open_source(
+            given["source"], self.options.pop("split", "train"), root=self.options.pop("root", None)
+        )
+        samples = Spread(whole, count)
         storage = Storage(size=given["size"], chunk=None, channels=samples.channels)
         staged = converted(samples, "hdf5", storage).samples
         assert isinstance(staged, Hdf5Images)

@@ -10,7 +10,7 @@ from matplotlib.ticker import StrMethodFormatter
 from PIL import Image
 
 from benchlib.report.style import LINES, MARKERS, MUTED, axes, colour, log_scale, title
-from benchlib.report.words import error_bars, headline, label, ranked, workers_text
+from benchlib.report.words import error_bars, headline, label, ranked, two_line_label
 
 
 def _rate_label(table: pd.DataFrame) -> str:
@@ -45,10 +45,7 @@ def plot_throughput(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
         ax.annotate(
             note, (x, y), (6, 0), textcoords="offset points", va="center", color="black" if x else MUTED
         )
-    names = [
-        f"{row['case']}\n{', '.join(filter(None, [row['reads'], workers_text(row['workers'])]))}"
-        for _, row in rows.iterrows()
-    ]
+    names = [two_line_label(row) for _, row in rows.iterrows()]
     names += [f"{row['case']}\n{row['reads']}" for row in others]
     ax.set_yticks(range(len(names)), names, fontsize=9, parse_math=False)
     ax.set(ylim=(len(names) - 0.4, -0.6), xlim=(0, 1.3 * max(ends, default=1)), xlabel=_rate_label(table))

@@ -41,6 +41,7 @@ class RunFile:
         name = re.sub(r"[^a-z0-9]+", "-", f"{machine['cpu']} {machine['cores']} cores".lower())
         self.path = folder / name / f"{started:%Y%m%d-%H%M%S}-{secrets.token_hex(2)}.json"
         self._pictures = 0
+        self.cases = cases
         self._content = {
             "format_version": FORMAT_VERSION,
             "benchlib_version": __version__,
@@ -77,14 +78,14 @@ class RunFile:
         return name
 
 
-def newest_run(path: Path) -> Path:
-    """`path` itself if it is a file, else the run below it that started last."""
+def runs_in(path: Path) -> list[Path]:
+    """`path` itself if it is a file, else the runs below it, oldest first."""
     if not path.is_dir():
-        return path
+        return [path]
     runs = [file for file in path.rglob("*.json") if re.fullmatch(r"\d{8}-\d{6}-\w+", file.stem)]
     if not runs:
         raise BenchlibError(f"There are no results in {path}. Run a benchmark first.")
-    return max(runs, key=lambda file: (file.stem[:15], file.stat().st_mtime_ns))
+    return sorted(runs, key=lambda file: (file.stem[:15], file.stat().st_mtime_ns))
 
 
 def read_run(path: Path) -> dict[str, Any]:

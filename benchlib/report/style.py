@@ -1,7 +1,9 @@
 """The look that all plots share."""
 
+import io
 import textwrap
 import zlib
+from collections.abc import Callable
 
 import matplotlib.pyplot as plt
 from matplotlib.axes import Axes
@@ -10,15 +12,15 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 # Okabe and Ito's colours, which stay apart for the colour-blind.
 PALETTE = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000")
-_BACKENDS = dict(zip(("pytorch", "hdf5", "dali-cpu", "ffcv", "dali-gpu"), PALETTE, strict=False))
+_BACKENDS = dict(zip(("pytorch", "hdf5", "dali-cpu", "ffcv", "dali-gpu", "native"), PALETTE, strict=False))
+_SPARE = ("#777777", "#332288", "#999933", "#882255")  # for users' own; from Paul Tol's muted scheme
 MUTED = "#555555"
 MARKERS = "osD^vP"
 LINES = ("-", "--", ":", "-.")
 
 
 def colour(backend: str) -> str:
-    spare = PALETTE[len(_BACKENDS) :]
-    return _BACKENDS.get(backend, spare[zlib.crc32(backend.encode()) % len(spare)])
+    return _BACKENDS.get(backend, _SPARE[zlib.crc32(backend.encode()) % len(_SPARE)])
 
 
 def axes(ax: Axes | None, height: float, width: float = 9.0) -> Axes:
@@ -27,6 +29,14 @@ def axes(ax: Axes | None, height: float, width: float = 9.0) -> Axes:
     ax.spines[["top", "right"]].set_visible(False)
     ax.set_axisbelow(True)
     return ax
+
+
+def png_of(draw: Callable[[Axes], object], height: float, width: float = 9.0) -> bytes:
+    """Draws without pyplot, so that any thread can, and no notebook shows it."""
+    figure, file = Figure(figsize=(width, height), layout="constrained"), io.BytesIO()
+    draw(figure.subplots())
+    figure.savefig(file, format="png", dpi=110)
+    return file.getvalue()
 
 
 def log_scale(ax: Axes, which: str) -> None:

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from benchlib.errors import BenchlibError
-from benchlib.report.store import default_folder, newest_run, read_run
+from benchlib.report.store import default_folder, read_run, runs_in
 
 BASELINE = ("pytorch", "textbook")  # backend and variant
 
@@ -21,9 +22,9 @@ COLUMNS = (
     "case", "backend", "reads", "workers", "status", "reason", "rank",
     "images_per_s", "images_per_s_low", "images_per_s_high", "noisy", "speedup",
     "wait_p50_ms", "wait_p99_ms", "cpu_s_per_image", "peak_memory_mb",
-    "setup_s", "first_batch_s", "convert_s", "disk_bytes", "read_amplification",
+    "setup_s", "first_batch_s", "convert_s", "disk_bytes", "bytes_per_image", "read_amplification",
     "pixel_error", "pixel_error_worst", "shuffle_quality",
-    "repeats", "cores", "split", "batch_size", "dtype", "copy",
+    "repeats", "cores", "split", "batch_size", "dtype", "copy", "cache", "ranks", "decoder",
 )  # fmt: skip
 
 # Cases are ranked against each other only where they deliver the same kind of batch.
@@ -72,6 +73,48 @@ def _figures(repeats: list[dict[str, Any]]) -> dict[str, Any]:
     }
 
 
+def _fed(case: dict[str, Any]) -> dict[str, Any]:
+    """How well a training step was fed."""
+    if not case.get("step"):
+        return {}
+    named = {"step": case["step"]["name"], "emulated": case["step"]["emulated"]}
+    if case["status"] != "ok":
+        return named
+    utilisation = _median([r["step_s"] / r["elapsed_s"] for r in case["repeats"]])
+    stall_ms = _median([1000 * np.mean(r["waits_s"]) for r in case["repeats"]])
+    return {**named, "utilisation": utilisation, "stall_ms": stall_ms, "most_gain": 1 / utilisation}
+
+
+def _per_rank(case: dict[str, Any]) -> dict[str, Any]:
+    if case.get("ranks", 1) == 1 or case["status"] != "ok":
+        return {}
+    rates = np.median(
+        [[r["images"] / r["elapsed_s"] for r in rep["ranks"]] for rep in case["repeats"]], axis=0
+    )
+    return {
+        "images_per_s_by_rank": tuple(rates.tolist()),
+        "slowest_rank": int(rates.argmin()),
+        "images_per_s_slowest_rank": rates.min(),
+    }
+
+
+def _decoder(case: dict[str, Any]) -> str:
+    counts = sum((Counter(repeat.get("decoded", {})) for repeat in case["repeats"]), Counter[str]())
+    if len(counts) < 2:
+        return "".join(counts)
+    return ", ".join(f"{name} {count / counts.total():.1%}" for name, count in counts.most_common())
+
+
+def _bytes_per_image(case: dict[str, Any]) -> float:
+    """What the disk delivered with a cold cache; else what is stored; else what was asked for."""
+    repeats = case["repeats"]
+    if from_disk := [r["storage_bytes"] / r["images"] for r in repeats if r.get("storage_bytes")]:
+        return _median(from_disk)
+    if case.get("disk_bytes"):
+        return case["disk_bytes"] / case["dataset"]["samples"]
+    return _median([r["read_bytes"] / r["images"] for r in repeats if r.get("read_bytes")])
+
+
 def _read_amplification(case: dict[str, Any]) -> float:
     """Bytes read over the bytes that the delivered images take on disk. For HDF5, which maps nothing."""
     if case["status"] != "ok" or case.get("format") != "hdf5":
@@ -86,8 +129,13 @@ def _name(case: dict[str, Any], cases: list[dict[str, Any]]) -> str:
     peers = [other["options"] for other in cases if other["backend"] == case["backend"]]
     for option, value in case["options"].items():
         varies = any(other.get(option, value) != value for other in peers)
+        varies |= option == "format"  # `reads` does not show it
         if varies and option not in ("variant", "workers", "encoding", "size"):
             parts.append(f"{option}={value}")
+    if len({other.get("cache") for other in cases}) > 1:
+        parts.append(f"cache={case['cache']}")
+    if case.get("step") and any(other.get("step") != case["step"] for other in cases):
+        parts.append(f"step={case['step']['name']}")
     return " ".join(parts)
 
 
@@ -107,6 +155,12 @@ def _row(case: dict[str, Any], cases: list[dict[str, Any]]) -> dict[str, Any]:
         "noisy": False,
         **(_figures(case["repeats"]) if case["status"] == "ok" else {}),
         "read_amplification": _read_amplification(case),
+        "bytes_per_image": _bytes_per_image(case),
+        "cache": case.get("cache", "warm"),
+        "ranks": case.get("ranks", 1),
+        "decoder": _decoder(case),
+        **_fed(case),
+        **_per_rank(case),
     }
 
 
@@ -114,7 +168,9 @@ def _key(case: dict[str, Any], settings: tuple[str, ...]) -> str:
     return json.dumps(
         [
             case.get("dataset"),
-            case["options"].get("transform"),
+            [case["options"].get(hook) for hook in ("transform", "batch_transform")],
+            case.get("cache"),
+            case.get("step"),
             *(case.get("settings", {}).get(name) for name in settings),
         ]
     )
@@ -144,7 +200,7 @@ def read_results(path: str | os.PathLike[str] | None = None) -> pd.DataFrame:
 
     `table.attrs` holds the file's `path`, and the run's `machine`, `libraries`, `method` and `cases`.
     """
-    file = newest_run(default_folder() if path is None else Path(path).expanduser())
+    file = runs_in(default_folder() if path is None else Path(path).expanduser())[-1]
     content = read_run(file)
     try:
         table = table_of(content["cases"])

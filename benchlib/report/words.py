@@ -34,6 +34,10 @@ def label(row: Any) -> str:
     return f"{row['case']} on {row['reads']}" if row["reads"] else str(row["case"])
 
 
+def two_line_label(row: Any) -> str:
+    return f"{row['case']}\n{', '.join(filter(None, [row['reads'], workers_text(row['workers'])]))}"
+
+
 def interval(row: pd.Series) -> str:
     low, high = row["images_per_s_low"], row["images_per_s_high"]
     return "one repeat" if pd.isna(low) else f"{low:,.0f} to {high:,.0f}" + " (noisy)" * row["noisy"]
@@ -53,6 +57,13 @@ def readable(table: pd.DataFrame) -> pd.DataFrame:
     shown = rows[["rank", "case", "reads", "workers"]].copy()
     shown["images/s"] = rows["images_per_s"].map("{:,.0f}".format)
     shown["interval"] = [interval(row) for _, row in rows.iterrows()]
+    if (rows["ranks"] > 1).any():
+        shown["per rank"] = [
+            ", ".join(f"{rate:,.0f}" for rate in rates) for rates in rows["images_per_s_by_rank"]
+        ]
+        shown["slowest rank"] = rows["slowest_rank"].astype(int)
+    if "utilisation" in rows and rows["utilisation"].notna().any():
+        shown["utilisation"] = ["" if pd.isna(share) else f"{share:.0%}" for share in rows["utilisation"]]
     for column, (title, pattern) in _FORMATS.items():
         shown[title] = ["" if pd.isna(value) else pattern.format(value) for value in rows[column]]
     return shown.reset_index(drop=True)
@@ -96,6 +107,15 @@ def conclusion(table: pd.DataFrame) -> list[str]:
         )
         if not unconverted.empty:
             sentences.append(f"Without converting: {headline(unconverted)}.")
+    if best["ranks"] > 1:
+        sentences.append(
+            f"That is the total of {best['ranks']} ranks. Training goes at the pace of the slowest, which is "
+            f"rank {best['slowest_rank']:.0f} with {best['images_per_s_slowest_rank']:,.0f} images/s."
+        )
+    if (rows["decoder"] == "pillow").any():
+        sentences.append(
+            "native decoded with Pillow: its faster decoder takes only JPEG, and needs libjpeg-turbo 3."
+        )
     if noisy := int(rows["noisy"].sum()):
         sentences.append(
             f"{noisy} of {len(rows)} figures are noisy. Close other programs, or raise `seconds`."
@@ -105,10 +125,13 @@ def conclusion(table: pd.DataFrame) -> list[str]:
     return sentences
 
 
-def code_for_fastest(table: pd.DataFrame, source: str) -> str:
-    """The call that gives the fastest case's loader."""
-    case = table.attrs["cases"][ranked(table).index[0]]
-    options = {"backend": case["backend"], **case["options"]}
+def code_for_fastest(table: pd.DataFrame, source: str, root: str | None = None) -> str:
+    return code_for(table.attrs["cases"][ranked(table).index[0]], source, root)
+
+
+def code_for(case: dict[str, Any], source: str, root: str | None = None) -> str:
+    """The call that gives a stored case's loader."""
+    options = {"backend": case["backend"], **({"root": root} if root else {}), **case["options"]}
     arguments = [
         f"{name}=benchlib.Recipe(**{value!r})" if isinstance(value, dict) else f"{name}={value!r}"
         for name, value in options.items()

@@ -35,6 +35,17 @@ CASES = {
     "ffcv": {"backend": "ffcv", "encoding": "jpeg", "quality": 98},
     "dali-cpu": {"backend": "dali-cpu"},
     "dali-gpu": {"backend": "dali-gpu"},
+    "native": {"backend": "native"},
+    "native-beton": {"backend": "native", "encoding": "jpeg", "quality": 98},
+    "native-hdf5": {"backend": "native", "format": "hdf5", "size": 32},
+    "native-hdf5-jpeg": {"backend": "native", "format": "hdf5", "size": None, "encoding": "jpeg"},
+    "native-chunk-aware": {
+        "backend": "native",
+        "size": 32,
+        "chunk": 8,
+        "compression": "lzf",
+        "layout": "nchw",
+    },
 }
 EVERY_SAMPLE = list(range(COUNT))
 
@@ -177,7 +188,8 @@ def test_evaluation_pixels_are_close_to_torchvisions_on_real_photos(tmp_path, ca
     options = {"size": 256} if case.get("size") else {}
     with load(tmp_path, case, split="val", recipe=recipe, workers=1, **options) as loader:
         error = (pixels_of(all_images(loader), recipe) - expected).abs().mean()
-    assert error < {"ffcv": 9, "dali-cpu": 0.3, "dali-gpu": 2}.get(case["backend"], 0.001)
+    native = 5 if "quality" in case else 0.3  # that beton holds fewer pixels than the recipe keeps
+    assert error < {"native": native, "ffcv": 9, "dali-cpu": 0.3, "dali-gpu": 2}.get(case["backend"], 0.001)
 
 
 @pytest.mark.parametrize("content", ["truncated", "empty", "text"])

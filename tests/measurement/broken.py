@@ -14,7 +14,7 @@ from benchlib.loaders.pytorch import PytorchLoader
 from benchlib.loaders.table import Backend
 
 BROKEN = Backend(
-    "broken", "tests.measurement.broken:BrokenLoader", "files", options={"fault": None, "log": None}
+    "broken", "tests.measurement.broken:BrokenLoader", ("files",), options={"fault": None, "log": None}
 )
 
 _IMAGE_FAULTS = {

@@ -1,0 +1,57 @@
+"""What Python and the kernels tell each other."""
+
+import numpy as np
+
+# A *place* is one row of int64 that says where a sample is and how it is stored. Its columns:
+MEDIUM, AT, SIZE, CODING, HEIGHT, WIDTH = range(6)
+PLACE_COLUMNS = 6
+# MEDIUM, which says what AT and SIZE mean:
+IN_MEMORY = 0  # an address, and the bytes there
+IN_FILE = 1  # an offset in the job's file, and the bytes there
+NAMED = 2  # the address and length of a file's name, below the job's folder
+# CODING. HEIGHT and WIDTH count only for the last three, where SIZE must be their product with the channels.
+ENCODED, RGB, PLANAR, GRAY = range(4)
+
+# What became of a sample. A positive outcome is the size of scratch memory that it needs.
+DONE, UNUSUAL, CUT_SHORT, OTHER_SHAPE = 0, -1, -2, -3
+
+READING, DECODING = 1, 2
+
+FLOAT32, FLOAT16, BFLOAT16, UINT8 = range(4)
+BLOCK = 48  # values that are normalised together: whole vectors, and whole pixels
+
+FUNCTIONS = {
+    "libc": ("open", "close", "lseek", "pread", "posix_fadvise"),
+    "turbojpeg": (
+        "tj3DecompressHeader",
+        "tj3Get",
+        "tj3SetScalingFactor",
+        "tj3SetCroppingRegion",
+        "tj3Decompress8",
+    ),
+}
+
+_WHOLE_NUMBERS = (
+    # The batch.
+    "height", "width", "channels", "planar", "dtype", "streams",
+    # The recipe. `short_side` is 0 for the stored pixels.
+    "short_side", "crops_at_random", "pad",
+    # The source.
+    "file", "folder", "folder_size", "exif", "most_pixels",
+    "stops_after",  # 0, or READING or DECODING to time the steps apart
+    # Addresses of C functions, or 0. Compiled code that had them built in could not be cached.
+    *(name for names in FUNCTIONS.values() for name in names),
+)  # fmt: skip
+
+# Everything that is the same for all samples of a batch.
+JOB = np.dtype(
+    [
+        *((name, np.int64) for name in _WHOLE_NUMBERS),
+        *(
+            (name, np.float64)
+            for name in ("scale_low", "scale_high", "ratio_low", "ratio_high", "flip", "rotate")
+        ),
+        ("key", np.uint64),  # stands for the seed and the epoch
+        ("terms", np.int64),  # the address of float32 (4, 2, BLOCK): see `pixels.normalisation_terms`
+    ]
+)

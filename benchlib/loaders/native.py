@@ -1,0 +1,256 @@
+"""The `native` backend: threads that each fill part of a batch with one compiled call, outside the GIL."""
+
+import math
+import threading
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from typing import Any
+
+import numpy as np
+import torch
+
+from benchlib.data.samples import Samples
+from benchlib.errors import BenchlibError, check_int
+from benchlib.formats.hdf5_read import Hdf5Images
+from benchlib.kernels.batch import compiled_fill
+from benchlib.kernels.layout import DECODING, READING
+from benchlib.kernels.pixels import normalisation_terms
+from benchlib.loaders.base import Batch
+from benchlib.loaders.buffers import Buffers
+from benchlib.loaders.epochs import Batches
+from benchlib.loaders.native_store import Hdf5Store, in_memory, store_of
+from benchlib.loaders.native_worker import DTYPE_CODES, Worker, new_job
+from benchlib.loaders.settings import DTYPES, Settings
+from benchlib.loaders.windows import ChunkAware, fill_ring
+from benchlib.parallel import spans
+
+_STATE_VERSION = 1
+_LEAST_VALUES_PER_PART = 2_400_000  # 16 images of 224 px, so that handing out a part costs little beside it
+_STREAMED_BYTES = 8 << 20  # a larger batch would only push everything else out of the cache
+
+# A batch's samples; their places, if they are in the ring; and the tasks that put them there.
+_Order = tuple[np.ndarray, np.ndarray | None, list[Future[None]]]
+
+
+class NativeLoader(ChunkAware):
+    """Also public: `state_dict` and `load_state_dict`."""
+
+    def __init__(
+        self,
+        samples: Samples,
+        settings: Settings,
+        *,
+        order: str | None = None,
+        buffer_mb: float | None = None,
+        batch_transform: Callable[[torch.Tensor, torch.Tensor], Any] | None = None,
+    ) -> None:
+        super().__init__(samples, settings)
+        if batch_transform is not None and not callable(batch_transform):
+            raise BenchlibError(f"batch_transform={batch_transform!r} is not valid. Give a function.")
+        self._batch_transform = batch_transform
+        if isinstance(samples, Hdf5Images):
+            self._plan_windows(samples, order, buffer_mb)
+        compiled_fill()
+        self._store = store_of(samples)
+        self._dtype = "uint8" if self.device.type == "cuda" else settings.dtype  # a GPU normalises for itself
+        self._terms = normalisation_terms(*settings.mean_std(self.channels))
+        self._job = new_job(
+            self._store,
+            settings,
+            channels=self.channels,
+            planar=settings.channels_last is False,
+            dtype=DTYPE_CODES[self._dtype],
+            terms=self._terms.ctypes.data,
+        )
+        values = settings.batch_size * self.channels * (settings.recipe.size if settings.recipe else 64) ** 2
+        self._parts = max(1, min(settings.workers, values // _LEAST_VALUES_PER_PART))
+        self.batches_ahead = math.ceil(2 * settings.workers / self._parts)
+        self.batches_per_cycle = max(self.batches_per_cycle, math.ceil(settings.workers / self._parts))
+        self._buffers = Buffers(self.batches_ahead + 2)
+        self._threads = ThreadPoolExecutor(settings.workers, "benchlib-native") if settings.workers else None
+        self._workers: dict[int, Worker] = {}
+        self._ring: np.ndarray | None = None
+        self._position = (0, 0)  # the epoch, and how many of its batches were delivered
+
+    def _submit(self, work: Callable[..., None], *arguments: Any) -> Future[None]:
+        if self._threads:
+            return self._threads.submit(work, *arguments)
+        work(*arguments)
+        done: Future[None] = Future()
+        done.set_result(None)
+        return done
+
+    def _draw(self, after: list[Future[None]], *arguments: Any) -> None:
+        for task in after:
+            task.result()  # tasks start in turn, so these are already running
+        if (thread := threading.get_ident()) not in self._workers:
+            self._workers[thread] = Worker(self._store)
+        self._workers[thread].draw(*arguments)
+
+    def _start(self, job: np.ndarray, order: _Order) -> tuple[Batch, list[Future[None]]]:
+        indices, places, after = order
+        if recipe := self.settings.recipe:
+            height = width = recipe.size
+        else:
+            height, width = self._store.shape_of(int(indices[0]))
+            job = job.copy()
+            job["height"], job["width"] = height, width
+        count, dtype = len(indices), DTYPES[self._dtype]
+        memory = self._buffers.take(count * self.channels * height * width * dtype.itemsize)
+        rows = memory.reshape(count, -1)
+        parts = [slice(part.start, part.stop) for part in spans(count, -(-count // self._parts))]
+        tasks = [
+            self._submit(
+                self._draw, after, job, indices[part], rows[part], None if places is None else places[part]
+            )
+            for part in parts
+        ]
+        planar = self.settings.channels_last is False
+        steps = (height * width, width, 1) if planar else (1, width * self.channels, self.channels)
+        shape = (count, self.channels, height, width)
+        images = torch.from_numpy(memory).view(dtype).as_strided(shape, (math.prod(shape[1:]), *steps))
+        return (images, self.samples.labels[indices]), tasks
+
+    def _from_ring(self, batches: list[np.ndarray], epoch: int, tasks: set[Future[None]]) -> Iterator[_Order]:
+        """While one window is served, the next is read. `tasks` holds all that may not be done."""
+        store, plan, size = self._store, self._schedule(epoch), self.batch_size
+        assert isinstance(store, Hdf5Store)
+        if self._ring is None:
+            shape = (min(self._ring_rows, len(self.samples)), *store.samples.row_shape)
+            self._check_memory(shape, "Lower buffer_mb.")
+            self._ring = np.empty(shape, np.uint8)
+        ring, per_window, first = self._ring, plan.window // size, len(self) - len(batches)
+
+        def read(rows: range, after: list[Future[None]]) -> None:
+            wait(after)
+            fill_ring(ring, plan.sequence[rows.start : rows.stop], rows.start, store.chunks.read_into)
+
+        def start(reads: list[range], after: list[Future[None]]) -> list[Future[None]]:
+            started = [self._submit(read, rows, after) for rows in reads]
+            tasks.update(started)
+            return started
+
+        window = first // per_window
+        needed = [
+            rows for part in plan.reads[: window + 1] for rows in part if rows.stop > window * plan.window
+        ]
+        ready = coming = start(needed, [])
+        for number, indices in enumerate(batches, first):
+            window, turn = divmod(number, per_window)
+            if turn == 0 or number == first:
+                # The next window takes the place of the one before this, whose batches must be made by then.
+                ready, coming, earlier = coming or ready, [], list(tasks)
+                unread = [rows for part in plan.reads[window + 1 : window + 2] for rows in part]
+            positions = plan.delivery[number * size : (number + 1) * size] % len(ring)
+            yield indices, in_memory(ring, positions, store.planar), ready
+            share = math.ceil(len(unread) / (per_window - turn))
+            coming += start(unread[:share], earlier)
+            del unread[:share]
+
+    def _job_for(self, epoch: int) -> np.ndarray:
+        job = self._job.copy()
+        job["key"] = np.random.SeedSequence([self.settings.seed, epoch, 1]).generate_state(1, np.uint64)
+        image_bytes = self.channels * int(job["height"][0] * job["width"][0]) * DTYPES[self._dtype].itemsize
+        job["streams"] = self.batch_size * image_bytes >= _STREAMED_BYTES
+        return job
+
+    def _batches(self, batches: list[np.ndarray], epoch: int) -> Batches:
+        job = self._job_for(epoch)
+        tasks: set[Future[None]] = set()
+        orders = (
+            self._from_ring(batches, epoch, tasks) if self._windowed else ((b, None, []) for b in batches)
+        )
+        pending: deque[tuple[Batch, list[Future[None]]]] = deque()
+
+        def oldest() -> Batch:
+            for task in reversed(pending[0][1]):  # the last ends last, so this thread wakes only once
+                task.exception()
+            batch, parts = pending.popleft()
+            for task in parts:
+                task.result()
+            tasks.difference_update([task for task in tasks if task.done()])
+            return batch
+
+        try:
+            for order in orders:
+                pending.append(self._start(job, order))
+                tasks.update(pending[-1][1])
+                if len(pending) > self.batches_ahead:
+                    yield oldest()
+            while pending:
+                yield oldest()
+        finally:
+            wait([task for task in tasks if not task.cancel()])
+
+    def _deliver(self, batches: Batches, count: int) -> Iterator[Any]:
+        self._position = epoch, first = self._next_epoch - 1, len(self) - count
+
+        def noted(number: int, batch: Any) -> Any:
+            if self._batch_transform is not None:
+                seed = np.random.SeedSequence([self.settings.seed, epoch, 3, self.rank, number])
+                with torch.random.fork_rng(devices=[]):
+                    torch.default_generator.manual_seed(int(seed.generate_state(1)[0]))
+                    batch = self._batch_transform(*batch)
+            self._position = epoch, number + 1
+            return batch
+
+        return (noted(number, batch) for number, batch in enumerate(super()._deliver(batches, count), first))
+
+    def _identity(self) -> dict[str, Any]:
+        """What the batches follow from."""
+        settings = self.settings
+        return {
+            "format_version": _STATE_VERSION,
+            "samples": len(self.samples),
+            "world_size": self.world_size,
+            "buffer_rows": min(self._ring_rows, len(self.samples))
+            if self._windowed and settings.shuffle
+            else 0,
+            **{name: getattr(settings, name) for name in ("seed", "batch_size", "shuffle", "drop_last")},
+        }
+
+    def set_epoch(self, epoch: int) -> None:
+        super().set_epoch(epoch)
+        self._position = self._resume if self._resume[0] == epoch else (self._next_epoch, 0)
+
+    def state_dict(self) -> dict[str, Any]:
+        """How far this loader has delivered, as plain numbers. In training it is the same on every rank."""
+        return {**self._identity(), "epoch": self._position[0], "batches": self._position[1]}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Makes the next `iter()` go on with the batch after those that `state` had delivered."""
+        for name, value in self._identity().items():
+            if not isinstance(state, Mapping) or state.get(name) != value:
+                theirs = state.get(name) if isinstance(state, Mapping) else None
+                raise BenchlibError(
+                    f"This state is from a loader with {name}={theirs!r}, not {value!r}, so its batches were "
+                    "others. Make the loader as it was, or start an epoch afresh with set_epoch."
+                )
+        epoch, batches = (
+            check_int("epoch", state.get("epoch"), 0),
+            check_int("batches", state.get("batches"), 0),
+        )
+        self.stop_epoch()
+        self._position = self._resume = epoch, batches
+        self._next_epoch = epoch + (batches >= len(self))
+
+    def make_until(self, stage: str, indices: np.ndarray) -> None:
+        """Takes a batch through the stages up to `stage`, on this thread, so that they can be timed apart."""
+        job = self._job_for(epoch=0)
+        job["stops_after"] = {"read": READING, "decode": DECODING}.get(stage, 0)
+        threads, self._threads = self._threads, None
+        try:
+            self._start(job, (indices, None, []))
+        finally:
+            self._threads = threads
+
+    def decoded(self) -> dict[str, int]:
+        return dict(sum((worker.decoded for worker in list(self._workers.values())), Counter()))
+
+    def _release(self) -> None:
+        if self._threads:
+            self._threads.shutdown()
+        self._store.close()
+        self._buffers.close()
+        self._workers, self._ring = {}, None

@@ -1,0 +1,106 @@
+"""What the `native` backend's threads do: they call the kernel, and see to what it leaves undone."""
+
+import ctypes
+import math
+from collections import Counter
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+
+from benchlib.data import turbojpeg
+from benchlib.data.decode import MOST_PIXELS, check_intact, to_array
+from benchlib.errors import BenchlibError
+from benchlib.kernels import layout
+from benchlib.kernels.batch import compiled_fill, new_scratch
+from benchlib.loaders.native_store import READS_FILES, Store, in_memory
+from benchlib.loaders.settings import Settings
+
+DTYPE_CODES = {
+    "float32": layout.FLOAT32,
+    "float16": layout.FLOAT16,
+    "bfloat16": layout.BFLOAT16,
+    "uint8": layout.UINT8,
+}
+_FIRST_SCRATCH_BYTES = 1 << 20
+
+
+def new_job(store: Store, settings: Settings, **fields: Any) -> np.ndarray:
+    """What the kernel needs to know of the source and the recipe, and the given `fields`."""
+    libraries = {"libc": ctypes.CDLL(None), "turbojpeg": turbojpeg.library()} if READS_FILES else {}
+    for name, library in libraries.items():
+        found = {function: getattr(library, function, None) for function in layout.FUNCTIONS[name]}
+        fields |= {function: ctypes.cast(at, ctypes.c_void_p).value for function, at in found.items() if at}
+    fields |= {"file": store.descriptor or 0, "exif": store.samples.exif, "most_pixels": MOST_PIXELS}
+    fields |= {"folder": np.frombuffer(store.folder, np.uint8).ctypes.data, "folder_size": len(store.folder)}
+    if recipe := settings.recipe:
+        fields |= {"height": recipe.size, "width": recipe.size, "short_side": recipe.short_side}
+    if recipe and settings.augment:
+        fields |= {"flip": recipe.flip, "pad": recipe.pad, "rotate": recipe.rotate}
+        if recipe.scale:
+            names = ("crops_at_random", "scale_low", "scale_high", "ratio_low", "ratio_high")
+            fields |= dict(zip(names, (1, *recipe.scale, *recipe.ratio), strict=True))
+    job = np.zeros(1, layout.JOB)
+    for name, value in fields.items():
+        job[name] = value
+    return job
+
+
+class Worker:
+    """The memory and the decoder of one thread."""
+
+    def __init__(self, store: Store) -> None:
+        self._store, self._fill, self._stack = store, compiled_fill(), ExitStack()
+        self._handle = self._stack.enter_context(turbojpeg.decompressor()).value or 0
+        self._staged = np.empty(0, np.uint8)
+        self._grow(_FIRST_SCRATCH_BYTES)
+        self.decoded = Counter[str]()
+
+    def __del__(self) -> None:
+        if hasattr(self, "_stack"):
+            self._stack.close()
+
+    def _grow(self, size: int) -> None:
+        self._scratch = new_scratch(size)
+        self._room = self._scratch.ctypes.data, size
+
+    def _staging(self, count: int, shape: tuple[int, ...]) -> np.ndarray:
+        size = count * math.prod(shape)
+        if len(self._staged) < size:
+            self._staged = np.empty(size, np.uint8)
+        return self._staged[:size].reshape(count, *shape)
+
+    def draw(self, job: np.ndarray, indices: np.ndarray, out: np.ndarray, places: np.ndarray | None) -> None:
+        """Fills `out`, which has a row of bytes for each sample."""
+        places = self._store.places(indices, self._staging) if places is None else places
+        outcomes, slow = np.empty(len(indices), np.int64), 0
+        if self._fill(job, self._handle, places, indices, out.ctypes.data, *self._room, outcomes):
+            for slot in np.flatnonzero(outcomes).tolist():
+                one = slice(slot, slot + 1)
+                slow += self._finish(job, indices[one], out[one], places[one], outcomes[one])
+        encoded = len(indices) - int(np.count_nonzero(places[:, layout.CODING]))
+        self.decoded["pillow"] += slow
+        self.decoded["libjpeg-turbo"] += encoded - slow
+
+    def _finish(
+        self, job: np.ndarray, index: np.ndarray, out: np.ndarray, place: np.ndarray, outcome: np.ndarray
+    ) -> bool:
+        """Each array holds one sample. Returns whether Pillow had to decode it."""
+        samples, sample, pixels = self._store.samples, int(index[0]), None
+        while (code := int(outcome[0])) != layout.DONE:
+            if code > self._room[1]:
+                self._grow(code + code // 2)
+            elif code == layout.UNUSUAL:
+                pixels = np.ascontiguousarray(to_array(samples.image(sample)))
+                check_intact(samples.encoded(sample) if self._handle else None, samples.name(sample))
+                place = in_memory(pixels[None], np.zeros(1, np.int64))
+            elif code == layout.CUT_SHORT:
+                raise BenchlibError(f"Cannot read {samples.name(sample)}: it was cut short. Write it again.")
+            elif code == layout.OTHER_SHAPE:
+                width, height = samples.image(sample).size
+                raise BenchlibError(
+                    f"A batch needs images of one shape, but {samples.name(sample)} is {height} x {width} "
+                    f"and the first is {job['height'][0]} x {job['width'][0]}. Use a recipe that crops."
+                )
+            self._fill(job, self._handle, place, index, out.ctypes.data, *self._room, outcome)
+        return pixels is not None

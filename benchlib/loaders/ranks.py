@@ -1,0 +1,37 @@
+"""Where this process stands among those that train together."""
+
+import os
+
+import torch
+import torch.distributed as dist
+
+from benchlib.system import usable_cores
+
+
+def under_torchrun() -> bool:
+    # Clusters set some of these names for purposes of their own, but not all three.
+    return all(os.environ.get(name, "").isdigit() for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK"))
+
+
+def _from_torchrun(name: str, default: int) -> int:
+    return int(os.environ.get(name, default)) if under_torchrun() else default
+
+
+def rank_and_world_size() -> tuple[int, int]:
+    """From the process group, or from torchrun for a loader that is made before there is one."""
+    if dist.is_available() and dist.is_initialized():
+        return dist.get_rank(), dist.get_world_size()
+    return _from_torchrun("RANK", 0), _from_torchrun("WORLD_SIZE", 1)
+
+
+def local_rank() -> int:
+    return _from_torchrun("LOCAL_RANK", 0)
+
+
+def cores_per_rank() -> int:
+    return max(1, usable_cores() // _from_torchrun("LOCAL_WORLD_SIZE", 1))
+
+
+def own_gpu() -> int:
+    """The GPU that the program chose, or else the local rank's."""
+    return torch.cuda.current_device() or local_rank() % torch.cuda.device_count()

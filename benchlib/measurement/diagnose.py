@@ -1,0 +1,89 @@
+"""`benchlib.diagnose`."""
+
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import pandas as pd
+
+from benchlib.errors import BenchlibError
+from benchlib.formats.source import Source
+from benchlib.measurement.cases import expand
+from benchlib.measurement.isolation import Isolation, JobFailed
+from benchlib.measurement.measure import measure
+from benchlib.measurement.runner import run
+from benchlib.measurement.stages import stages_of, stages_of_plan
+from benchlib.measurement.steps import step_of
+from benchlib.report.diagnosis import Diagnosis
+from benchlib.report.words import not_timed
+
+_RUN_ONLY = ("cores", "timeout_s", "results_dir", "progress", "cache", "ranks")
+
+
+def _of_loader(loader: Iterable[Any], step: Any, options: dict[str, Any]) -> Diagnosis:
+    if hasattr(loader, "__next__"):
+        raise BenchlibError(
+            "An iterator runs out, and a diagnosis takes several passes. Give the loader itself."
+        )
+    if extra := options.keys() - {"repeats", "seconds", "name"}:
+        raise BenchlibError(
+            f"{min(extra)}= is for a source, and a loader is measured as it is. Leave it out."
+        )
+    free, fed = (measure(loader, step=one, **options) for one in (None, step))
+    return Diagnosis(free, fed, [stages_of(loader)], samples=None)
+
+
+def diagnose(
+    source: Source | Iterable[Any] = "demo",
+    *,
+    step: Any = "mlperf-h100",
+    repeats: int = 3,
+    seconds: float = 1.0,
+    **options: Any,
+) -> Diagnosis:
+    """Is loading the bottleneck, where does its time go, what would a disk need, and does converting pay?
+
+    `source` is one that `load` takes, with `options` as for `run`, or a loader of your own. `step` is seconds
+    per batch, "mlperf-h100" or "mlperf-a100" (all three emulated by sleeping), the name of a torchvision
+    model to train, or your own function of a batch.
+    """
+    step = step_of(step)
+    if step is None:
+        raise BenchlibError(
+            "step=None is not valid. Give seconds per batch, a preset, a model or a function."
+        )
+    if not isinstance(source, str | os.PathLike):
+        return _of_loader(source, step, {"repeats": repeats, "seconds": seconds, **options})
+    if isinstance(options.get("cache"), list | tuple):
+        raise BenchlibError("A diagnosis takes one value for cache. Give 'warm' or 'cold'.")
+    backend, baseline = options.pop("backend", "all"), options.pop("baseline", True)
+    table = run(
+        source,
+        backend=backend,
+        baseline=baseline,
+        step=[None, step],
+        repeats=repeats,
+        seconds=seconds,
+        **options,
+    )
+    free, fed = table[0::2].reset_index(drop=True), table[1::2].reset_index(drop=True)
+    fed["case"] = free["case"]
+    if not ((free["status"] == "ok") & (fed["status"] == "ok")).any():
+        raise BenchlibError("Nothing that was asked for could run.\n" + "\n".join(not_timed(table)))
+
+    loading = {name: value for name, value in options.items() if name not in _RUN_ONLY}
+    stages: list[dict[str, float]] = []
+    with Isolation(options.get("timeout_s", 120)) as isolation:
+        for case, status in zip(
+            expand(source, backend, loading, baseline=baseline), free["status"], strict=True
+        ):
+            stages.append({})
+            if case.plan and status == "ok":
+                with suppress(JobFailed):  # then it is left out of that one plot
+                    stages[-1] = isolation.call(partial(stages_of_plan, case.plan), 1)
+    samples = pd.Series(
+        [case.get("dataset", {}).get("samples") for case in table.attrs["cases"][::2]], dtype=float
+    )
+    return Diagnosis(free, fed, stages, samples)

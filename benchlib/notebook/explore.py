@@ -1,0 +1,196 @@
+"""The control panel of explore.ipynb."""
+
+import html
+import threading
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import ipywidgets as widgets
+import pandas as pd
+from matplotlib.axes import Axes
+
+from benchlib.data.recipe import RECIPES
+from benchlib.errors import BenchlibError
+from benchlib.formats.source import locate, open_source
+from benchlib.loaders.settings import DTYPES
+from benchlib.loaders.table import BACKENDS
+from benchlib.measurement.cases import as_list, chosen_backends
+from benchlib.measurement.runner import Request
+from benchlib.measurement.survey import SHOWN_IMAGES, survey, through_each_backend
+from benchlib.report import dataset, words
+from benchlib.report.plots import plot_scaling, plot_throughput
+from benchlib.report.style import png_of
+from benchlib.report.table import read_results
+from benchlib.system import usable_cores
+
+_WIDE = {"description_width": "7em"}
+
+
+class _Stopped(Exception):
+    pass
+
+
+def _text(*lines: str) -> widgets.HTML:
+    paragraphs = (html.escape(line).encode(errors="replace").decode() for line in lines)
+    return widgets.HTML("".join(f"<div style='white-space: pre-wrap'>{line}</div>" for line in paragraphs))
+
+
+def _plot(draw: Callable[[Axes], object], height: float, width: float = 9.0) -> widgets.Image:
+    return widgets.Image(
+        value=png_of(draw, height, width), layout={"max_width": f"{90 * width:.0f}px", "width": "100%"}
+    )
+
+
+def _controls(given: Mapping[str, Any]) -> dict[str, widgets.Widget]:
+    def one_of(name: str, choices: Any, usual: Any) -> widgets.Dropdown:
+        value = given.get(name, usual)
+        return widgets.Dropdown(options=list(dict.fromkeys([*choices, value])), value=value)
+
+    workers = as_list("workers", given["workers"])
+    counts = sorted({0, *workers, usable_cores(), *(2**n for n in range(usable_cores().bit_length()))})
+    format = locate(given["source"], given.get("root")).format
+    chosen = [backend.name for backend in chosen_backends(given["backend"], format, {})]
+    controls = {
+        "source": widgets.Text(given["source"], placeholder="a folder, a file or a dataset's name"),
+        "root": widgets.Text(given.get("root", ""), placeholder="for a named dataset"),
+        "split": one_of("split", ("train", "val", "test"), "train"),
+        "on_error": one_of("on_error", ("raise", "skip"), "raise"),
+        "cache": one_of("cache", ("warm", "cold"), "warm"),
+        "backend": widgets.SelectMultiple(options=list(BACKENDS), value=chosen, rows=len(BACKENDS)),
+        "workers": widgets.SelectMultiple(options=counts, value=workers, rows=3),
+        "recipe": one_of("recipe", ("auto", *RECIPES, "none"), "auto"),
+        "dtype": one_of("dtype", DTYPES, "float32"),
+        "batch_size": widgets.IntText(given["batch_size"]),
+        "repeats": widgets.IntText(given["repeats"]),
+        "seconds": widgets.FloatText(given["seconds"]),
+    }
+    for name, control in controls.items():
+        control.description, control.style = name, _WIDE
+    return controls
+
+
+class Explorer:
+    """Work runs on a thread, so that the kernel stays free to hear the Stop button. `table` is the last run's."""
+
+    def __init__(self, arguments: Mapping[str, Any]) -> None:
+        self._results_dir, self._max_images = arguments.get("results_dir"), arguments["max_images"]
+        self.controls = _controls(arguments)
+        self.image = widgets.BoundedIntText(
+            0, max=SHOWN_IMAGES - 1, description="image", layout={"width": "11em"}
+        )
+        actions = {
+            "Run": self._run,
+            "Show dataset": self._show_dataset,
+            "Compare pixels": self._compare_pixels,
+        }
+        self.buttons = {name: widgets.Button(description=name) for name in (*actions, "Stop")}
+        for page, (name, work) in enumerate(actions.items()):
+            self.buttons[name].on_click(lambda _, page=page, work=work: self._start(page, work))
+        self._stop, self._thread = threading.Event(), threading.Thread()
+        self.buttons["Stop"].on_click(lambda _: self._stop.set())
+        self.buttons["Run"].button_style, self.buttons["Stop"].disabled = "primary", True
+        self.progress, self.status = widgets.FloatProgress(max=1), widgets.Label("Ready.")
+        self.pages = widgets.Tab([widgets.VBox() for _ in actions], titles=("Results", "Dataset", "Pixels"))
+        self.table: pd.DataFrame | None = None
+        self._error: Exception | None = None
+        controls = list(self.controls.values())
+        columns = [widgets.VBox(part) for part in (controls[:5], controls[5:7], controls[7:])]
+        run, show, compare, stop = self.buttons.values()
+        self.widget = widgets.VBox(
+            [
+                widgets.HBox(columns, layout={"flex_flow": "row wrap"}),
+                widgets.HBox([run, stop, show, compare, self.image]),
+                widgets.HBox([self.progress, self.status]),
+                self.pages,
+            ]
+        )
+
+    def _chosen(self, *names: str) -> dict[str, Any]:
+        values = {name: self.controls[name].value for name in names}
+        return {name: value for name, value in values.items() if value not in ("", "auto")}
+
+    @property
+    def _source(self) -> str:
+        return str(self.controls["source"].value).strip()
+
+    def _start(self, page: int, work: Callable[[], list[widgets.Widget]]) -> None:
+        if self._thread.is_alive():
+            return
+        self._stop.clear()
+        self._error, self.pages.selected_index, self.progress.value, self.status.value = (
+            None,
+            page,
+            0,
+            "Starting…",
+        )
+        self.pages.children[page].children = []
+        for name, button in self.buttons.items():
+            button.disabled = name != "Stop" or page != 0
+        self._thread = threading.Thread(target=self._work, args=(page, work), daemon=True)
+        self._thread.start()
+
+    def _work(self, page: int, work: Callable[[], list[widgets.Widget]]) -> None:
+        try:
+            shown = work()
+            ending = "Stopped. What was measured is kept." if self._stop.is_set() else "Done."
+        except Exception as error:  # on this thread, nobody else would see it
+            known = isinstance(error, BenchlibError)
+            self._error, shown, ending = error, [_text(str(error) if known else repr(error))], "Failed."
+        self.pages.children[page].children = shown
+        for name, button in self.buttons.items():
+            button.disabled = name == "Stop"
+        self.status.value = ending
+
+    def _watch(self, done: int, total: int, text: str) -> None:
+        if self._stop.is_set() and text != "done":
+            raise _Stopped
+        self.progress.value, self.status.value = done / max(1, total), f"{done} of {total}: {text}"
+
+    def _run(self) -> list[widgets.Widget]:
+        options = self._chosen("root", "split", "on_error", "workers", "recipe", "dtype", "batch_size")
+        how = self._chosen("backend", "repeats", "seconds", "cache")
+        request = Request(
+            self._source, results_dir=self._results_dir, options={"copy": False, **options}, **how
+        )
+        try:
+            table = request.measure(self._watch)
+        except _Stopped:
+            table = read_results(request.saved[0])
+        self.table, bars = table, len(table.groupby(["case", "reads"]))
+        shown = [
+            _text(*words.conclusion(table)),
+            _plot(lambda ax: plot_throughput(table, ax), 1.4 + 0.52 * bars),
+        ]
+        if words.ranked(table)["workers"].nunique() > 1:
+            shown.append(_plot(lambda ax: plot_scaling(table, ax), 4.6))
+        rows = words.readable(table).to_html(index=False, escape=True, border=0)
+        wrapped = (
+            f"<div class='jp-RenderedHTMLCommon' style='white-space: nowrap; overflow-x: auto'>{rows}</div>"
+        )
+        return [*shown, widgets.HTML(wrapped), _text(*words.not_timed(table))]
+
+    def _show_dataset(self) -> list[widgets.Widget]:
+        found = survey(open_source(self._source, **self._chosen("split", "root")), self._max_images)
+        classes = _plot(lambda ax: dataset.plot_classes(found.class_counts, ax), 3.4)
+        return [_text(str(found)), classes, _plot(lambda ax: dataset.plot_sizes(found.sizes, ax), 4.0)]
+
+    def _compare_pixels(self) -> list[widgets.Widget]:
+        options = self._chosen("root", "split", "on_error", "recipe")
+        pictures = through_each_backend(
+            self._source, self.controls["backend"].value, self.image.value, **options
+        )
+        failures = [
+            f"{name}: {why}".replace("\n", " on ") for name, why in pictures.items() if isinstance(why, str)
+        ]
+        return [_plot(lambda ax: dataset.plot_differences(pictures, ax), 4.2, 11.0), _text(*failures)]
+
+    def press(self, button: str) -> None:
+        """Clicks a button, waits for its work, and raises what that raised."""
+        self.buttons[button].click()
+        try:
+            self._thread.join()
+        except KeyboardInterrupt:
+            self._stop.set()
+            raise
+        if self._error is not None:
+            raise self._error

@@ -1,0 +1,38 @@
+"""Values as they are typed on a command line."""
+
+import re
+from typing import Any
+
+_WORDS = {"true": True, "false": False, "none": None, "null": None}
+# Taken as typed: a comma or a number in a name means nothing.
+PATHS = ("source", "file", "root", "results_dir", "results", "old", "new", "export_dir")
+
+
+def value_of(text: Any) -> Any:
+    """papermill hands over `-p x false`, `-p x 1,2` and `-p x "[1, 2]"` as strings."""
+    if isinstance(text, list | tuple):
+        return [value_of(item) for item in text]
+    if not isinstance(text, str):
+        return text
+    text = text.strip()
+    if "," in text or text.startswith(("[", "(")):
+        return [value_of(item) for item in text.strip("[]()").split(",") if item.strip()]
+    text = text.strip("'\"")
+    if re.fullmatch(r"-?\d+", text):
+        return int(text)
+    return float(text) if re.fullmatch(r"-?\d*\.\d+", text) else _WORDS.get(text.lower(), text)
+
+
+def argument_of(name: str, text: Any) -> Any:
+    if name in PATHS and text is not None:
+        return str(text)
+    value = value_of(text)
+    if name == "recipe":  # where "none" is a name, and None is the default
+        return (
+            [v or "none" for v in value]
+            if isinstance(value, list)
+            else "none"
+            if text and not value
+            else value
+        )
+    return value
