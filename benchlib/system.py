@@ -36,6 +36,12 @@ def keep_freed_memory() -> None:
         libc.mallopt(m_trim_threshold, 2**31 - 1)
 
 
+def environment_for_children() -> dict[str, str]:
+    """In which they import this very benchlib."""
+    search = [str(Path(__file__).parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])]
+    return {**os.environ, "PYTHONPATH": os.pathsep.join(search)}
+
+
 def cache_dir(part: str) -> Path:
     base = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "benchlib"
     folder = Path(os.environ.get("BENCHLIB_CACHE") or base).expanduser().absolute() / part

@@ -4,14 +4,7 @@ Scratch memory is handed out from its start as a sample goes through the steps. 
 there is room, and otherwise returns how much it takes.
 """
 
-import hashlib
-from collections.abc import Callable
-from functools import cache
-from pathlib import Path
 from typing import Any
-
-import numba
-import numpy as np
 
 from benchlib.kernels import jpeg
 from benchlib.kernels.draws import FLIP, Axis, axes_of, span_of, uniform
@@ -25,10 +18,10 @@ from benchlib.kernels.layout import (
     HEIGHT,
     IN_FILE,
     IN_MEMORY,
-    JOB,
     MEDIUM,
     NAMED,
     OTHER_SHAPE,
+    PLACE_COLUMNS,
     PLANAR,
     READING,
     RGB,
@@ -37,11 +30,11 @@ from benchlib.kernels.layout import (
     UNUSUAL,
     WIDTH,
 )
-from benchlib.kernels.pixels import Picture, Target, item_bytes
+from benchlib.kernels.pixels import Picture, Target, interleave, item_bytes
 from benchlib.kernels.reading import read_ahead, read_exactly, read_named
 from benchlib.kernels.resize import resize, resize_bytes
 from benchlib.kernels.shake import shake, shake_bytes, square_bytes
-from benchlib.kernels.simd import copy, fence, inlined, kernel
+from benchlib.kernels.simd import copy, fence, inlined, job_at, kernel, longs_at
 
 _LARGEST_FILE = 1 << 28  # a larger one is left to Pillow, which looks at its header first
 
@@ -68,7 +61,7 @@ def _draw(job: Any, sample: int, picture: Picture, down: Axis, across: Axis, des
         return
     square, rest = scratch, scratch + square_bytes(job.width)
     whole = down.start == across.start == 0 and down.length == across.length == down.resized == job.width
-    if whole and picture.pixel_step == 3 and picture.row_step == 3 * job.width:
+    if whole and picture.row_step == 3 * job.width:
         copy(square, picture.origin, 3 * pixels)
     else:
         resize(picture, down, across, pixels < 0, Target(square, pixels, 3, 0, UINT8, 0, 0), job.width, rest)
@@ -88,23 +81,23 @@ def _from_pixels(job: Any, place: Any, sample: int, dest: int, scratch: int, roo
     if not _fits(job, height, width):
         return OTHER_SHAPE
     down, across = axes_of(job, sample, height, width)
-    pixel_step, planes = 3 if coding == RGB else 1, 3 if coding == PLANAR else 1
-    origin, row_step, plane_step, used = place[AT], pixel_step * width, height * width, 0
+    # Only the rows that the crop needs. Those in memory are copied too, since vectors read past their end.
     top, bottom = span_of(down, job.height)
-    if place[MEDIUM] == IN_FILE:  # only the rows that the crop needs
-        origin, plane_step = scratch - top * row_step, (bottom - top) * row_step
-        used = _aligned(planes * plane_step)
+    planes, row_step = 3 if coding == PLANAR else 1, 3 * width if coding == RGB else width
+    plane_step, rgb_bytes = (bottom - top) * row_step, _aligned(3 * width * (bottom - top))
+    stored, used = (scratch, rgb_bytes) if coding == RGB else (scratch + rgb_bytes, 2 * rgb_bytes)
     need = used + _drawing_bytes(job, down, across)
     if need > room:
         return need
-    for plane in range(planes if used else 0):
-        offset = place[AT] + (plane * height + top) * row_step
-        if not read_exactly(job, job.file, offset, plane_step, scratch + plane * plane_step):
+    for plane in range(planes):
+        at = place[AT] + (plane * height + top) * row_step
+        if place[MEDIUM] == IN_MEMORY:
+            copy(stored + plane * plane_step, at, plane_step)
+        elif not read_exactly(job, job.file, at, plane_step, stored + plane * plane_step):
             return CUT_SHORT
-    channel_step = 1 if coding == RGB else plane_step if coding == PLANAR else 0
-    _draw(
-        job, sample, Picture(origin, row_step, pixel_step, channel_step), down, across, dest, scratch + used
-    )
+    if coding != RGB:
+        interleave(stored, plane_step if coding == PLANAR else 0, plane_step, scratch)
+    _draw(job, sample, Picture(scratch - 3 * width * top, 3 * width), down, across, dest, scratch + used)
     return DONE
 
 
@@ -144,41 +137,30 @@ def _from_encoded(job: Any, handle: int, place: Any, sample: int, dest: int, scr
     return DONE
 
 
-@cache
-def compiled_fill() -> Callable[..., int]:
-    """Compiles it, or loads it from Numba's cache."""
-    # Numba would notice only a change to this file, but it also keys its cache on what a function encloses.
-    sources = sorted(Path(__file__).parent.glob("*.py"))
-    version = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
-
-    def fill(
-        jobs: Any, handle: int, places: Any, samples: Any, dest: int, scratch: int, room: int, outcomes: Any
-    ) -> int:
-        """Draws `samples` into consecutive images at `dest`. Returns how many outcomes are not DONE."""
-        job, undone = jobs[0], 0 if len(version) else 1
-        image_bytes = job.height * job.width * job.channels * item_bytes(job.dtype)
-        for slot in range(1, len(samples)):
-            read_ahead(job, places[slot], scratch)
-        for slot in range(len(samples)):
-            place, image = places[slot], dest + slot * image_bytes
-            if place[CODING] == ENCODED:
-                outcomes[slot] = _from_encoded(job, handle, place, samples[slot], image, scratch, room)
-            else:
-                outcomes[slot] = _from_pixels(job, place, samples[slot], image, scratch, room)
-            undone += outcomes[slot] != DONE
-        fence()
-        return undone
-
-    whole, row = numba.int64, numba.int64[::1]
-    arguments = (numba.from_dtype(JOB)[::1], whole, whole[:, ::1], row, whole, whole, whole, row)
-    options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-    try:
-        return numba.njit([arguments], cache=True, **options)(fill)
-    except (RuntimeError, OSError):  # there is no folder that it may write to, or the disk is full
-        return numba.njit([arguments], **options)(fill)
-
-
-def new_scratch(size: int) -> np.ndarray:
-    """Zeroed bytes that start at a multiple of 64."""
-    block = np.zeros(size + 63, np.uint8)
-    return block[-block.ctypes.data % 64 :][:size]
+def fill(
+    jobs: int,
+    handle: int,
+    places: int,
+    samples: int,
+    count: int,
+    cold: int,
+    dest: int,
+    scratch: int,
+    room: int,
+    outcomes: int,
+) -> int:
+    """Draws `count` samples into consecutive images at `dest`. Returns how many outcomes are not DONE."""
+    job, undone = job_at(jobs), 0
+    image_bytes = job.height * job.width * job.channels * item_bytes(job.dtype)
+    for slot in range(1, count if cold else 0):
+        read_ahead(job, longs_at(places + 8 * PLACE_COLUMNS * slot), scratch)
+    for slot in range(count):
+        place, sample = longs_at(places + 8 * PLACE_COLUMNS * slot), longs_at(samples)[slot]
+        if place[CODING] == ENCODED:
+            outcome = _from_encoded(job, handle, place, sample, dest + slot * image_bytes, scratch, room)
+        else:
+            outcome = _from_pixels(job, place, sample, dest + slot * image_bytes, scratch, room)
+        longs_at(outcomes)[slot] = outcome
+        undone += outcome != DONE
+    fence()
+    return undone

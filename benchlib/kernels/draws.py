@@ -84,15 +84,21 @@ def taps_of(axis: Axis) -> int:
 
 
 @inlined
-def first_tap(axis: Axis, position: int, taps: int) -> int:
-    """The first of them, for the output pixel at `position`. All lie within the axis's stretch."""
-    scale = axis.length / axis.resized
-    first = int(axis.start + (position + axis.skip + 0.5) * scale - max(1.0, scale) + 0.5)
-    return max(math.floor(axis.start), min(first, math.ceil(axis.start + axis.length) - taps))
+def centre_of(axis: Axis, position: int) -> float:
+    """Where in the source the output pixel at `position` lies."""
+    return axis.start + (position + axis.skip + 0.5) * (axis.length / axis.resized)
+
+
+@inlined
+def first_tap(axis: Axis, position: int) -> int:
+    """The first source pixel that it is mixed from, unless that or the last lies outside the stretch."""
+    return int(centre_of(axis, position) - max(1.0, axis.length / axis.resized) + 0.5)
 
 
 @kernel
 def span_of(axis: Axis, count: int) -> tuple[int, int]:
     """The range of source pixels that `count` output pixels need."""
     taps = taps_of(axis)
-    return first_tap(axis, 0, taps), first_tap(axis, count - 1, taps) + taps
+    lowest, highest = math.floor(axis.start), math.ceil(axis.start + axis.length) - taps
+    first, last = first_tap(axis, np.int64(0)), first_tap(axis, count - 1)
+    return max(lowest, min(first, highest)), max(lowest, min(last, highest)) + taps

@@ -139,4 +139,4 @@ def decode(
         or call_for_int(job.tj3SetCroppingRegion, (handle, top << 32 | left, rows << 32 | columns))
         or call_for_int(job.tj3Decompress8, (handle, jpeg, size, dest, 3 * columns, _RGB))
     )
-    return failed == 0, Picture(dest - 3 * (top * columns + left), 3 * columns, 3, 1)
+    return failed == 0, Picture(dest - 3 * (top * columns + left), 3 * columns)

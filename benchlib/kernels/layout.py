@@ -52,6 +52,19 @@ JOB = np.dtype(
             for name in ("scale_low", "scale_high", "ratio_low", "ratio_high", "flip", "rotate")
         ),
         ("key", np.uint64),  # stands for the seed and the epoch
-        ("terms", np.int64),  # the address of float32 (4, 2, BLOCK): see `pixels.normalisation_terms`
+        ("terms", np.int64),  # the address of float32 (4, 2, BLOCK): see `normalisation_terms`
     ]
 )
+
+
+def normalisation_terms(mean: tuple[float, ...], std: tuple[float, ...]) -> np.ndarray:
+    """A block of factors and one of offsets: for RGB in turn, then for each channel alone."""
+    terms = np.array([1 / (255 * np.resize(std, 3)), -np.resize(mean, 3) / np.resize(std, 3)], np.float32)
+    alone = [terms[:, [channel]].repeat(BLOCK, axis=1) for channel in range(3)]
+    return np.array([np.tile(terms, BLOCK // 3), *alone])
+
+
+def new_scratch(size: int) -> np.ndarray:
+    """Zeroed bytes that start at a multiple of 64."""
+    block = np.zeros(size + 63, np.uint8)
+    return block[-block.ctypes.data % 64 :][:size]

@@ -1,6 +1,6 @@
 """The two ends of every kernel: stored rows to RGB floats, and RGB floats to a batch's dtype and layout."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,14 +9,17 @@ from benchlib.kernels.simd import (
     bits_of,
     bytes_at,
     copy,
+    every_third,
     floats_at,
     inlined,
     kernel,
     load16,
     rounded,
     shorts_at,
+    splat16,
     store,
     stream,
+    times,
     times_plus,
 )
 
@@ -24,12 +27,10 @@ _TERMS_BYTES = 2 * BLOCK * 4
 
 
 class Picture(NamedTuple):
-    """8-bit pixels. Only the part that the crop needs is there, so `origin` itself may not be."""
+    """8-bit RGB pixels. Only the part that the crop needs is there, so `origin` itself may not be."""
 
     origin: int  # the address of the top left pixel
     row_step: int
-    pixel_step: int
-    channel_step: int  # 0 for gray
 
 
 class Target(NamedTuple):
@@ -44,13 +45,6 @@ class Target(NamedTuple):
     terms: int
 
 
-def normalisation_terms(mean: tuple[float, ...], std: tuple[float, ...]) -> np.ndarray:
-    """A block of factors and one of offsets: for RGB in turn, then for each channel alone."""
-    terms = np.array([1 / (255 * np.resize(std, 3)), -np.resize(mean, 3) / np.resize(std, 3)], np.float32)
-    alone = [terms[:, [channel]].repeat(BLOCK, axis=1) for channel in range(3)]
-    return np.array([np.tile(terms, BLOCK // 3), *alone])
-
-
 @inlined
 def item_bytes(dtype: int) -> int:
     return 4 if dtype == FLOAT32 else 1 if dtype == UINT8 else 2
@@ -63,18 +57,19 @@ def floats_bytes(count: int) -> int:
 
 
 @kernel
-def read_row(picture: Picture, y: int, left: int, count: int, dest: int) -> None:
-    """`count` pixels as RGB floats."""
-    source, out = bytes_at(picture.origin + y * picture.row_step + left * picture.pixel_step), floats_at(dest)
-    if picture.pixel_step == 3:
-        for i in range(3 * count):
-            out[i] = np.float32(np.int32(source[i]))
-    else:
-        step = picture.channel_step
-        for x in range(count):
-            out[3 * x] = np.float32(np.int32(source[x]))
-            out[3 * x + 1] = np.float32(np.int32(source[x + step]))
-            out[3 * x + 2] = np.float32(np.int32(source[x + 2 * step]))
+def to_floats(source: int, count: int, dest: int) -> None:
+    levels, out = bytes_at(source), floats_at(dest)
+    for i in range(count):
+        out[i] = np.float32(np.int32(levels[i]))
+
+
+@kernel
+def interleave(planes: int, plane_step: int, count: int, dest: int) -> None:
+    """Makes `count` RGB pixels of three planes, which for gray are 0 bytes apart."""
+    red, green, blue = bytes_at(planes), bytes_at(planes + plane_step), bytes_at(planes + 2 * plane_step)
+    out = bytes_at(dest)
+    for i in range(count):
+        out[3 * i], out[3 * i + 1], out[3 * i + 2] = red[i], green[i], blue[i]
 
 
 @inlined
@@ -89,10 +84,15 @@ def _half_bits(value: np.float32) -> np.uint32:
 
 
 @inlined
+def terms_at(terms: int) -> tuple[Any, Any]:
+    scales = load16(terms), load16(terms + 64), load16(terms + 128)
+    return scales, (load16(terms + 192), load16(terms + 256), load16(terms + 320))
+
+
+@inlined
 def _normalise(line: int, count: int, terms: int, dest: int, streams: bool) -> None:
     """Runs on to the end of a block. Levels are rounded first, so that every dtype shows one picture."""
-    scales = load16(terms), load16(terms + 64), load16(terms + 128)
-    shifts = load16(terms + 192), load16(terms + 256), load16(terms + 320)
+    scales, shifts = terms_at(terms)
     for at in range(0, 4 * count, 4 * BLOCK):
         a = times_plus(rounded(load16(line + at)), scales[0], shifts[0])
         b = times_plus(rounded(load16(line + at + 64)), scales[1], shifts[1])
@@ -139,15 +139,13 @@ def write_pixels(target: Target, line: int, count: int, position: int, spare: in
     if target.channels == 3 and not target.planar:
         _write_values(target, line, 3 * count, 3 * position, target.terms)
         return
-    plane = floats_at(spare)
     for channel in range(target.channels):
-        rgb = floats_at(line + 4 * channel)
-        if target.channels == 3:
-            for x in range(count):
-                plane[x] = rgb[3 * x]
-        else:
-            for x in range(count):  # Pillow's luminance
-                red, green, blue = rgb[3 * x], rgb[3 * x + 1], rgb[3 * x + 2]
-                plane[x] = np.float32(0.299) * red + np.float32(0.587) * green + np.float32(0.114) * blue
+        for at in range(0, 4 * count, 64):
+            values = every_third(line + 3 * at + 4 * channel)
+            if target.channels == 1:  # Pillow's luminance
+                values = times(values, splat16(np.float32(0.299)))
+                values = times_plus(every_third(line + 3 * at + 4), splat16(np.float32(0.587)), values)
+                values = times_plus(every_third(line + 3 * at + 8), splat16(np.float32(0.114)), values)
+            store(spare + at, values)
         terms = target.terms + (1 + channel) * _TERMS_BYTES
         _write_values(target, spare, count, channel * target.pixels + position, terms)

@@ -4,103 +4,105 @@ Source rows are resized across, four at a time, into a small ring. Each output r
 written at once, so that nothing but the source and the batch leaves the first-level cache.
 """
 
+import math
+from typing import Any
+
 import numpy as np
 
-from benchlib.kernels.draws import Axis, first_tap, span_of, taps_of
-from benchlib.kernels.pixels import Picture, Target, floats_bytes, read_row, write_pixels
+from benchlib.kernels.across import (
+    MOST_SHRINK,
+    WHOLE_WEIGHT,
+    byte_table_bytes,
+    bytes_across,
+    floats_across,
+    tabulate_bytes,
+)
+from benchlib.kernels.draws import Axis, centre_of, first_tap, span_of, taps_of
+from benchlib.kernels.layout import BLOCK, FLOAT32
+from benchlib.kernels.pixels import Picture, Target, floats_bytes, terms_at, to_floats, write_pixels
 from benchlib.kernels.simd import (
+    HAS_AVX2,
     floats_at,
     inlined,
     ints_at,
     kernel,
-    load4,
     load16,
-    splat4,
+    rounded,
     splat16,
     store,
+    stream,
     times,
     times_plus,
+    unvectorised,
 )
+
+
+@inlined
+def _by_bytes(across: Axis) -> bool:
+    return HAS_AVX2 and across.length < MOST_SHRINK * across.resized
 
 
 @kernel
 def _plan(down: Axis, across: Axis, height: int, width: int) -> tuple[int, int, int, int]:
-    """The rows in the ring, and the bytes of: the table for each axis, and one source row."""
+    """The rows in the ring, and the bytes of: the table for each axis, and what the first pass needs."""
     ring = 8
     while ring < taps_of(down) + 3:
         ring *= 2
     left, right = span_of(across, width)
     tables = floats_bytes(height * (1 + taps_of(down))), floats_bytes(width * (1 + taps_of(across)))
-    return ring, tables[0], tables[1], floats_bytes(3 * (right - left))
+    first_pass = (
+        byte_table_bytes(taps_of(across), width)
+        if _by_bytes(across)
+        else 4 * floats_bytes(3 * (right - left))
+    )
+    return ring, tables[0], tables[1], first_pass
 
 
 @kernel
 def resize_bytes(down: Axis, across: Axis, height: int, width: int) -> int:
     """The scratch memory that `resize` needs."""
-    ring, down_bytes, across_bytes, source_bytes = _plan(down, across, height, width)
-    return down_bytes + across_bytes + 4 * source_bytes + (ring + 2) * floats_bytes(3 * width)
+    ring, down_bytes, across_bytes, first_pass = _plan(down, across, height, width)
+    return down_bytes + across_bytes + first_pass + (ring + 2) * floats_bytes(3 * width)
 
 
 @kernel
-def _tabulate(axis: Axis, count: int, mirrored: bool, table: int) -> None:
-    """For each output pixel: its first tap as int32, then the weights."""
+def _tabulate(axis: Axis, count: int, mirrored: bool, whole: float, table: int) -> None:
+    """For each output pixel: its first tap as int32, then the weights, which add up to `whole`."""
     taps, scale = taps_of(axis), axis.length / axis.resized
     slope = 1 / max(1.0, scale)
+    lowest, highest = math.floor(axis.start), math.ceil(axis.start + axis.length) - taps
     for position in range(count):
+        unvectorised()
         entry = table + 4 * (1 + taps) * (count - 1 - position if mirrored else position)
-        first, weights = first_tap(axis, position, taps), floats_at(entry + 4)
-        ints_at(entry)[0] = first
-        offset, total = first + 0.5 - axis.start - (position + axis.skip + 0.5) * scale, 0.0
-        tap = 0
-        while tap < taps:  # not a range: LLVM would set up vectors for these two or three turns
-            weights[tap] = weight = max(0.0, 1 - abs(tap + offset) * slope)
-            total += weight
-            tap += 1
+        centre = centre_of(axis, position)
+        ints_at(entry)[0] = first = max(lowest, min(first_tap(axis, position), highest))
+        weights, offset = floats_at(entry + 4), first + 0.5 - centre
+        if taps == 2 and scale <= 1:  # plain bilinear
+            second = min(1.0, max(0.0, -offset)) * whole
+            weights[0], weights[1] = whole - second, second
+            continue
+        total = 0.0
         for tap in range(taps):
-            weights[tap] *= np.float32(1 / total)
+            unvectorised()
+            total += max(0.0, 1 - abs(tap + offset) * slope)
+        for tap in range(taps):
+            unvectorised()
+            weights[tap] = max(0.0, 1 - abs(tap + offset) * slope) * (whole / total)
 
 
 @inlined
-def _across_with(
-    taps: int, table: int, width: int, source: int, step: int, dest: int, dest_step: int
-) -> None:
-    # A pixel is one vector. Its fourth lane is the next pixel's red, which the next store overwrites.
-    for x in range(width):
-        entry = table + 4 * (1 + taps) * x
-        at, weights = source + 12 * ints_at(entry)[0], floats_at(entry + 4)
-        weight = splat4(weights[0])
-        a, b = times(load4(at), weight), times(load4(at + step), weight)
-        c, d = times(load4(at + 2 * step), weight), times(load4(at + 3 * step), weight)
-        for tap in range(1, taps):
-            at, weight = at + 12, splat4(weights[tap])
-            a, b = times_plus(load4(at), weight, a), times_plus(load4(at + step), weight, b)
-            c, d = times_plus(load4(at + 2 * step), weight, c), times_plus(load4(at + 3 * step), weight, d)
-        out = dest + 12 * x
-        store(out, a)
-        store(out + dest_step, b)
-        store(out + 2 * dest_step, c)
-        store(out + 3 * dest_step, d)
-
-
-@kernel
-def _across(taps: int, table: int, width: int, source: int, step: int, dest: int, dest_step: int) -> None:
-    """Four rows. The usual numbers of taps get loops of their own, unrolled."""
-    if taps == 2:
-        _across_with(np.int64(2), table, width, source, step, dest, dest_step)
-    elif taps == 3:
-        _across_with(np.int64(3), table, width, source, step, dest, dest_step)
-    else:
-        _across_with(taps, table, width, source, step, dest, dest_step)
+def _tap(taps: int, tap: int, weights: int, ring: Any) -> tuple[int, Any]:
+    """A row of the ring and its weight. Past the last tap, that row again with none."""
+    rows, first, mask, step = ring
+    weight = floats_at(weights)[tap] if tap < taps else np.float32(0)
+    return rows + ((first + min(tap, taps - 1)) & mask) * step, splat16(weight)
 
 
 @inlined
-def _down(taps: int, weights: int, first: int, ring: int, mask: int, step: int, size: int, line: int) -> None:
+def _down(taps: int, weights: int, ring: Any, size: int, line: int) -> None:
     """Mixes rows of the ring, two at a time, into `size` bytes of `line`."""
     for tap in range(0, taps, 2):
-        other = min(tap + 1, taps - 1)
-        upper, lower = ring + ((first + tap) & mask) * step, ring + ((first + other) & mask) * step
-        above = splat16(floats_at(weights)[tap])
-        below = splat16(floats_at(weights)[other] if other > tap else np.float32(0))
+        (upper, above), (lower, below) = _tap(taps, tap, weights, ring), _tap(taps, tap + 1, weights, ring)
         if tap == 0:
             for at in range(0, size, 64):
                 store(line + at, times_plus(load16(lower + at), below, times(load16(upper + at), above)))
@@ -110,34 +112,80 @@ def _down(taps: int, weights: int, first: int, ring: int, mask: int, step: int, 
                 store(line + at, times_plus(load16(lower + at), below, so_far))
 
 
+@inlined
+def _level(taps: int, rows: Any, at: int) -> Any:
+    (a, of_a), (b, of_b), (c, of_c) = rows
+    level = times_plus(load16(b + at), of_b, times(load16(a + at), of_a))
+    return rounded(times_plus(load16(c + at), of_c, level) if taps == 3 else level)
+
+
+@inlined
+def _down_and_out(taps: int, weights: int, ring: Any, size: int, terms: int, dest: int) -> None:
+    """The usual case, in one loop: at most three taps, and float32 that is streamed to the batch.
+
+    Loads wait behind streamed stores that share the last bits of their address, so it makes few of them.
+    """
+    first, second, third = np.int64(0), np.int64(1), np.int64(2)
+    rows = (
+        _tap(taps, first, weights, ring),
+        _tap(taps, second, weights, ring),
+        _tap(taps, third, weights, ring),
+    )
+    scales, shifts = terms_at(terms)
+    for at in range(0, size, 4 * BLOCK):
+        a, b, c = _level(taps, rows, at), _level(taps, rows, at + 64), _level(taps, rows, at + 128)
+        stream(dest + at, times_plus(a, scales[0], shifts[0]))
+        stream(dest + at + 64, times_plus(b, scales[1], shifts[1]))
+        stream(dest + at + 128, times_plus(c, scales[2], shifts[2]))
+
+
 @kernel
 def resize(
     picture: Picture, down: Axis, across: Axis, mirrored: bool, target: Target, width: int, scratch: int
 ) -> None:
-    height, step = target.pixels // width, floats_bytes(3 * width)
+    height, step, (origin, row_step) = target.pixels // width, floats_bytes(3 * width), picture
     line, spare, ring = scratch, scratch + step, scratch + 2 * step
+    (top, bottom), (left, right) = span_of(down, height), span_of(across, width)
     if down.length == down.resized and across.length == across.resized and not mirrored:
+        corner = origin + (int(down.start) + down.skip) * row_step + 3 * (int(across.start) + across.skip)
         for y in range(height):
-            read_row(picture, int(down.start) + down.skip + y, int(across.start) + across.skip, width, line)
+            to_floats(corner + y * row_step, 3 * width, line)
             write_pixels(target, line, width, y * width, spare)
         return
 
-    ring_rows, down_bytes, across_bytes, source_step = _plan(down, across, height, width)
+    ring_rows, down_bytes, across_bytes, first_pass_bytes = _plan(down, across, height, width)
     down_table = ring + ring_rows * step
     across_table = down_table + down_bytes
-    rows = across_table + across_bytes
-    _tabulate(down, height, height < 0, down_table)
-    _tabulate(across, width, mirrored, across_table)
-    (top, bottom), (left, right) = span_of(down, height), span_of(across, width)
+    first_pass, by_bytes = across_table + across_bytes, _by_bytes(across)
     down_taps, across_taps, ready = taps_of(down), taps_of(across), top
+    _tabulate(down, height, np.bool_(False), 1 / WHOLE_WEIGHT if by_bytes else 1.0, down_table)
+    _tabulate(across, width, mirrored, 1.0, across_table)
+    if by_bytes:
+        tabulate_bytes(across_taps, across_table, width, first_pass)
+    usual = down_taps <= 3 and target.dtype == FLOAT32 and target.channels == 3 and not target.planar
+    usual = usual and target.streams != 0 and 3 * width % BLOCK == 0 and target.address % 64 == 0
     for y in range(height):
         entry = down_table + 4 * (1 + down_taps) * y
         first = ints_at(entry)[0]
         while ready < first + down_taps:
-            for row in range(min(4, bottom - ready)):
-                read_row(picture, ready + row, left, right - left, rows + row * source_step)
+            at, last = origin + ready * row_step, origin + (bottom - 1) * row_step
+            rows = at, min(at + row_step, last), min(at + 2 * row_step, last), min(at + 3 * row_step, last)
             dest = ring + ((ready - top) & (ring_rows - 1)) * step
-            _across(across_taps, across_table, width, rows - 12 * left, source_step, dest, step)
+            if by_bytes:
+                bytes_across(across_taps, first_pass, width, rows, dest, step)
+            else:
+                source_step = first_pass_bytes // 4
+                for row in range(4):
+                    to_floats(rows[row] + 3 * left, 3 * (right - left), first_pass + row * source_step)
+                floats_across(
+                    across_taps, across_table, width, first_pass - 12 * left, source_step, dest, step
+                )
             ready += 4
-        _down(down_taps, entry + 4, first - top, ring, ring_rows - 1, step, 12 * width, line)
-        write_pixels(target, line, width, y * width, spare)
+        place = ring, first - top, ring_rows - 1, step
+        if usual:
+            _down_and_out(
+                down_taps, entry + 4, place, 12 * width, target.terms, target.address + 12 * width * y
+            )
+        else:
+            _down(down_taps, entry + 4, place, 12 * width, line)
+            write_pixels(target, line, width, y * width, spare)

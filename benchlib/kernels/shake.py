@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from benchlib.kernels.draws import ANGLE, DOWN, RIGHT, uniform
-from benchlib.kernels.pixels import Picture, Target, floats_bytes, read_row, write_pixels
+from benchlib.kernels.pixels import Target, floats_bytes, to_floats, write_pixels
 from benchlib.kernels.simd import inlined, ints_at, kernel
 
 _AT_ONCE = 1024  # pixels that go through the first-level cache together
@@ -63,5 +63,5 @@ def shake(job: Any, sample: int, square: int, mirrored: bool, target: Target, sc
         offsets = ints_at(sources)
         for i in range(count):  # four bytes at a time; the next pixel overwrites the last of them
             ints_at(gathered + 3 * i)[0] = ints_at(square + offsets[i])[0]
-        read_row(Picture(gathered, 0, 3, 1), top - top, top - top, count, line)
+        to_floats(gathered, 3 * count, line)
         write_pixels(target, line, count, top * side, spare)

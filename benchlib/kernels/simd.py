@@ -1,6 +1,6 @@
 """What Numba lacks: raw pointers, vectors of floats, and calls by address.
 
-These emit portable LLVM, which picks the instructions for the machine. None of them checks an address.
+All but `mix_bytes` are portable LLVM, which picks the machine's instructions. None of them checks an address.
 """
 
 from typing import Any
@@ -10,6 +10,11 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
+
+from benchlib.kernels.layout import JOB
+from benchlib.kernels.library import processor
+
+HAS_AVX2 = "+avx2" in processor()[1].split(",")
 
 _FLOAT, _BYTE, _INT, _LONG = ir.FloatType(), ir.IntType(8), ir.IntType(32), ir.IntType(64)
 
@@ -42,9 +47,17 @@ def _pointer_to(item: Any) -> Any:
     return pointer
 
 
-bytes_at, shorts_at, ints_at, floats_at = map(
-    _pointer_to, (types.uint8, types.uint16, types.int32, types.float32)
+bytes_at, shorts_at, ints_at, longs_at, floats_at = map(
+    _pointer_to, (types.uint8, types.uint16, types.int32, types.int64, types.float32)
 )
+
+
+@intrinsic
+def job_at(typing: Any, address: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.inttoptr(args[0], context.get_value_type(signature.return_type))
+
+    return numba.from_dtype(JOB)(types.int64), emit
 
 
 def _vector_functions(lanes: int) -> tuple[Any, Any]:
@@ -111,6 +124,62 @@ def stream(typing: Any, address: Any, vector: Any) -> Any:
         stored.set_metadata("nontemporal", builder.module.add_metadata([_INT(1)]))
 
     return types.void(types.int64, vector), emit
+
+
+@intrinsic
+def every_third(typing: Any, address: Any) -> Any:
+    """16 floats: one channel of as many RGB pixels."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pixels = builder.load(builder.inttoptr(args[0], ir.VectorType(_FLOAT, 48).as_pointer()), align=1)
+        return builder.shuffle_vector(pixels, pixels, ir.VectorType(_INT, 16)(list(range(0, 48, 3))))
+
+    return Floats(16)(types.int64), emit
+
+
+@intrinsic
+def mix_bytes(typing: Any, low: Any, high: Any, picks: Any, weights: Any) -> Any:
+    """Eight weighted sums of two bytes each. It needs AVX2, and otherwise gives nothing of use.
+
+    Four come from the 16 bytes at `low`, and four from those at `high`. `picks` and `weights` are the
+    addresses of 16 int16 each. A pick is 0x8000 plus an index.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        floats, shorts = ir.VectorType(_FLOAT, 8), ir.VectorType(ir.IntType(16), 16)
+        if not HAS_AVX2:
+            return floats(None)
+
+        def load(address: Any, kind: Any) -> Any:
+            return builder.load(builder.inttoptr(address, kind.as_pointer()), align=1)
+
+        def avx2(name: str, returns: Any, a: Any, b: Any) -> Any:
+            declared = ir.FunctionType(returns, [a.type, b.type])
+            return builder.call(
+                cgutils.get_or_insert_function(builder.module, declared, f"llvm.x86.avx2.{name}"), [a, b]
+            )
+
+        halves = [load(address, ir.VectorType(_BYTE, 16)) for address in args[:2]]
+        both = builder.shuffle_vector(*halves, ir.VectorType(_INT, 32)(list(range(32))))
+        picked = builder.bitcast(avx2("pshuf.b", both.type, both, load(args[2], both.type)), shorts)
+        return builder.sitofp(avx2("pmadd.wd", ir.VectorType(_INT, 8), picked, load(args[3], shorts)), floats)
+
+    return Floats(8)(*[types.int64] * 4), emit
+
+
+@intrinsic
+def plus(typing: Any, a: Any, b: Any) -> Any:
+    return a(a, b), lambda context, builder, signature, args: builder.fadd(*args)
+
+
+@intrinsic
+def unvectorised(typing: Any) -> Any:
+    """Marks a loop of a few turns, for which LLVM would set up vectors that take longer than the loop."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], side_effect=True)
+
+    return types.void(), emit
 
 
 @intrinsic

@@ -5,7 +5,7 @@ from collections import deque
 
 import numpy as np
 
-from benchlib.kernels.batch import new_scratch
+from benchlib.kernels.layout import new_scratch
 
 
 class Buffers:

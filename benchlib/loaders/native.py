@@ -13,9 +13,8 @@ import torch
 from benchlib.data.samples import Samples
 from benchlib.errors import BenchlibError, check_int
 from benchlib.formats.hdf5_read import Hdf5Images
-from benchlib.kernels.batch import compiled_fill
-from benchlib.kernels.layout import DECODING, READING
-from benchlib.kernels.pixels import normalisation_terms
+from benchlib.kernels.layout import DECODING, READING, normalisation_terms
+from benchlib.kernels.library import compiled_fill
 from benchlib.loaders.base import Batch
 from benchlib.loaders.buffers import Buffers
 from benchlib.loaders.epochs import Batches
@@ -65,7 +64,10 @@ class NativeLoader(ChunkAware):
         )
         values = settings.batch_size * self.channels * (settings.recipe.size if settings.recipe else 64) ** 2
         self._parts = max(1, min(settings.workers, values // _LEAST_VALUES_PER_PART))
-        self.batches_ahead = math.ceil(2 * settings.workers / self._parts)
+        # Enough to keep every thread busy. Small batches, which are not split, get as many again.
+        self.batches_ahead = math.ceil(settings.workers / self._parts) * (
+            2 if values < _LEAST_VALUES_PER_PART else 1
+        )
         self.batches_per_cycle = max(self.batches_per_cycle, math.ceil(settings.workers / self._parts))
         self._buffers = Buffers(self.batches_ahead + 2)
         self._threads = ThreadPoolExecutor(settings.workers, "benchlib-native") if settings.workers else None

@@ -2,6 +2,7 @@
 
 import ctypes
 import math
+import sys
 from collections import Counter
 from contextlib import ExitStack
 from typing import Any
@@ -12,7 +13,7 @@ from benchlib.data import turbojpeg
 from benchlib.data.decode import MOST_PIXELS, check_intact, to_array
 from benchlib.errors import BenchlibError
 from benchlib.kernels import layout
-from benchlib.kernels.batch import compiled_fill, new_scratch
+from benchlib.kernels.library import compiled_fill
 from benchlib.loaders.native_store import READS_FILES, Store, in_memory
 from benchlib.loaders.settings import Settings
 
@@ -46,6 +47,14 @@ def new_job(store: Store, settings: Settings, **fields: Any) -> np.ndarray:
     return job
 
 
+def _blocks_read() -> int:
+    if sys.platform != "linux":
+        return 0
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_THREAD).ru_inblock
+
+
 class Worker:
     """The memory and the decoder of one thread."""
 
@@ -53,6 +62,7 @@ class Worker:
         self._store, self._fill, self._stack = store, compiled_fill(), ExitStack()
         self._handle = self._stack.enter_context(turbojpeg.decompressor()).value or 0
         self._staged = np.empty(0, np.uint8)
+        self._cold, self._blocks = True, -1
         self._grow(_FIRST_SCRATCH_BYTES)
         self.decoded = Counter[str]()
 
@@ -61,7 +71,7 @@ class Worker:
             self._stack.close()
 
     def _grow(self, size: int) -> None:
-        self._scratch = new_scratch(size)
+        self._scratch = layout.new_scratch(size)
         self._room = self._scratch.ctypes.data, size
 
     def _staging(self, count: int, shape: tuple[int, ...]) -> np.ndarray:
@@ -70,14 +80,36 @@ class Worker:
             self._staged = np.empty(size, np.uint8)
         return self._staged[:size].reshape(count, *shape)
 
+    def _call(
+        self, job: np.ndarray, indices: np.ndarray, out: np.ndarray, places: np.ndarray, outcomes: np.ndarray
+    ) -> int:
+        at_job, at_indices, at_out, at_places, at_outcomes = (
+            a.ctypes.data for a in (job, indices, out, places, outcomes)
+        )
+        return self._fill(
+            at_job,
+            self._handle,
+            at_places,
+            at_indices,
+            len(indices),
+            self._cold,
+            at_out,
+            *self._room,
+            at_outcomes,
+        )
+
     def draw(self, job: np.ndarray, indices: np.ndarray, out: np.ndarray, places: np.ndarray | None) -> None:
         """Fills `out`, which has a row of bytes for each sample."""
+        indices = np.ascontiguousarray(indices, np.int64)
         places = self._store.places(indices, self._staging) if places is None else places
         outcomes, slow = np.empty(len(indices), np.int64), 0
-        if self._fill(job, self._handle, places, indices, out.ctypes.data, *self._room, outcomes):
+        if self._call(job, indices, out, places, outcomes):
             for slot in np.flatnonzero(outcomes).tolist():
                 one = slice(slot, slot + 1)
                 slow += self._finish(job, indices[one], out[one], places[one], outcomes[one])
+        # Reading ahead pays only while this thread's reads go to the disk.
+        blocks = _blocks_read()
+        self._cold, self._blocks = blocks != self._blocks, blocks
         encoded = len(indices) - int(np.count_nonzero(places[:, layout.CODING]))
         self.decoded["pillow"] += slow
         self.decoded["libjpeg-turbo"] += encoded - slow
@@ -102,5 +134,5 @@ class Worker:
                     f"A batch needs images of one shape, but {samples.name(sample)} is {height} x {width} "
                     f"and the first is {job['height'][0]} x {job['width'][0]}. Use a recipe that crops."
                 )
-            self._fill(job, self._handle, place, index, out.ctypes.data, *self._room, outcome)
+            self._call(job, index, out, place, outcome)
         return pixels is not None

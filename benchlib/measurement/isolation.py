@@ -8,13 +8,12 @@ import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing import Pipe
-from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import cloudpickle
 
-import benchlib
 from benchlib.errors import BenchlibError, Unavailable
+from benchlib.system import environment_for_children
 
 Result = TypeVar("Result")
 
@@ -30,12 +29,6 @@ def _ending(code: int) -> str:
         return f"its process exited with status {code}"
     hint = " (the system does this when memory runs out)" if -code == signal.SIGKILL else ""
     return f"its process was killed by {signal.Signals(-code).name}{hint}"
-
-
-def environment_for_children() -> dict[str, str]:
-    """In which they import this very benchlib."""
-    search = [str(Path(benchlib.__file__).parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])]
-    return {**os.environ, "PYTHONPATH": os.pathsep.join(search)}
 
 
 class Isolation:

@@ -18,7 +18,7 @@ from benchlib.errors import BenchlibError
 from benchlib.loaders.custom import registered
 from benchlib.loaders.table import BACKENDS
 from benchlib.measurement.benchmark import Watcher
-from benchlib.measurement.isolation import environment_for_children
+from benchlib.system import environment_for_children
 
 _MARK = "benchlib reports: "
 

@@ -85,7 +85,7 @@ class _Search:
         return replace(entry, case=case, record=record)
 
     def try_fewer_workers(self) -> None:
-        """As few as should feed the step, or keep within the memory limit. Else half, which may be as fast."""
+        """As few as should feed the step. Else half, which may be as fast, or fit into memory."""
         table = self.table()
         timed = table[table["status"] == "ok"].sort_values("job_s")
         too_large = timed[timed["over_limit"] == advice.OVER_MEMORY]

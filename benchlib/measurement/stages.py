@@ -20,7 +20,7 @@ from benchlib.loaders.dataloader import DataLoaderBackend
 from benchlib.loaders.plan import Plan
 from benchlib.loaders.transfer import each_tensor
 
-# Seconds per image, by stage. A pipeline lacks the stages that it does not have, or that cannot be told apart.
+# Seconds per image, by stage. Stages that cannot be told apart go under one name.
 Stages = dict[str, float]
 
 _IMAGES = 256

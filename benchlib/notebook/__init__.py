@@ -5,7 +5,6 @@ compare.ipynb runs without torch, so whatever needs that is imported where it is
 
 import ast
 import os
-import re
 import sys
 from collections.abc import Callable, Mapping
 from importlib import import_module
@@ -22,7 +21,8 @@ from benchlib.system import usable_cores
 from benchlib.text import argument_of
 
 _RUN_ONLY = (
-    "repeats", "seconds", "baseline", "cores", "timeout_s", "results_dir", "progress", "cache", "step", "ranks",
+    "repeats", "seconds", "baseline", "cores", "timeout_s", "results_dir", "progress", "cache", "step",
+    "ranks",
 )  # fmt: skip
 
 

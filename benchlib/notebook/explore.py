@@ -70,7 +70,7 @@ def _controls(given: Mapping[str, Any]) -> dict[str, widgets.Widget]:
 
 
 class Explorer:
-    """Work runs on a thread, so that the kernel stays free to hear the Stop button. `table` is the last run's."""
+    """Work runs on a thread, so that the kernel can hear the Stop button. `table` is the last run's."""
 
     def __init__(self, arguments: Mapping[str, Any]) -> None:
         self._results_dir, self._max_images = arguments.get("results_dir"), arguments["max_images"]

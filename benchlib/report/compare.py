@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import pandas as pd
 
@@ -13,7 +13,7 @@ from benchlib.report.store import default_folder, runs_in
 from benchlib.report.table import read_results
 from benchlib.report.words import label
 
-Run = str | os.PathLike[str] | pd.DataFrame
+Run: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 
 LEAST_REPEATS = 3  # with two on each side, one comparison in three would be outside the noise by chance
 _WORKLOAD = (

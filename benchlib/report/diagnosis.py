@@ -29,7 +29,7 @@ def _break_even(free: pd.DataFrame, fed: pd.DataFrame, samples: pd.Series) -> pd
 
 
 class Diagnosis:
-    """`table` has one row per loader, and `stages` its milliseconds per image. Printing it gives the findings."""
+    """`table` has one row per loader, and `stages` its milliseconds per image. It prints as findings."""
 
     def __init__(
         self, free: pd.DataFrame, fed: pd.DataFrame, stages: list[dict[str, float]], samples: pd.Series | None
@@ -66,7 +66,8 @@ class Diagnosis:
     def _bottleneck(self) -> str:
         row = self._yours
         verdict = "is not" if row["utilisation"] >= plots.PASS_MARK else "is"
-        return f"Loading {verdict} the bottleneck: {row['case']} keeps the {self._step} {row['utilisation']:.0%} busy"
+        busy = f"{row['case']} keeps the {self._step} {row['utilisation']:.0%} busy"
+        return f"Loading {verdict} the bottleneck: {busy}"
 
     def _time_goes(self) -> str:
         if self.stages.empty:

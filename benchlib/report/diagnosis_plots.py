@@ -60,8 +60,17 @@ def stages(table: pd.DataFrame, times_ms: pd.DataFrame, finding: str, ax: Axes |
     ax = _bars(rows, totals, notes, "time per image on one core (ms)", finding, ax)
     for stage, left in (times_ms.cumsum(axis=1) - times_ms).items():
         shade, hatch = STAGES[stage]
-        look = {"color": shade, "hatch": hatch, "edgecolor": "black", "linewidth": 0.5}
-        ax.barh(range(len(rows)), times_ms[stage], 0.66, left, label=stage, **look)
+        ax.barh(
+            range(len(rows)),
+            times_ms[stage],
+            0.66,
+            left,
+            label=stage,
+            color=shade,
+            hatch=hatch,
+            edgecolor="black",
+            lw=0.5,
+        )
     if len(rows):
         ax.legend(loc="upper right", frameon=False, fontsize=9)
     return ax

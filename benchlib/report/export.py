@@ -1,8 +1,8 @@
 """`benchlib.export_results`."""
 
-import base64
 import html
 import os
+from base64 import b64encode
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +17,14 @@ from benchlib.system import atomic
 _PAGE = """<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
+<meta http-equiv="Content-Security-Policy"
+  content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
 <title>benchlib report</title>
 <style>
 body {{ font: 15px/1.4 system-ui, sans-serif; margin: 2em; }}
 table {{ border-collapse: collapse; font-size: 13px; }}
-th, td {{ border: 0; border-bottom: 1px solid #ccc; padding: 3px 8px; text-align: right; white-space: nowrap; }}
+th, td {{ border: 0; border-bottom: 1px solid #ccc; padding: 3px 8px;
+  text-align: right; white-space: nowrap; }}
 img {{ max-width: 100%; }}
 </style>
 <h1>benchlib report</h1>
@@ -38,11 +40,10 @@ def _text(value: Any) -> Any:
 
 def _section(heading: str, sentences: list[str], picture: bytes, shown: pd.DataFrame) -> str:
     paragraphs = "".join(f"<p>{html.escape(sentence)}</p>" for sentence in sentences)
-    image = (
-        f'<img alt="{html.escape(heading)}" src="data:image/png;base64,{base64.b64encode(picture).decode()}">'
-    )
+    image = f'<img alt="The table as a chart" src="data:image/png;base64,{b64encode(picture).decode()}">'
     with pd.option_context("display.max_colwidth", None):
-        return f"<h2>{html.escape(heading)}</h2>{paragraphs}{image}{shown.to_html(index=False, escape=True, border=0)}"
+        rows = shown.to_html(index=False, escape=True, border=0)
+    return f"<h2>{html.escape(heading)}</h2>{paragraphs}{image}{rows}"
 
 
 def _run_section(heading: str, table: pd.DataFrame) -> str:
