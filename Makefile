@@ -9,9 +9,9 @@ ARGS ?=
 export PATH := $(ENV)/bin:$(PATH)
 BIN := "$(ENV)/bin"
 READY := .venv/.ready
-NOTEBOOKS := notebooks/bench.ipynb notebooks/chunking.ipynb notebooks/compression.ipynb notebooks/sampling.ipynb
+NOTEBOOKS := $(patsubst %,notebooks/%.ipynb,bench chunking diagnose explore compression sampling compare)
 
-.PHONY: setup bench lab test lint notebooks clean
+.PHONY: setup bench lab test test-browser test-install lint notebooks clean
 
 setup: $(READY)
 
@@ -48,13 +48,22 @@ lint: $(READY)
 	$(BIN)/mypy
 
 test: lint
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
-	BENCHLIB_QUICK=1 $(BIN)/pytest --nbval --nbval-current-env $(NOTEBOOKS)
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup --max-worker-restart 0
+	BENCHLIB_QUICK=1 $(BIN)/pytest --nbval --nbval-current-env --numprocesses 2 --dist loadscope $(NOTEBOOKS)
+
+# Clicks through explore.ipynb in JupyterLab. It needs chromium on the PATH, and leaves screenshots in build/.
+test-browser: $(READY)
+	$(BIN)/python -m pip install --quiet "playwright>=1.48,<2"
+	$(BIN)/pytest tests/slow/browser.py
+
+# Installs from a wheel and from a git URL of the last commit, with pip alone, and runs the main job.
+test-install: $(READY)
+	$(BIN)/pytest tests/slow/install.py
 
 # Renews the outputs that are committed with the notebooks. Run it on a quiet machine.
 notebooks: $(READY)
 	$(BIN)/jupyter nbconvert --to notebook --execute --inplace \
-		--ExecutePreprocessor.record_timing=False $(NOTEBOOKS)
+		--ExecutePreprocessor.record_timing=False --ExecutePreprocessor.store_widget_state=False $(NOTEBOOKS)
 	$(BIN)/jupyter nbconvert --to notebook --coalesce-streams --inplace $(NOTEBOOKS)
 
 clean:

@@ -11,10 +11,12 @@ import torch
 
 import benchlib
 from benchlib import notebook
+from tests.named_files import write_small_datasets
 from tests.support import ROOT, require_backend
 
 NOTEBOOKS = [
-    ROOT / name for name in re.search(r"NOTEBOOKS := (.*)", (ROOT / "Makefile").read_text())[1].split()
+    ROOT / "notebooks" / f"{name}.ipynb"
+    for name in re.search(r"NOTEBOOKS := .*,(.*)\)", (ROOT / "Makefile").read_text())[1].split()
 ]
 
 
@@ -27,12 +29,20 @@ def papermill(name, folder, **parameters):
 
 def test_one_backend_on_own_data_with_a_list_of_workers(varied_tree, tmp_path):
     require_backend("dali")
-    options = {"workers": "1,2", "repeats": 1, "seconds": 0.1, "image_size": 32, "baseline": "false"}
+    options = {
+        "workers": "1,2",
+        "repeats": 1,
+        "seconds": 0.1,
+        "image_size": 32,
+        "baseline": "false",
+        "cache": "cold",
+    }
     done = papermill("bench.ipynb", tmp_path, backend="dali", source=varied_tree, **options)
     assert done.returncode == 0, done.stderr
     table = benchlib.read_results(tmp_path / "results" / "local")
     assert table["backend"].str.startswith("dali").all()
     assert table[["workers", "status"]].values.tolist() == [[1, "ok"], [2, "ok"]]
+    assert set(table["cache"]) == {"cold"}
     outputs = [
         out for cell in nbformat.read(tmp_path / "out.ipynb", 4).cells for out in cell.get("outputs", [])
     ]
@@ -108,3 +118,32 @@ def test_every_parameter_is_passed_on_and_documented(path):
     names = re.findall(r"^(\w+) =", defaults, re.MULTILINE)
     assert names
     assert [name for name in names if f"{name}={name}" not in code or f"`{name}`" not in manual] == []
+
+
+def test_two_ranks_on_a_named_dataset(tmp_path):
+    root = write_small_datasets(tmp_path / "data")
+    options = {"backend": "native", "baseline": "false", "batch_size": 4, "repeats": 1, "seconds": 0.1}
+    done = papermill("bench.ipynb", tmp_path, source="CIFAR10", root=root, ranks=2, workers=1, **options)
+    assert done.returncode == 0, done.stderr
+    (row,) = benchlib.read_results(tmp_path / "results" / "local").iloc
+    assert (row["ranks"], len(row["images_per_s_by_rank"]), row["reads"]) == (2, 2, "32-px raw in memory")
+    conclusion = nbformat.read(tmp_path / "out.ipynb", 4).cells[-1].outputs[0]["text"]
+    assert "total of 2 ranks" in conclusion
+    assert eval(re.search(r"loader = (.*)", conclusion)[1]).classes[0] == "c0"
+
+
+def test_compare_runs_without_torch(tmp_path, monkeypatch):
+    for name in ("torch", "torchvision", "numba", "h5py"):
+        (tmp_path / f"{name}.py").write_text("raise ImportError('not installed')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    done = papermill("compare.ipynb", tmp_path, results=ROOT / "results", export_dir="out")
+    assert done.returncode == 0, done.stderr
+    assert {path.name for path in (tmp_path / "out").iterdir()} == {
+        "results.csv",
+        "changes.csv",
+        "report.html",
+    }
+
+
+def test_a_recipe_called_none_is_not_the_default():
+    assert notebook.parameters(recipe="none", size="none") == {"recipe": "none", "size": None}

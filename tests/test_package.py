@@ -1,6 +1,7 @@
 import ast
 import subprocess
 import sys
+import tomllib
 
 import pytest
 
@@ -13,7 +14,8 @@ LAYERS = {
     "order": set(),
     "report": set(),
     "formats": {"data", "order"},
-    "loaders": {"formats", "data", "order"},
+    "kernels": {"data"},
+    "loaders": {"kernels", "formats", "data", "order"},
     "measurement": {"loaders", "formats", "data", "order", "report"},
 }
 
@@ -40,7 +42,9 @@ def test_importing_the_package_loads_no_heavy_library():
 
 
 def test_reports_and_conversion_need_no_torch():
-    modules = modules_after("from benchlib import read_results, plot_throughput, convert")
+    modules = modules_after(
+        "from benchlib import read_results, plot_throughput, convert, compare, export_results, notebook"
+    )
     assert "pandas" in modules
     assert "torch" not in modules
 
@@ -54,7 +58,7 @@ def test_imports_run_one_way(layer):
 
 
 def test_backends_do_not_import_each_other():
-    backends = ("pytorch", "hdf5", "ffcv", "dali")
+    backends = ("pytorch", "hdf5", "ffcv", "dali", "native")
     for backend in backends:
         used = list(imports_of(ROOT / "benchlib" / "loaders" / f"{backend}.py"))
         assert not [
@@ -68,3 +72,11 @@ def test_every_public_name_exists_and_is_documented():
         assert callable(getattr(benchlib, name))
         assert name in manual
     assert not hasattr(benchlib, "loda")
+
+
+def test_every_subpackage_goes_into_the_wheel():
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+    found = {
+        ".".join(path.parent.relative_to(ROOT).parts) for path in (ROOT / "benchlib").rglob("__init__.py")
+    }
+    assert set(listed) == {*found, "benchlib._notebooks"}

@@ -1,4 +1,4 @@
-"""The `imagenet` training recipe as one would write it directly in FFCV and in DALI, without benchlib."""
+"""Training recipes as one would write them directly in FFCV and in DALI, without benchlib."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -60,21 +60,33 @@ def _flip_in_place() -> Any:
     return Flip()
 
 
-def ffcv_by_hand(path: Path, batch_size: int, workers: int, stock_flip: bool) -> ByHand:
-    from ffcv.fields.decoders import IntDecoder, RandomResizedCropRGBImageDecoder
+def _ffcv(path: Path, batch_size: int, workers: int, augment: list[Any]) -> ByHand:
+    from ffcv.fields.decoders import IntDecoder
     from ffcv.loader import Loader, OrderOption
-    from ffcv.transforms import NormalizeImage, RandomHorizontalFlip, Squeeze, ToTensor, ToTorchImage
+    from ffcv.transforms import NormalizeImage, Squeeze, ToTensor, ToTorchImage
 
-    image = [
-        RandomResizedCropRGBImageDecoder((224, 224)),
-        RandomHorizontalFlip() if stock_flip else _flip_in_place(),
-        NormalizeImage(MEAN, STD, np.float32),
-        ToTensor(),
-        ToTorchImage(),
-    ]
+    image = [*augment, NormalizeImage(MEAN, STD, np.float32), ToTensor(), ToTorchImage()]
     pipelines = {"image": image, "label": [IntDecoder(), ToTensor(), Squeeze()]}
     options = {"order": OrderOption.RANDOM, "os_cache": True, "drop_last": False}
     return ByHand(Loader(str(path), batch_size, workers, pipelines=pipelines, **options), batches_ahead=4)
+
+
+def ffcv_by_hand(path: Path, batch_size: int, workers: int, stock_flip: bool) -> ByHand:
+    from ffcv.fields.decoders import RandomResizedCropRGBImageDecoder
+    from ffcv.transforms import RandomHorizontalFlip
+
+    flip = RandomHorizontalFlip() if stock_flip else _flip_in_place()
+    return _ffcv(path, batch_size, workers, [RandomResizedCropRGBImageDecoder((224, 224)), flip])
+
+
+def ffcv_cifar_by_hand(path: Path, batch_size: int, workers: int) -> ByHand:
+    """Without the rotation, which FFCV lacks."""
+    from ffcv.fields.decoders import SimpleRGBImageDecoder
+    from ffcv.transforms import RandomHorizontalFlip, RandomTranslate
+
+    return _ffcv(
+        path, batch_size, workers, [SimpleRGBImageDecoder(), RandomHorizontalFlip(), RandomTranslate(4)]
+    )
 
 
 def dali_by_hand(root: Path, batch_size: int, workers: int) -> ByHand:

@@ -13,6 +13,7 @@ from pathlib import Path
 from filelock import FileLock
 from PIL import ExifTags, Image
 
+from benchlib.data.decode import MOST_PIXELS
 from benchlib.data.folder import ImageFiles
 from benchlib.parallel import ordered_map, spans
 from benchlib.progress import Bar
@@ -26,7 +27,10 @@ _OTHER_KINDS = ("BMP", "TIFF", "WEBP", "PPM")
 def _look(name: str, exif: bool) -> tuple[bool, bool]:
     """Whether DALI gives the right picture for this kind of file, and whether the file ends as it should."""
     with suppress(Exception), open(name, "rb") as file:  # whatever is wrong, a full decode will name it
+        name.encode()  # DALI takes only names that are valid UTF-8
         image = Image.open(file)
+        if image.width * image.height > MOST_PIXELS:
+            return False, False
         kind = image.format or ""
         if kind in ("JPEG", "MPO"):
             suits = True

@@ -29,7 +29,17 @@ def _looks_like_images(dataset: h5py.Dataset) -> bool:
 
 
 def _looks_like_labels(dataset: h5py.Dataset) -> bool:
-    return dataset.dtype.kind in "uib" and dataset.ndim > 0 and dataset.shape[1:] in ((), (1,))
+    return dataset.dtype.kind in "uib" and _is_column(dataset)
+
+
+def _is_column(dataset: h5py.Dataset) -> bool:
+    return dataset.ndim > 0 and dataset.shape[1:] in ((), (1,))
+
+
+def _could_be_labels(dataset: h5py.Dataset) -> bool:
+    return _is_column(dataset) and (
+        dataset.dtype.kind in "uibf" or bool(h5py.check_string_dtype(dataset.dtype))
+    )
 
 
 class Hdf5Images(Samples):
@@ -62,9 +72,13 @@ class Hdf5Images(Samples):
             self._describe_pixels(images)
         check_filters(images, self.path)
 
-        labels = self._find(
-            file, "y", y, "labels", _looks_like_labels, "integers shaped (N,) or (N, 1)", rows=count
+        # Floats and strings are more often something else, so they count only if named, or as a last resort.
+        whole = y is None and any(map(_looks_like_labels, datasets_in(file).values()))
+        suits, wanted = (
+            _looks_like_labels if whole else _could_be_labels,
+            "numbers or names shaped (N,) or (N, 1)",
         )
+        labels = self._find(file, "y", y, "labels", suits, wanted, rows=count)
         check_filters(labels, self.path)
         if self.swmr:  # the writer may be between the two
             count = min(count, len(labels))
@@ -76,7 +90,21 @@ class Hdf5Images(Samples):
         if not count:
             raise BenchlibError(f"{images.name} in {self.path} holds no labelled images. Write some first.")
         self.x, self.y = images.name, labels.name
-        self.labels = labels[:count].reshape(-1).astype(np.int64)
+        self._read_labels(labels, count)
+
+    def _read_labels(self, labels: h5py.Dataset, count: int) -> None:
+        if h5py.check_string_dtype(labels.dtype):
+            names = labels.asstr("utf-8", "surrogateescape")[:count].reshape(-1)
+            classes, self.labels = np.unique(names, return_inverse=True)
+            self.classes = classes.tolist()
+            return
+        values = labels[:count].reshape(-1)
+        if values.dtype.kind == "f" and not (np.isfinite(values) & (values == np.rint(values))).all():
+            raise BenchlibError(
+                f"The labels {labels.name} in {self.path} are not whole numbers. Choose others with y=, or "
+                "for a regression use load_regression."
+            )
+        self.labels = values.astype(np.int64)
         self.classes = self._class_names(labels.parent) or numbered_classes(self.labels, self.path)
 
     def _find(
@@ -109,6 +137,11 @@ class Hdf5Images(Samples):
 
     def _describe_pixels(self, images: h5py.Dataset) -> None:
         where = f"{images.name} in {self.path}"
+        if "MATLAB_class" in images.attrs and "layout" not in images.attrs:
+            raise BenchlibError(
+                f"{where} is from MATLAB, which stores axes in reverse, which swaps height and width. "
+                "Transpose it to NHWC or NCHW. If it is one of them already, set its attribute 'layout'."
+            )
         if images.dtype != np.uint8:
             raise BenchlibError(
                 f"{where} holds {images.dtype} pixels, whose range is unknown. Store them as uint8, 0 to 255."

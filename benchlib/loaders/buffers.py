@@ -1,28 +1,65 @@
 """Memory for batches that is used again, but only once the caller has let go of it."""
 
+import threading
 import weakref
-from collections import deque
+from contextlib import suppress
+from queue import Empty, SimpleQueue
 
 import numpy as np
 
 from benchlib.kernels.layout import new_scratch
+
+_PATIENCE_S = 0.002
+_WORTH_WAITING_BYTES = 16 << 20
 
 
 class Buffers:
     """Fresh memory costs a page fault for every page, which takes longer than making the batch."""
 
     def __init__(self, most_kept: int) -> None:
-        self._free: deque[np.ndarray] = deque(maxlen=most_kept)
+        self._free, self._most_kept = SimpleQueue[np.ndarray](), most_kept
 
-    def take(self, size: int) -> np.ndarray:
-        block = self._free.pop() if self._free else None
+    def take(self, size: int, patience_s: float = 0.0) -> np.ndarray:
+        """Waits up to `patience_s` for memory to come back, before it takes more."""
+        block = None
+        with suppress(Empty):
+            block = self._free.get(timeout=patience_s)
         if block is None or len(block) < size:
             block = new_scratch(size)
         # Through a memoryview, so that every NumPy view and every tensor of it keeps this very array alive.
         lent = np.frombuffer(block.data, np.uint8, size)
-        weakref.finalize(lent, self._free.append, block)
+        weakref.finalize(lent, self._give_back, block)
         return lent
 
+    def _give_back(self, block: np.ndarray) -> None:
+        if self._free.qsize() < self._most_kept:
+            self._free.put(block)  # which, in a SimpleQueue, is safe even in a finaliser
+
     def close(self) -> None:
-        self._free.clear()
-        self._free = deque(maxlen=0)
+        self._most_kept = 0
+        with suppress(Empty):
+            while True:
+                self._free.get_nowait()
+
+
+class Loan:
+    """The memory of one batch, taken by whichever thread first needs it.
+
+    A loop lets go of one batch just after it gets the next. Waiting that moment saves a whole buffer.
+    """
+
+    def __init__(self, buffers: Buffers, rows: int, row_bytes: int) -> None:
+        self._buffers, self._shape, self._lock = buffers, (rows, row_bytes), threading.Lock()
+        self._memory: np.ndarray | None = None
+
+    def memory(self) -> np.ndarray:
+        with self._lock:
+            if self._memory is None:
+                size = self._shape[0] * self._shape[1]
+                patience_s = _PATIENCE_S if size >= _WORTH_WAITING_BYTES else 0.0
+                self._memory = self._buffers.take(size, patience_s).reshape(self._shape)
+            return self._memory
+
+    def hand_over(self) -> np.ndarray:
+        memory, self._memory = self.memory(), None
+        return memory

@@ -1,11 +1,12 @@
 """The `native` backend: threads that each fill part of a batch with one compiled call, outside the GIL."""
 
+import itertools
 import math
 import threading
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -16,7 +17,7 @@ from benchlib.formats.hdf5_read import Hdf5Images
 from benchlib.kernels.layout import DECODING, READING, normalisation_terms
 from benchlib.kernels.library import compiled_fill
 from benchlib.loaders.base import Batch
-from benchlib.loaders.buffers import Buffers
+from benchlib.loaders.buffers import Buffers, Loan
 from benchlib.loaders.epochs import Batches
 from benchlib.loaders.native_store import Hdf5Store, in_memory, store_of
 from benchlib.loaders.native_worker import DTYPE_CODES, Worker, new_job
@@ -30,6 +31,14 @@ _STREAMED_BYTES = 8 << 20  # a larger batch would only push everything else out 
 
 # A batch's samples; their places, if they are in the ring; and the tasks that put them there.
 _Order = tuple[np.ndarray, np.ndarray | None, list[Future[None]]]
+
+
+class _Pending(NamedTuple):
+    indices: np.ndarray
+    height: int
+    width: int
+    loan: Loan
+    tasks: list[Future[None]]
 
 
 class NativeLoader(ChunkAware):
@@ -83,36 +92,41 @@ class NativeLoader(ChunkAware):
         done.set_result(None)
         return done
 
-    def _draw(self, after: list[Future[None]], *arguments: Any) -> None:
+    def _draw(self, job: np.ndarray, order: _Order, loan: Loan, part: slice) -> None:
+        indices, places, after = order
         for task in after:
             task.result()  # tasks start in turn, so these are already running
         if (thread := threading.get_ident()) not in self._workers:
             self._workers[thread] = Worker(self._store)
-        self._workers[thread].draw(*arguments)
+        self._workers[thread].draw(
+            job, indices[part], loan.memory()[part], None if places is None else places[part]
+        )
 
-    def _start(self, job: np.ndarray, order: _Order) -> tuple[Batch, list[Future[None]]]:
-        indices, places, after = order
+    def _start(self, job: np.ndarray, order: _Order) -> _Pending:
+        indices, count = order[0], len(order[0])
         if recipe := self.settings.recipe:
             height = width = recipe.size
         else:
             height, width = self._store.shape_of(int(indices[0]))
             job = job.copy()
             job["height"], job["width"] = height, width
-        count, dtype = len(indices), DTYPES[self._dtype]
-        memory = self._buffers.take(count * self.channels * height * width * dtype.itemsize)
-        rows = memory.reshape(count, -1)
+        loan = Loan(self._buffers, count, self.channels * height * width * DTYPES[self._dtype].itemsize)
         parts = [slice(part.start, part.stop) for part in spans(count, -(-count // self._parts))]
-        tasks = [
-            self._submit(
-                self._draw, after, job, indices[part], rows[part], None if places is None else places[part]
-            )
-            for part in parts
-        ]
-        planar = self.settings.channels_last is False
+        tasks = [self._submit(self._draw, job, order, loan, part) for part in parts]
+        return _Pending(indices, height, width, loan, tasks)
+
+    def _collect(self, pending: _Pending) -> Batch:
+        indices, height, width, loan, tasks = pending
+        for task in reversed(tasks):  # the last ends last, so this thread wakes only once
+            task.exception()
+        for task in tasks:
+            task.result()
+        planar, shape = self.settings.channels_last is False, (self.channels, height, width)
         steps = (height * width, width, 1) if planar else (1, width * self.channels, self.channels)
-        shape = (count, self.channels, height, width)
-        images = torch.from_numpy(memory).view(dtype).as_strided(shape, (math.prod(shape[1:]), *steps))
-        return (images, self.samples.labels[indices]), tasks
+        images = torch.from_numpy(loan.hand_over()).view(DTYPES[self._dtype])
+        return images.as_strided((len(indices), *shape), (math.prod(shape), *steps)), self.samples.labels[
+            indices
+        ]
 
     def _from_ring(self, batches: list[np.ndarray], epoch: int, tasks: set[Future[None]]) -> Iterator[_Order]:
         """While one window is served, the next is read. `tasks` holds all that may not be done."""
@@ -163,25 +177,16 @@ class NativeLoader(ChunkAware):
         orders = (
             self._from_ring(batches, epoch, tasks) if self._windowed else ((b, None, []) for b in batches)
         )
-        pending: deque[tuple[Batch, list[Future[None]]]] = deque()
-
-        def oldest() -> Batch:
-            for task in reversed(pending[0][1]):  # the last ends last, so this thread wakes only once
-                task.exception()
-            batch, parts = pending.popleft()
-            for task in parts:
-                task.result()
-            tasks.difference_update([task for task in tasks if task.done()])
-            return batch
-
+        pending: deque[_Pending] = deque()
         try:
             for order in orders:
                 pending.append(self._start(job, order))
-                tasks.update(pending[-1][1])
+                tasks.difference_update([task for task in tasks if task.done()])
+                tasks.update(pending[-1].tasks)
                 if len(pending) > self.batches_ahead:
-                    yield oldest()
+                    yield self._collect(pending.popleft())
             while pending:
-                yield oldest()
+                yield self._collect(pending.popleft())
         finally:
             wait([task for task in tasks if not task.cancel()])
 
@@ -197,7 +202,7 @@ class NativeLoader(ChunkAware):
             self._position = epoch, number + 1
             return batch
 
-        return (noted(number, batch) for number, batch in enumerate(super()._deliver(batches, count), first))
+        return map(noted, itertools.count(first), super()._deliver(batches, count))
 
     def _identity(self) -> dict[str, Any]:
         """What the batches follow from."""

@@ -74,7 +74,7 @@ class Pool:
         except BaseException as error:
             self.stop()
             lost = isinstance(error, RuntimeError) and "DataLoader worker (pid" in str(error)
-            if lost or "shared memory" in str(error):
+            if lost or "shared memory" in str(error) or "</torch_" in str(error):
                 raise BenchlibError(
                     f"A worker failed: {str(error).strip().splitlines()[-1]} If memory or /dev/shm ran out, "
                     "use fewer workers or smaller batches, or enlarge /dev/shm (docker run --shm-size)."

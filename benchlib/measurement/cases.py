@@ -1,14 +1,14 @@
 """From the arguments of `run`, each a value or a list, to the cases that it measures."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from itertools import product
 from typing import Any
 
 import numpy as np
 
 from benchlib.data.recipe import Recipe
-from benchlib.errors import BenchlibError, check_choice, check_names
+from benchlib.errors import BenchlibError, check_choice, check_int, check_names
 from benchlib.formats.source import Source, locate
 from benchlib.formats.storage import STORAGE_OPTIONS
 from benchlib.loaders.plan import COMMON, Plan, make_plan, option_names
@@ -104,6 +104,26 @@ def expand(source: Source, backend: Any, options: Mapping[str, Any], *, baseline
         if case not in cases:
             cases.append(case)
     return cases
+
+
+def on_sample(cases: list[Case], count: int) -> tuple[list[Case], int]:
+    """The cases on at most `count` images of their source, and how many it has."""
+    plans = [case.plan for case in cases if case.plan]
+    if (
+        len(
+            {
+                (plan.where, plan.settings.split, plan.settings.batch_size, plan.settings.recipe)
+                for plan in plans
+            }
+        )
+        > 1
+    ):
+        raise BenchlibError("This is for one training job. Give one root, split, batch size and recipe.")
+    whole = plans[0].source()
+    if check_int("sample", count, 1) >= len(whole):
+        return cases, len(whole)
+    part = whole.sample(count)
+    return [replace(case, plan=case.plan and case.plan.on_sample(whole, part)) for case in cases], len(whole)
 
 
 def plain(value: Any) -> Any:

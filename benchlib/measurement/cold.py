@@ -1,11 +1,12 @@
 """Times a loader whose files are not in the page cache."""
 
 import ctypes
+import errno
 import mmap
 import os
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -18,8 +19,14 @@ from benchlib.measurement.clock import Timing, images_of, wait_for_gpu
 from benchlib.measurement.resources import Resources
 
 _MOST_LEFT = 0.02  # of the pages
+_RWF_NOWAIT = 8
 _CHECKED_FILES = 1000
 _PROBES = 16  # per file, where the system does not tell
+
+
+@cache
+def _libc() -> ctypes.CDLL:
+    return ctypes.CDLL(None, use_errno=True)
 
 
 def _cached_pages(file: int) -> tuple[int, int]:
@@ -31,19 +38,21 @@ def _cached_pages(file: int) -> tuple[int, int]:
     if os.geteuid() in (0, stat.st_uid):  # about another's file, mincore says that all is cached
         with mmap.mmap(file, 0, prot=mmap.PROT_READ) as mapped:
             start, flags = np.frombuffer(mapped, np.uint8).ctypes.data, np.ones(pages, np.uint8)
-            ctypes.CDLL(None).mincore(*map(ctypes.c_void_p, (start, stat.st_size, flags.ctypes.data)))
+            _libc().mincore(*map(ctypes.c_void_p, (start, stat.st_size, flags.ctypes.data)))
         return int(np.count_nonzero(flags & 1)), pages
     probed, cached = range(0, pages, -(-pages // _PROBES)), 0
     os.posix_fadvise(file, 0, 0, os.POSIX_FADV_RANDOM)
-    for page in probed:
-        with suppress(BlockingIOError):
-            cached += os.preadv(file, [bytearray(1)], page * mmap.PAGESIZE, os.RWF_NOWAIT)
+    byte = ctypes.create_string_buffer(1)
+    vector = (ctypes.c_size_t * 2)(ctypes.addressof(byte), 1)
+    for page in probed:  # not every Python has os.RWF_NOWAIT
+        count = _libc().preadv2(file, vector, 1, ctypes.c_int64(page * mmap.PAGESIZE), _RWF_NOWAIT)
+        cached += count > 0 or ctypes.get_errno() != errno.EAGAIN
     return cached, len(probed)
 
 
 def _evict_once(samples: Samples, flush: bool) -> float:
     """Returns the share of pages that stayed."""
-    counts, every = np.zeros(2), max(1, len(samples) // _CHECKED_FILES)
+    counts, every = np.zeros(2), max(50, len(samples) // _CHECKED_FILES)  # a probe may fetch a page again
     for number, name in enumerate(samples.files()):
         progress.report("Evicting")
         with open(name, "rb", buffering=0) as file:

@@ -10,16 +10,16 @@ import pandas as pd
 
 from benchlib.errors import BenchlibError
 from benchlib.formats.source import Source
-from benchlib.measurement.cases import expand
+from benchlib.measurement.benchmark import bar_watcher
 from benchlib.measurement.isolation import Isolation, JobFailed
 from benchlib.measurement.measure import measure
-from benchlib.measurement.runner import run
+from benchlib.measurement.runner import Request
 from benchlib.measurement.stages import stages_of, stages_of_plan
 from benchlib.measurement.steps import step_of
 from benchlib.report.diagnosis import Diagnosis
 from benchlib.report.words import not_timed
 
-_RUN_ONLY = ("cores", "timeout_s", "results_dir", "progress", "cache", "ranks")
+_OF_THE_RUN = ("backend", "baseline", "cores", "timeout_s", "results_dir", "cache", "ranks")
 
 
 def _of_loader(loader: Iterable[Any], step: Any, options: dict[str, Any]) -> Diagnosis:
@@ -39,6 +39,7 @@ def diagnose(
     source: Source | Iterable[Any] = "demo",
     *,
     step: Any = "mlperf-h100",
+    sample: int = 2000,
     repeats: int = 3,
     seconds: float = 1.0,
     **options: Any,
@@ -47,7 +48,7 @@ def diagnose(
 
     `source` is one that `load` takes, with `options` as for `run`, or a loader of your own. `step` is seconds
     per batch, "mlperf-h100" or "mlperf-a100" (all three emulated by sleeping), the name of a torchvision
-    model to train, or your own function of a batch.
+    model to train, or your own function of a batch. A source is measured on at most `sample` images.
     """
     step = step_of(step)
     if step is None:
@@ -58,32 +59,29 @@ def diagnose(
         return _of_loader(source, step, {"repeats": repeats, "seconds": seconds, **options})
     if isinstance(options.get("cache"), list | tuple):
         raise BenchlibError("A diagnosis takes one value for cache. Give 'warm' or 'cold'.")
-    backend, baseline = options.pop("backend", "all"), options.pop("baseline", True)
-    table = run(
-        source,
-        backend=backend,
-        baseline=baseline,
-        step=[None, step],
-        repeats=repeats,
-        seconds=seconds,
-        **options,
+    shown = options.pop("progress", True)
+    how: dict[str, Any] = {"baseline": True} | {
+        name: options.pop(name) for name in _OF_THE_RUN if name in options
+    }
+    request = Request(
+        source, repeats=repeats, seconds=seconds, step=[None, step], sample=sample, options=options, **how
     )
+    with bar_watcher(shown) as watcher:
+        table = request.measure(watcher)
     free, fed = table[0::2].reset_index(drop=True), table[1::2].reset_index(drop=True)
-    fed["case"] = free["case"]
     if not ((free["status"] == "ok") & (fed["status"] == "ok")).any():
         raise BenchlibError("Nothing that was asked for could run.\n" + "\n".join(not_timed(table)))
 
-    loading = {name: value for name, value in options.items() if name not in _RUN_ONLY}
-    stages: list[dict[str, float]] = []
-    with Isolation(options.get("timeout_s", 120)) as isolation:
-        for case, status in zip(
-            expand(source, backend, loading, baseline=baseline), free["status"], strict=True
-        ):
+    (cases, whole), stages = request.cases(), list[dict[str, float]]()
+    with Isolation(request.timeout_s) as isolation:
+        for case, status in zip(cases, free["status"], strict=True):
             stages.append({})
             if case.plan and status == "ok":
                 with suppress(JobFailed):  # then it is left out of that one plot
                     stages[-1] = isolation.call(partial(stages_of_plan, case.plan), 1)
-    samples = pd.Series(
+    measured = pd.Series(
         [case.get("dataset", {}).get("samples") for case in table.attrs["cases"][::2]], dtype=float
     )
-    return Diagnosis(free, fed, stages, samples)
+    for column in ("convert_s", "disk_bytes"):
+        free[column] *= whole / measured
+    return Diagnosis(free, fed, stages, whole)

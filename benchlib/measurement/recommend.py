@@ -17,7 +17,7 @@ from benchlib.loaders.base import Loader
 from benchlib.loaders.load import load
 from benchlib.loaders.ranks import cores_per_rank
 from benchlib.measurement.benchmark import Benchmark, bar_watcher
-from benchlib.measurement.cases import Case, expand
+from benchlib.measurement.cases import Case, expand, on_sample
 from benchlib.measurement.entries import NOT_REACHED, Entry, entries_for
 from benchlib.measurement.runner import results_folder
 from benchlib.report import advice
@@ -26,6 +26,7 @@ from benchlib.report.words import code_for
 
 _FINALISTS = 3
 _FINAL_ROUNDS = 4
+_SECONDS = 1.0  # per repeat
 
 
 @dataclass(frozen=True, repr=False)
@@ -153,19 +154,14 @@ def recommend(
     limits = advice.Limits(max_disk_gb, max_memory_gb, max_pixel_error)
     # A training step is done with a batch before it asks for the next, and FFCV is faster for knowing that.
     cases = expand(source, backend, {"workers": cores_per_rank(), "copy": False, **options}, baseline=False)
-    plans = [case.plan for case in cases if case.plan]
-    if len({(p.where, p.settings.split, p.settings.batch_size, p.settings.recipe) for p in plans}) > 1:
-        raise BenchlibError("recommend is for one job. Give one root, split, batch size and recipe.")
-    whole = plans[0].source()
-    part = whole.sample(check_int("sample", sample, 1))
-    if len(part) < len(whole):
-        cases = [replace(case, plan=case.plan and case.plan.on_sample(whole, part)) for case in cases]
-    needed = math.inf if step_s is None else plans[0].settings.batch_size / check_positive("step_s", step_s)
-    job = advice.Job(len(whole), check_int("epochs", epochs, 1), needed)
+    cases, samples = on_sample(cases, sample)
+    batch_size = next(case.plan.settings.batch_size for case in cases if case.plan)
+    needed = math.inf if step_s is None else batch_size / check_positive("step_s", step_s)
+    job = advice.Job(samples, check_int("epochs", epochs, 1), needed)
 
     method = {
         "repeats": 1 + _FINAL_ROUNDS,
-        "seconds": min(1.0, budget_s / 100),
+        "seconds": min(_SECONDS, budget_s / 100),
         "timeout_s": max(budget_s, 120.0),
     }
     with bar_watcher(progress) as show:

@@ -11,7 +11,7 @@ import pandas as pd
 from benchlib.errors import check_bool, check_choice, check_int, check_positive
 from benchlib.formats.source import Source, as_path
 from benchlib.measurement.benchmark import Benchmark, Watcher, bar_watcher
-from benchlib.measurement.cases import as_list, expand
+from benchlib.measurement.cases import Case, as_list, expand, on_sample
 from benchlib.measurement.entries import entries_for
 from benchlib.measurement.launch import launch
 from benchlib.measurement.steps import step_of
@@ -40,7 +40,13 @@ class Request:
     step: Any = None
     ranks: int | str = 1
     options: Mapping[str, Any] = field(default_factory=dict)
+    sample: int | None = None
     saved: list[Path] = field(default_factory=list)  # gets the results file, for a caller that stops the run
+
+    def cases(self) -> tuple[list[Case], int | None]:
+        """With a `sample`, also the size of the whole source."""
+        cases = expand(self.source, self.backend, self.options, baseline=self.baseline)
+        return (cases, None) if self.sample is None else on_sample(cases, self.sample)
 
     def measure(self, watcher: Watcher) -> pd.DataFrame:
         method = {
@@ -54,7 +60,7 @@ class Request:
             check_choice("cache", cache, ("warm", "cold"))
         steps = [step_of(step) for step in as_list("step", self.step)]
         folder = results_folder(self.results_dir)
-        cases = expand(self.source, self.backend, self.options, baseline=self.baseline)
+        cases = self.cases()[0]
         if self.ranks != "torchrun" and (count := check_int("ranks", self.ranks, 1)) > 1:
             each = replace(self, ranks="torchrun", results_dir=folder)
             return read_results(launch(lambda told: each.measure(told).attrs.get("path"), count, watcher))

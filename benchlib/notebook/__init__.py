@@ -41,7 +41,7 @@ def parameters(**given: Any) -> dict[str, Any]:
     """
     check_names("parameter", _injected_names(), given)
     parsed = {name: argument_of(name, value) for name, value in given.items()}
-    if parsed.get("workers") == "auto":
+    if parsed.get("workers") == "auto" and "step" not in parsed:  # a diagnosis is of all cores
         ranks = parsed["ranks"] if isinstance(parsed.get("ranks"), int) else 1
         parsed["workers"] = sorted({1, max(1, usable_cores() // max(1, ranks))})
     for module in filter(None, np.atleast_1d(parsed.pop("plugin", None)).tolist()):
@@ -62,6 +62,8 @@ def parameters(**given: Any) -> dict[str, Any]:
             for name in ("chunk", "compression")
             if isinstance(v := parsed.get(name), list)
         }
+        if "step" in parsed:  # bench.ipynb has shown that the others run
+            least["backend"] = ["pytorch", "native"]
         parsed |= {name: value for name, value in least.items() if name in parsed}
     return {name: value for name, value in parsed.items() if value != "auto" or name == "backend"}
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import ipywidgets as widgets
 import pandas as pd
+from IPython.display import HTML, Image, display
 from matplotlib.axes import Axes
 
 from benchlib.data.recipe import RECIPES
@@ -183,6 +184,13 @@ class Explorer:
             f"{name}: {why}".replace("\n", " on ") for name, why in pictures.items() if isinstance(why, str)
         ]
         return [_plot(lambda ax: dataset.plot_differences(pictures, ax), 4.2, 11.0), _text(*failures)]
+
+    def show_all(self) -> None:
+        """Presses each button, and shows its page as ordinary output, which lasts in a saved notebook."""
+        for page, button in reversed(list(enumerate(list(self.buttons)[:-1]))):
+            self.press(button)
+            for part in self.pages.children[page].children:
+                display(Image(bytes(part.value)) if isinstance(part, widgets.Image) else HTML(part.value))
 
     def press(self, button: str) -> None:
         """Clicks a button, waits for its work, and raises what that raised."""

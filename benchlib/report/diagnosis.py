@@ -14,7 +14,7 @@ _FROM_FREE = ["case", "backend", "reads", "workers", "images_per_s", "cpu_s_per_
 _FROM_FED = ["utilisation", "stall_ms", "most_gain"]
 
 
-def _break_even(free: pd.DataFrame, fed: pd.DataFrame, samples: pd.Series) -> pd.Series:
+def _break_even(free: pd.DataFrame, fed: pd.DataFrame, samples: int) -> pd.Series:
     """Epochs of training after which a conversion has paid, against the best loader that needs none."""
     converts = free["convert_s"] > 0
     if converts.all() or not converts.any():
@@ -32,7 +32,7 @@ class Diagnosis:
     """`table` has one row per loader, and `stages` its milliseconds per image. It prints as findings."""
 
     def __init__(
-        self, free: pd.DataFrame, fed: pd.DataFrame, stages: list[dict[str, float]], samples: pd.Series | None
+        self, free: pd.DataFrame, fed: pd.DataFrame, stages: list[dict[str, float]], samples: int | None
     ) -> None:
         """The same cases, running free and feeding the step."""
         ok = (free["status"] == "ok") & (fed["status"] == "ok")
@@ -47,7 +47,7 @@ class Diagnosis:
         table["projected_cores"] = table["cpu_s_per_image"] * self.step_images_per_s
         table["convert_s"] = free["convert_s"]
         table["extra_disk_bytes"] = free["disk_bytes"].where(free["convert_s"] > 0)
-        table["break_even_epochs"] = math.nan if samples is None else _break_even(free, fed, samples[ok])
+        table["break_even_epochs"] = math.nan if samples is None else _break_even(free, fed, samples)
         table.attrs = {name: value for name, value in free.attrs.items() if name != "cases"}
         self.table = table
         self.stages = (1000 * pd.DataFrame(stages, dtype=float)[ok.to_numpy()]).dropna(how="all")

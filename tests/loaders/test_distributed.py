@@ -13,10 +13,11 @@ from tests.support import COUNT, ROOT, require_backend
 def test_three_ranks_share_the_samples_on_every_backend(tree, tmp_path):
     require_backend("ffcv")
     require_backend("dali")
-    backends = ("pytorch", "hdf5", "ffcv", "dali-cpu")
+    backends = ("pytorch", "hdf5", "ffcv", "dali-cpu", "native")
     loaders = [
         *({"backend": name} for name in backends),
         {"backend": "hdf5", "chunk": 10, "compression": "lzf"},
+        {"backend": "native", "chunk": 10, "compression": "lzf"},
     ]
     cases = [{**loader, "split": split} for loader in loaders for split in ("train", "val")]
     launch = ["torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=3"]

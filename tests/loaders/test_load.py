@@ -48,19 +48,22 @@ def test_a_bad_source_is_named(tmp_path):
             benchlib.load(source)
 
 
-def test_auto_says_what_it_chose_and_passes_over_what_cannot_serve(tree, capsys, monkeypatch):
-    require_backend("dali")
-    assert benchlib.load(tree).backend == "dali-cpu"
-    assert "chose dali-cpu" in capsys.readouterr().err
+def test_auto_says_what_it_chose_and_passes_over_what_cannot_serve(tree, tmp_path, capsys, monkeypatch):
+    for name in ("dali-cpu", "ffcv"):
+        monkeypatch.setitem(BACKENDS, name, replace(BACKENDS[name], requires="not_installed"))
+    assert benchlib.load(tree).backend == "native"
+    assert "chose native" in capsys.readouterr().err
     assert benchlib.load(tree, transform=print).backend == "pytorch"
-    monkeypatch.setitem(BACKENDS, "dali-cpu", replace(BACKENDS["dali-cpu"], requires="not_installed"))
-    assert benchlib.load(tree).backend == "pytorch"
+    file = benchlib.convert(tree, tmp_path / "a.h5", size=8)
+    assert [benchlib.load(file, **own).backend for own in ({}, {"mode": "memory"})] == ["native", "hdf5"]
     with pytest.raises(BenchlibError, match="pip install nvidia-dali-cuda120"):
         benchlib.load(tree, backend="dali-cpu")
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without CUDA")
-@pytest.mark.parametrize("options", [{"backend": "dali-gpu"}, {"backend": "pytorch", "device": "cuda"}])
+@pytest.mark.parametrize(
+    "options", [{"backend": "dali-gpu"}, {"backend": "pytorch", "device": "cuda"}, {"device": "cuda"}]
+)
 def test_asking_for_a_missing_gpu_is_an_error(tree, options):
     require_backend("dali")
     with pytest.raises(BenchlibError, match="needs a CUDA GPU"):
@@ -68,7 +71,7 @@ def test_asking_for_a_missing_gpu_is_an_error(tree, options):
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
-@pytest.mark.parametrize("backend", ["pytorch", "hdf5", "ffcv", "dali-cpu"])
+@pytest.mark.parametrize("backend", ["pytorch", "hdf5", "ffcv", "dali-cpu", "native"])
 def test_cpu_backends_deliver_to_the_gpu(tree, backend):
     require_backend(backend)
     options = {"backend": backend, "recipe": SMALL, "batch_size": 4}
@@ -85,14 +88,14 @@ def test_image_size_and_a_batch_size_beyond_the_dataset(tree):
         assert (len(loader), epoch_of(loader)) == (0, [])
 
 
-@pytest.mark.parametrize("backend", ["pytorch", "hdf5", "ffcv", "dali-cpu"])
+@pytest.mark.parametrize("backend", ["pytorch", "hdf5", "ffcv", "dali-cpu", "native"])
 def test_images_of_several_shapes_need_a_recipe(tree, backend):
     require_backend(backend)
     with pytest.raises(BenchlibError, match="one shape"):
         list(benchlib.load(tree, backend=backend, recipe="none", workers=0))
 
 
-@pytest.mark.parametrize("backend", ["hdf5", "ffcv", "dali-cpu"])
+@pytest.mark.parametrize("backend", ["hdf5", "ffcv", "dali-cpu", "native"])
 def test_unusual_images_give_the_same_pictures_as_with_pytorch(tmp_path, backend):
     require_backend(backend)
     source = shutil.copytree(
@@ -105,7 +108,7 @@ def test_unusual_images_give_the_same_pictures_as_with_pytorch(tmp_path, backend
     turned[274] = 6
     coded_picture(4).save(source / "made" / "turned.png", exif=turned)
     options = {"split": "val", "recipe": Recipe(size=64, crop_fraction=1), "dtype": "uint8", "workers": 1}
-    stored = {} if backend == "dali-cpu" else {"size": None, "encoding": "jpeg", "quality": 100}
+    stored = {} if backend in ("dali-cpu", "native") else {"size": None, "encoding": "jpeg", "quality": 100}
     with (
         benchlib.load(source, backend="pytorch", **options) as reference,
         benchlib.load(source, backend=backend, **options, **stored) as loader,
@@ -121,7 +124,7 @@ def test_unusual_images_give_the_same_pictures_as_with_pytorch(tmp_path, backend
     assert not {name: error for name, error in errors.items() if error > 4}
 
 
-@pytest.mark.parametrize("backend", ["pytorch", "hdf5", "dali-cpu"])
+@pytest.mark.parametrize("backend", ["pytorch", "hdf5", "dali-cpu", "native"])
 def test_exif_turns_photos_upright_unless_switched_off(tmp_path, backend):
     require_backend(backend)
     (tmp_path / "class").mkdir()

@@ -18,6 +18,9 @@ def test_all_is_the_whole_lineup(tree):
         ("ffcv", {"encoding": "raw"}),
         ("dali-cpu", {}),
         ("dali-gpu", {}),
+        ("native", {}),
+        ("native", {"encoding": "jpeg"}),
+        ("native", {"encoding": "raw"}),
     ]
 
 

@@ -1,0 +1,69 @@
+from dataclasses import replace
+
+import h5py
+import numpy as np
+import pytest
+
+from benchlib import doctor
+from benchlib.cli import main
+from benchlib.loaders.table import BACKENDS
+from tests.formats.test_split import write
+from tests.support import ROOT
+
+
+def test_convert_and_inspect(tree, tmp_path, capsys):
+    dest = str(tmp_path / "a.h5")
+    assert (
+        main(
+            ["convert", str(tree), dest, "--size", "8", "--chunk=10", "--compression", "gzip:1", "--shuffle"]
+        )
+        == 0
+    )
+    with h5py.File(dest) as file:
+        assert (file["imgs"].chunks, file["imgs"].compression_opts) == ((10, 8, 8, 3), 1)
+        assert (np.diff(file["labels"]) < 0).any()
+    assert main(["inspect", dest]) == 0
+    assert "gzip" in capsys.readouterr().out
+
+
+def test_split(tmp_path, capsys):
+    source = write(tmp_path / "a.h5", X=np.arange(1000))
+    assert main(["split", str(source), str(tmp_path / "out"), "--key", "X", "--test-fraction", "0.5"]) == 0
+    lengths = []
+    for path in capsys.readouterr().out.splitlines()[-2:]:
+        with h5py.File(path) as file:
+            lengths.append(len(file["X"]))
+    assert (sum(lengths), 400 < lengths[1] < 600) == (1000, True)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("convert a b.h5 --sise 3", "Did you mean 'size'"),
+        ("convert a b.h5 --size 3 4", "Cannot place '4'"),
+        ("bench gone --workers 2", "gone: No such file"),
+        ("bench --plugin gone", "Cannot import --plugin gone"),
+        ("compare a.json b.json", "Cannot read a.json"),
+    ],
+)
+def test_bad_input_is_one_line_and_status_2(words, message, capsys):
+    assert main(words.split()) == 2
+    assert message in capsys.readouterr().err
+
+
+def test_notebooks_are_copied_but_never_over_edited_ones(tmp_path):
+    assert main(["notebooks", str(tmp_path)]) == main(["notebooks", str(tmp_path)]) == 0
+    assert (tmp_path / "explore.ipynb").read_bytes() == (ROOT / "notebooks" / "explore.ipynb").read_bytes()
+    (tmp_path / "bench.ipynb").write_text("mine")
+    assert (main(["notebooks", str(tmp_path)]), (tmp_path / "bench.ipynb").read_text()) == (2, "mine")
+
+
+def test_doctor_says_how_to_get_what_is_missing(monkeypatch):
+    for name in ("ffcv", "dali-cpu", "dali-gpu"):
+        monkeypatch.setitem(BACKENDS, name, replace(BACKENDS[name], requires="not_installed"))
+    found = {what: (well, details) for well, what, details in doctor.findings()}
+    assert found["backend native"] == (True, "ready")
+    assert found["backend dali-cpu"] == (
+        False,
+        "dali-cpu is not installed. To get it: pip install nvidia-dali-cuda120",
+    )
