@@ -1,6 +1,7 @@
 """Memory for batches that is used again, but only once the caller has let go of it."""
 
 import threading
+import time
 import weakref
 from contextlib import suppress
 from queue import Empty, SimpleQueue
@@ -9,7 +10,7 @@ import numpy as np
 
 from benchlib.kernels.layout import new_scratch
 
-_PATIENCE_S = 0.002
+_PATIENCE_S, _UNHURRIED_S = 0.002, 0.02
 _WORTH_WAITING_BYTES = 16 << 20
 
 
@@ -18,12 +19,15 @@ class Buffers:
 
     def __init__(self, most_kept: int) -> None:
         self._free, self._most_kept = SimpleQueue[np.ndarray](), most_kept
+        self._taken_at = 0.0
 
-    def take(self, size: int, patience_s: float = 0.0) -> np.ndarray:
-        """Waits up to `patience_s` for memory to come back, before it takes more."""
-        block = None
+    def take(self, size: int) -> np.ndarray:
+        # A loop lets go of one batch just after it gets the next, and waiting that moment saves a buffer.
+        # It is worth that only for large batches that do not come in quick succession.
+        earlier, self._taken_at, block = self._taken_at, time.monotonic(), None
+        patient = size >= _WORTH_WAITING_BYTES and self._taken_at - earlier > _UNHURRIED_S
         with suppress(Empty):
-            block = self._free.get(timeout=patience_s)
+            block = self._free.get(timeout=_PATIENCE_S if patient else 0)
         if block is None or len(block) < size:
             block = new_scratch(size)
         # Through a memoryview, so that every NumPy view and every tensor of it keeps this very array alive.
@@ -43,10 +47,7 @@ class Buffers:
 
 
 class Loan:
-    """The memory of one batch, taken by whichever thread first needs it.
-
-    A loop lets go of one batch just after it gets the next. Waiting that moment saves a whole buffer.
-    """
+    """The memory of one batch, taken by whichever thread first needs it."""
 
     def __init__(self, buffers: Buffers, rows: int, row_bytes: int) -> None:
         self._buffers, self._shape, self._lock = buffers, (rows, row_bytes), threading.Lock()
@@ -55,9 +56,7 @@ class Loan:
     def memory(self) -> np.ndarray:
         with self._lock:
             if self._memory is None:
-                size = self._shape[0] * self._shape[1]
-                patience_s = _PATIENCE_S if size >= _WORTH_WAITING_BYTES else 0.0
-                self._memory = self._buffers.take(size, patience_s).reshape(self._shape)
+                self._memory = self._buffers.take(self._shape[0] * self._shape[1]).reshape(self._shape)
             return self._memory
 
     def hand_over(self) -> np.ndarray:

@@ -63,13 +63,14 @@ class Benchmark:
         watcher: Watcher,
         team: Team | None = None,
     ) -> None:
-        """`method` holds `seconds` and `timeout_s`. Only the first rank writes to `folder`."""
+        """`method` holds `seconds`, `timeout_s` and `verified_samples`. Only rank 0 writes a file."""
         self.entries, self._seconds, self._watcher, self._team = (
             entries,
             method["seconds"],
             watcher,
             team or Team(),
         )
+        self._verified = method["verified_samples"]
         self._records = [entry.record for entry in entries]
         self.file = (
             RunFile(folder, machine(), libraries(), method, self._records) if self._team.rank == 0 else None
@@ -120,7 +121,7 @@ class Benchmark:
     def verify(self, group: list[Entry]) -> None:
         def check() -> dict[str, Any]:
             # With the most workers, where sharing out the samples can go wrong.
-            job = partial(jobs.check, group[0].plan, max(2.0, 2 * self._seconds))
+            job = partial(jobs.check, group[0].plan, self._verified, max(2.0, 2 * self._seconds))
             verdict = asdict(self._isolation.call(job, usable_cores()))
             images = verdict.pop("first_images")
             picture = self.file.save_samples(images) if self.file and images is not None else None

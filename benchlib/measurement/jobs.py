@@ -14,7 +14,7 @@ from benchlib.measurement.delivery import Census
 from benchlib.measurement.resources import Resources
 from benchlib.measurement.steps import Step
 from benchlib.measurement.team import Meeting
-from benchlib.measurement.verify import SAMPLES, Verdict, verify_plan
+from benchlib.measurement.verify import Verdict, verify_plan
 
 
 def prepare(plan: Plan) -> dict[str, Any]:
@@ -32,8 +32,8 @@ def prepare(plan: Plan) -> dict[str, Any]:
     }
 
 
-def check(plan: Plan, seconds: float) -> Verdict:
-    return verify_plan(plan, SAMPLES, seconds)
+def check(plan: Plan, samples: int, seconds: float) -> Verdict:
+    return verify_plan(plan, samples, seconds)
 
 
 def time_repeat(

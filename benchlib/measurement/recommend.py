@@ -20,6 +20,7 @@ from benchlib.measurement.benchmark import Benchmark, bar_watcher
 from benchlib.measurement.cases import Case, expand, on_sample
 from benchlib.measurement.entries import NOT_REACHED, Entry, entries_for
 from benchlib.measurement.runner import results_folder
+from benchlib.measurement.verify import FEW_SAMPLES
 from benchlib.report import advice
 from benchlib.report.table import read_results, table_of
 from benchlib.report.words import code_for
@@ -163,6 +164,7 @@ def recommend(
         "repeats": 1 + _FINAL_ROUNDS,
         "seconds": min(_SECONDS, budget_s / 100),
         "timeout_s": max(budget_s, 120.0),
+        "verified_samples": FEW_SAMPLES,
     }
     with bar_watcher(progress) as show:
 

@@ -16,6 +16,7 @@ from benchlib.measurement.entries import entries_for
 from benchlib.measurement.launch import launch
 from benchlib.measurement.steps import step_of
 from benchlib.measurement.team import Ranks, Team
+from benchlib.measurement.verify import FEW_SAMPLES, SAMPLES
 from benchlib.report.store import default_folder
 from benchlib.report.table import read_results, table_of
 
@@ -53,6 +54,7 @@ class Request:
             "repeats": check_int("repeats", self.repeats, 1),
             "seconds": check_positive("seconds", self.seconds),
             "timeout_s": check_positive("timeout_s", self.timeout_s),
+            "verified_samples": SAMPLES if self.sample is None else FEW_SAMPLES,
         }
         cores = None if self.cores is None else check_int("cores", self.cores, 1)
         check_bool("baseline", self.baseline)

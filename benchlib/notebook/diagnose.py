@@ -1,20 +1,23 @@
 """The arguments behind diagnose.ipynb."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
 from benchlib.errors import check_int, check_positive
-from benchlib.measurement.recommend import Advice
+from benchlib.measurement.recommend import Advice, recommend
 from benchlib.measurement.steps import step_of
 from benchlib.notebook import check, describe_source, display
 from benchlib.report import advice
 from benchlib.report.diagnosis import Diagnosis
 
+_CHANCE = 0.7  # of the best rate, with a conversion or without
+
 
 class Study:
     def __init__(self, arguments: Mapping[str, Any]) -> None:
         self.options = {"copy": False, **arguments}
-        self._job = {
+        self._job: dict[str, Any] = {
             "epochs": check_int("epochs", self.options.pop("epochs"), 1),
             "budget_s": check_positive("budget_s", self.options.pop("budget_s")),
         }
@@ -25,10 +28,18 @@ class Study:
     def __repr__(self) -> str:
         return self._source
 
-    def search(self, diagnosis: Diagnosis) -> dict[str, Any]:
-        """The arguments of `recommend`, with the step's time as it was measured."""
-        kept = {k: v for k, v in self.options.items() if k not in ("step", "repeats", "seconds", "workers")}
-        return {**kept, **self._job, "step_s": self.options["batch_size"] / diagnosis.step_images_per_s}
+    def recommend(self, diagnosis: Diagnosis) -> Advice:
+        """With the step's time as it was measured, among the backends that the diagnosis leaves a chance."""
+        table = diagnosis.table
+        best = table.groupby(table["convert_s"] > 0)["fed_images_per_s"].transform("max")
+        options = {
+            k: v for k, v in self.options.items() if k not in ("step", "repeats", "seconds", "workers")
+        }
+        options["backend"] = list(table["backend"][table["fed_images_per_s"] >= _CHANCE * best].unique())
+        with warnings.catch_warnings(action="ignore"):  # the advice prints them
+            return recommend(
+                step_s=options["batch_size"] / diagnosis.step_images_per_s, **options, **self._job
+            )
 
     def show(self, found: Advice) -> None:
         display(advice.readable(found.table))

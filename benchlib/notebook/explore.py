@@ -140,7 +140,7 @@ class Explorer:
         self.pages.children[page].children = shown
         for name, button in self.buttons.items():
             button.disabled = name == "Stop"
-        self.status.value = ending
+        self.progress.value, self.status.value = 1 if ending == "Done." else self.progress.value, ending
 
     def _watch(self, done: int, total: int, text: str) -> None:
         if self._stop.is_set() and text != "done":
@@ -157,6 +157,8 @@ class Explorer:
             table = request.measure(self._watch)
         except _Stopped:
             table = read_results(request.saved[0])
+        if words.ranked(table).empty:
+            return [_text("No case was timed.", *words.not_timed(table))]
         self.table, bars = table, len(table.groupby(["case", "reads"]))
         shown = [
             _text(*words.conclusion(table)),

@@ -75,24 +75,24 @@ class Diagnosis:
         index = self._yours.name if self._yours.name in self.stages.index else self.stages.index[0]
         stages = self.stages.loc[index].dropna()
         return (
-            f"{label(self.table.loc[index])} spends {stages.max() / stages.sum():.0%} of its "
-            f"{stages.sum():.2g} ms per image on: {stages.idxmax()}"
+            f"{label(self.table.loc[index])} takes {stages.max() / stages.sum():.0%} of its "
+            f"{stages.sum():.2g} ms per image to {stages.idxmax()}"
         )
 
-    def _projection(self, column: str, pattern: str) -> str:
+    def _projection(self, column: str, unit: str) -> str:
         known = self.table.dropna(subset=column).sort_values(column)
         if known.empty:
             return "No projection: this loader's reads or CPU time could not be measured"
-        low, high = (f"{plots.rounded(row[column])} ({label(row)})" for row in known.iloc[[0, -1]].iloc)
-        return "Projection: " + pattern.format(
-            step=self._step, amount=low if len(known) == 1 else f"{low} to {high}"
+        low, high = (
+            f"{plots.rounded(row[column])} {unit} ({label(row)})" for row in known.iloc[[0, -1]].iloc
         )
+        return f"Projection: the {self._step} needs " + (low if len(known) == 1 else f"from {low} to {high}")
 
     def _bandwidth(self) -> str:
-        return self._projection("projected_mb_per_s", "feeding the {step} from disk takes, in MB/s, {amount}")
+        return self._projection("projected_mb_per_s", "MB/s")
 
     def _cores(self) -> str:
-        return self._projection("projected_cores", "the cores that one {step} needs are {amount}")
+        return self._projection("projected_cores", "cores")
 
     def _converting(self) -> str:
         rows = self.table.dropna(subset="break_even_epochs").sort_values("break_even_epochs")

@@ -1,4 +1,4 @@
-"""`make test-install`: the last commit installs with pip alone, and does its main job outside the checkout."""
+"""`make test-install`: the last commit installs with pip alone, and works outside the checkout."""
 
 import os
 import subprocess
