@@ -5,7 +5,6 @@ import inspect
 import shutil
 import sys
 from collections.abc import Callable, Sequence
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -39,15 +38,10 @@ def _options(flags: Sequence[str], function: Callable[..., Any] | None) -> dict[
 
 def _bench(args: argparse.Namespace, flags: Sequence[str]) -> int:
     from benchlib.loaders.ranks import rank_and_world_size, under_torchrun
-    from benchlib.notebook import verdict
+    from benchlib.notebook import import_plugins, verdict
     from benchlib.report import words
 
-    sys.path.append(".")
-    for module in args.plugin:
-        try:
-            import_module(module)
-        except ImportError as error:
-            raise BenchlibError(f"Cannot import --plugin {module}: {error}. Give a module's name.") from error
+    import_plugins(args.plugin)
     options = {"source": args.source, "baseline": True, **_options(flags, benchlib.run)}
     table = benchlib.run(**{"ranks": "torchrun" if under_torchrun() else 1, **options})
     verdict(table, {"backend": "all", **options})

@@ -42,7 +42,7 @@ def test_split(tmp_path, capsys):
         ("convert a b.h5 --sise 3", "Did you mean 'size'"),
         ("convert a b.h5 --size 3 4", "Cannot place '4'"),
         ("bench gone --workers 2", "gone: No such file"),
-        ("bench --plugin gone", "Cannot import --plugin gone"),
+        ("bench --plugin gone", "Cannot import the plugin gone"),
         ("compare a.json b.json", "Cannot read a.json"),
     ],
 )

@@ -121,7 +121,12 @@ class Benchmark:
     def verify(self, group: list[Entry]) -> None:
         def check() -> dict[str, Any]:
             # With the most workers, where sharing out the samples can go wrong.
-            job = partial(jobs.check, group[0].plan, self._verified, max(2.0, 2 * self._seconds))
+            job = partial(
+                jobs.check,
+                group[0].plan,
+                self._verified,
+                max(min(2.0, 10 * self._seconds), 2 * self._seconds),
+            )
             verdict = asdict(self._isolation.call(job, usable_cores()))
             images = verdict.pop("first_images")
             picture = self.file.save_samples(images) if self.file and images is not None else None

@@ -54,7 +54,7 @@ class Request:
             "repeats": check_int("repeats", self.repeats, 1),
             "seconds": check_positive("seconds", self.seconds),
             "timeout_s": check_positive("timeout_s", self.timeout_s),
-            "verified_samples": SAMPLES if self.sample is None else FEW_SAMPLES,
+            "verified_samples": FEW_SAMPLES if self.sample or self.seconds < 0.1 else SAMPLES,
         }
         cores = None if self.cores is None else check_int("cores", self.cores, 1)
         check_bool("baseline", self.baseline)

@@ -22,7 +22,7 @@ from benchlib.measurement.pictures import colour_mismatch, identify, render, thu
 from benchlib.order.quality import shuffle_quality
 
 SAMPLES = 250  # no multiple of a usual batch size, so the last batch is short
-FEW_SAMPLES = 70  # for a search or a diagnosis, which have a time to keep; enough for every check
+FEW_SAMPLES = 70  # where time is short; still enough for every check
 _ENOUGH = 32  # samples, for a statistical check
 _POOR_SHUFFLE = 0.5
 _SHOWN = 8

@@ -6,7 +6,7 @@ compare.ipynb runs without torch, so whatever needs that is imported where it is
 import ast
 import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -34,6 +34,18 @@ def _injected_names() -> list[str]:
     return [node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)]
 
 
+def import_plugins(modules: Iterable[str]) -> None:
+    """Modules that register backends. They may be in the working directory."""
+    for module in modules:
+        sys.path += [] if os.getcwd() in sys.path else [os.getcwd()]
+        try:
+            import_module(module)
+        except ImportError as error:
+            raise BenchlibError(
+                f"Cannot import the plugin {module}: {error}. Give a module's name."
+            ) from error
+
+
 def parameters(**given: Any) -> dict[str, Any]:
     """Turns a notebook's parameters into arguments. "auto" leaves one to its default, or is a backend.
 
@@ -44,8 +56,9 @@ def parameters(**given: Any) -> dict[str, Any]:
     if parsed.get("workers") == "auto" and "step" not in parsed:  # a diagnosis is of all cores
         ranks = parsed["ranks"] if isinstance(parsed.get("ranks"), int) else 1
         parsed["workers"] = sorted({1, max(1, usable_cores() // max(1, ranks))})
-    for module in filter(None, np.atleast_1d(parsed.pop("plugin", None)).tolist()):
-        import_module(module)
+    import_plugins(
+        name for name in np.atleast_1d(parsed.pop("plugin", None)).tolist() if name not in (None, "auto")
+    )
     if os.environ.get("BENCHLIB_QUICK"):
         least: dict[str, Any] = {
             "repeats": 1,

@@ -1,0 +1,53 @@
+"""Runs the Python in the README and the manual, page by page, and follows their links."""
+
+import io
+import re
+from functools import partial
+
+import h5py
+import numpy as np
+import PIL.Image
+import pytest
+import torch
+from torchvision import datasets, transforms
+
+import benchlib
+from benchlib.loaders.table import BACKENDS
+from tests.formats.test_split import write
+from tests.named_files import write_small_datasets
+from tests.support import ROOT
+
+PAGES = [ROOT / "README.md", ROOT / "results" / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page):
+    return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
+def test_the_code_runs(page, even_tree, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "photos").symlink_to(even_tree)
+    benchlib.convert("photos", "old.h5", size=8)
+    write(tmp_path / "data.h5", X=np.arange(2000.0).reshape(-1, 2), Y=np.arange(1000.0))
+    write_small_datasets(tmp_path / "data")
+    for name in ("run", "measure", "diagnose"):
+        monkeypatch.setattr(benchlib, name, partial(getattr(benchlib, name), repeats=1, seconds=0.01))
+    monkeypatch.setattr(benchlib, "recommend", partial(benchlib.recommend, budget_s=0.5))
+    monkeypatch.setitem(BACKENDS, "threads", BACKENDS["pytorch"])  # so that it is removed afterwards
+    dataset = datasets.ImageFolder("photos", transforms.PILToTensor())
+    names = {"benchlib": benchlib, "torch": torch, "h5py": h5py, "io": io, "PIL": PIL, "device": "cpu"}
+    names |= {"my_dataset": dataset, "my_loader": torch.utils.data.DataLoader(dataset, batch_size=8)}
+    for block in blocks(page):
+        exec(compile(block, str(page), "exec"), names)
+    if "table" in names:
+        assert set(names["table"]["status"]) == {"ok"}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else []
+        assert not anchor or anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
