@@ -1,4 +1,4 @@
-"""Work in several processes: an ordered map with bounded memory, and an array that they share."""
+"""Work in several processes or threads: an ordered map with bounded memory, and a shared array."""
 
 import math
 import mmap
@@ -9,7 +9,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Sequence
-from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures import Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
 from functools import partial
 from typing import Any, TypeVar
@@ -108,6 +108,16 @@ def bulk_map(
         ordered_map(partial(_in_slot, work, slots), enumerate(tasks), workers, ahead)
     ):
         yield result, slots.array[number % slots.shape[0]]
+
+
+def call_off(tasks: Iterable[Future[Any]]) -> None:
+    """Cancels the tasks of a loader's threads, and waits for those that have started.
+
+    The garbage collector can end an epoch on one of those very threads, which must not wait for itself.
+    """
+    started = [task for task in tasks if not task.cancel()]
+    if not threading.current_thread().name.startswith("benchlib-"):
+        wait(started)
 
 
 def spans(count: int, step: int) -> list[range]:

@@ -12,6 +12,7 @@ import pytest
 import benchlib
 from benchlib import BenchlibError
 from benchlib.kernels import library
+from benchlib.loaders.native_worker import Worker
 from benchlib.report.store import RunFile
 from tests.support import ROOT, SMALL, eventually, require_backend
 
@@ -103,3 +104,21 @@ print(len([__import__(name) for name in names if "ffcv" not in name and "dali" n
 """
     done = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True)
     assert int(done.stdout or 0) > 100, done.stderr
+
+
+def test_an_epoch_that_is_collected_on_a_worker_thread_does_not_hang_it(tree, monkeypatch):
+    with benchlib.load(tree, backend="native", recipe=SMALL, batch_size=4, workers=1) as loader:
+        epochs, draw, ready = [iter(loader)], Worker.draw, threading.Event()
+
+        def draw_and_drop(*arguments):
+            if started:
+                ready.wait()
+                epochs.clear()
+            started.append(draw(*arguments))
+
+        started = []
+        monkeypatch.setattr(Worker, "draw", draw_and_drop)
+        next(epochs[0])
+        ready.set()
+        assert eventually(lambda: len(started) > 1, 10)
+        assert len(list(loader)) == 6

@@ -7,7 +7,7 @@ its buffers anew for each epoch. So this module runs the pipeline from a thread 
 import mmap
 from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 
 import numba
@@ -21,6 +21,7 @@ from benchlib.loaders.base import Batch, Loader
 from benchlib.loaders.epochs import Batches
 from benchlib.loaders.settings import Settings
 from benchlib.order.epoch import sample_seeds
+from benchlib.parallel import call_off
 
 
 @contextmanager
@@ -148,7 +149,7 @@ class FfcvLoader(Loader):
             while pending:
                 yield pending.popleft().result()
         finally:
-            wait([future for future in pending if not future.cancel()])
+            call_off(pending)
 
     def unmap(self) -> None:
         self._ring.memory_context.mmap.base.madvise(mmap.MADV_DONTNEED)

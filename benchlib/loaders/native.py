@@ -23,7 +23,7 @@ from benchlib.loaders.native_store import Hdf5Store, in_memory, store_of
 from benchlib.loaders.native_worker import DTYPE_CODES, Worker, new_job
 from benchlib.loaders.settings import DTYPES, Settings
 from benchlib.loaders.windows import ChunkAware, fill_ring
-from benchlib.parallel import spans
+from benchlib.parallel import call_off, spans
 
 _STATE_VERSION = 1
 _LEAST_VALUES_PER_PART = 2_400_000  # 16 images of 224 px, so that handing out a part costs little beside it
@@ -74,13 +74,13 @@ class NativeLoader(ChunkAware):
         values = settings.batch_size * self.channels * (settings.recipe.size if settings.recipe else 64) ** 2
         self._parts = max(1, min(settings.workers, values // _LEAST_VALUES_PER_PART))
         # Enough to keep every thread busy. Small batches, which are not split, get as many again.
-        self.batches_ahead = math.ceil(settings.workers / self._parts) * (
-            2 if values < _LEAST_VALUES_PER_PART else 1
-        )
-        self.batches_per_cycle = max(self.batches_per_cycle, math.ceil(settings.workers / self._parts))
+        at_once = math.ceil(settings.workers / self._parts)
+        self.batches_ahead = 2 * at_once if values < _LEAST_VALUES_PER_PART else at_once
+        self.batches_per_cycle = max(self.batches_per_cycle, at_once)
         self._buffers = Buffers(self.batches_ahead + 2)
         self._threads = ThreadPoolExecutor(settings.workers, "benchlib-native") if settings.workers else None
         self._workers: dict[int, Worker] = {}
+        self._tasks: set[Future[None]] = set()  # the epoch's, that may not be done
         self._ring: np.ndarray | None = None
         self._position = (0, 0)  # the epoch, and how many of its batches were delivered
 
@@ -96,6 +96,7 @@ class NativeLoader(ChunkAware):
         indices, places, after = order
         for task in after:
             task.result()  # tasks start in turn, so these are already running
+        after.clear()  # a window's batches share the list, and it can be long
         if (thread := threading.get_ident()) not in self._workers:
             self._workers[thread] = Worker(self._store)
         self._workers[thread].draw(
@@ -124,9 +125,8 @@ class NativeLoader(ChunkAware):
         planar, shape = self.settings.channels_last is False, (self.channels, height, width)
         steps = (height * width, width, 1) if planar else (1, width * self.channels, self.channels)
         images = torch.from_numpy(loan.hand_over()).view(DTYPES[self._dtype])
-        return images.as_strided((len(indices), *shape), (math.prod(shape), *steps)), self.samples.labels[
-            indices
-        ]
+        images = images.as_strided((len(indices), *shape), (math.prod(shape), *steps))
+        return images, self.samples.labels[indices]
 
     def _from_ring(self, batches: list[np.ndarray], epoch: int, tasks: set[Future[None]]) -> Iterator[_Order]:
         """While one window is served, the next is read. `tasks` holds all that may not be done."""
@@ -173,10 +173,10 @@ class NativeLoader(ChunkAware):
 
     def _batches(self, batches: list[np.ndarray], epoch: int) -> Batches:
         job = self._job_for(epoch)
-        tasks: set[Future[None]] = set()
-        orders = (
-            self._from_ring(batches, epoch, tasks) if self._windowed else ((b, None, []) for b in batches)
-        )
+        call_off(self._tasks)  # those of an epoch that a worker thread ended
+        tasks = self._tasks = set()
+        plain: Iterator[_Order] = ((indices, None, []) for indices in batches)
+        orders = self._from_ring(batches, epoch, tasks) if self._windowed else plain
         pending: deque[_Pending] = deque()
         try:
             for order in orders:
@@ -188,7 +188,7 @@ class NativeLoader(ChunkAware):
             while pending:
                 yield self._collect(pending.popleft())
         finally:
-            wait([task for task in tasks if not task.cancel()])
+            call_off(tasks)
 
     def _deliver(self, batches: Batches, count: int) -> Iterator[Any]:
         self._position = epoch, first = self._next_epoch - 1, len(self) - count
@@ -207,13 +207,12 @@ class NativeLoader(ChunkAware):
     def _identity(self) -> dict[str, Any]:
         """What the batches follow from."""
         settings = self.settings
+        ring_rows = min(self._ring_rows, len(self.samples)) if self._windowed and settings.shuffle else 0
         return {
             "format_version": _STATE_VERSION,
             "samples": len(self.samples),
             "world_size": self.world_size,
-            "buffer_rows": min(self._ring_rows, len(self.samples))
-            if self._windowed and settings.shuffle
-            else 0,
+            "buffer_rows": ring_rows,
             **{name: getattr(settings, name) for name in ("seed", "batch_size", "shuffle", "drop_last")},
         }
 
@@ -258,6 +257,7 @@ class NativeLoader(ChunkAware):
     def _release(self) -> None:
         if self._threads:
             self._threads.shutdown()
+        self._tasks.clear()
         self._store.close()
         self._buffers.close()
         self._workers, self._ring = {}, None

@@ -44,7 +44,8 @@ def chosen_backends(names: Any, format: str, options: Mapping[str, Any]) -> list
 
 def _combinations(backend: Backend, format: str, given: Mapping[str, list[Any]]) -> Iterator[dict[str, Any]]:
     # A source that is already stored for speed is read as it is, unless the user asks otherwise.
-    as_it_is = STORAGE_OPTIONS["hdf5"] if format != "files" and format in backend.formats else ()
+    stored = format == "arrays" or (format != "files" and format in backend.formats)
+    as_it_is = STORAGE_OPTIONS["hdf5"] if stored else ()
     axes = {name: list(values) for name, values in backend.lineup.items() if name not in as_it_is}
     if "format" in given and "encoding" in axes:
         axes["encoding"] = list(filter(None, axes["encoding"]))

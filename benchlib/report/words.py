@@ -132,8 +132,11 @@ def code_for_fastest(table: pd.DataFrame, source: str, root: str | None = None) 
 def code_for(case: dict[str, Any], source: str, root: str | None = None) -> str:
     """The call that gives a stored case's loader."""
     options = {"backend": case["backend"], **({"root": root} if root else {}), **case["options"]}
-    arguments = [
-        f"{name}=benchlib.Recipe(**{value!r})" if isinstance(value, dict) else f"{name}={value!r}"
-        for name, value in options.items()
-    ]
+
+    def written(name: str, value: Any) -> str:
+        if name.endswith("transform"):  # results hold a function's name
+            return str(value)
+        return f"benchlib.Recipe(**{value!r})" if isinstance(value, dict) else repr(value)
+
+    arguments = [f"{name}={written(name, value)}" for name, value in options.items()]
     return f"benchlib.load({', '.join([repr(source), *arguments])})"
