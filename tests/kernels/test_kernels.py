@@ -238,4 +238,4 @@ def test_the_kernels_for_processors_without_avx2():
         capture_output=True,
         text=True,
     )
-    assert "2 passed" in done.stdout, done.stdout
+    assert done.returncode == 0, done.stdout

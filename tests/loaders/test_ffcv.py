@@ -37,15 +37,14 @@ def test_a_beton_that_ffcv_wrote_opens_whatever_its_fields(tmp_path):
     ]
     DatasetWriter(str(path), kinds, num_workers=1).from_indexed_dataset(rows)
 
-    with benchlib.load(path, recipe=SMALL, batch_size=5, workers=1) as loader:
-        assert (loader.backend, loader.classes, loader.reads) == (
-            "ffcv",
-            ["0", "1", "2"],
-            "62-px JPEG and raw",
-        )
-        assert sorted(epoch_of(loader)) == list(range(COUNT))
-    with benchlib.load(path, backend="pytorch", recipe=SMALL, workers=0) as loader:
-        assert sorted(epoch_of(loader)) == list(range(COUNT))
+    for backend in ("ffcv", "native", "pytorch"):
+        with benchlib.load(path, backend=backend, recipe=SMALL, batch_size=5, workers=1) as loader:
+            assert (loader.classes, loader.reads[:10]) == (["0", "1", "2"], "62-px JPEG")
+            assert sorted(epoch_of(loader)) == list(range(COUNT))
+
+    path.rename(tmp_path / "MNIST_train_ffcv.beton")
+    with benchlib.load("mnist", root=tmp_path) as loader:
+        assert (loader.classes[9], next(iter(loader))[0].shape) == ("9 - nine", (COUNT, 1, 32, 32))
 
 
 @pytest.mark.parametrize(("encoding", "os_cache"), [("raw", False), ("jpeg", True)])
