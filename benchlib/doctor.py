@@ -49,7 +49,7 @@ def _machine() -> Iterator[Finding]:
     from benchlib.data import turbojpeg
 
     slower = (
-        "not found, so native decodes with Pillow. To get it: conda install -c conda-forge 'libjpeg-turbo>=3'"
+        "not found, so native decodes more slowly. To get it: conda install -c conda-forge 'libjpeg-turbo>=3'"
     )
     yield turbojpeg.library() is not None, "libjpeg-turbo 3", "found" if turbojpeg.library() else slower
     try:

@@ -1,7 +1,9 @@
 """The reference decoder: encoded bytes to an upright 8-bit picture, with Pillow."""
 
 import io
+from contextlib import suppress
 
+import imagecodecs
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
@@ -39,6 +41,14 @@ def decode(data: bytes, name: str, *, exif: bool = True, channels: int = 3) -> I
     return with_channels(image, channels)
 
 
+def decode_if_plain(data: bytes | None, *, exif: bool) -> np.ndarray | None:
+    """Pillow's RGB pixels for a whole, plain JPEG, sooner and without the GIL. None for anything else."""
+    with suppress(Exception):  # `decode` will say what is wrong
+        if data and data.endswith(b"\xff\xd9") and is_plain_jpeg(data, exif=exif):
+            return imagecodecs.jpeg8_decode(data, outcolorspace="RGB")
+    return None
+
+
 def check_intact(data: bytes | None, name: str) -> None:
     """Refuses a JPEG with a damaged bit stream, which `decode` lets through. It needs libjpeg-turbo 3."""
     if data and (damage := damage_in(data)):
@@ -64,4 +74,5 @@ def is_plain_jpeg(data: bytes, *, exif: bool) -> bool:
     """Whether a bare JPEG decoder, which knows neither CMYK nor EXIF, gives the right picture."""
     with Image.open(io.BytesIO(data)) as image:
         upright = not exif or image.getexif().get(ExifTags.Base.Orientation, 1) == 1
-        return image.format == "JPEG" and image.mode in ("RGB", "L") and upright
+        small = image.width * image.height <= MOST_PIXELS
+        return image.format == "JPEG" and image.mode in ("RGB", "L") and upright and small

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from benchlib.data import turbojpeg
-from benchlib.data.decode import MOST_PIXELS, check_intact, to_array
+from benchlib.data.decode import MOST_PIXELS, check_intact, decode_if_plain, to_array
 from benchlib.errors import BenchlibError
 from benchlib.kernels import layout
 from benchlib.kernels.library import compiled_fill
@@ -111,20 +111,27 @@ class Worker:
         blocks = _blocks_read()
         self._cold, self._blocks = blocks != self._blocks, blocks
         encoded = len(indices) - int(np.count_nonzero(places[:, layout.CODING]))
-        self.decoded["pillow"] += slow
         self.decoded["libjpeg-turbo"] += encoded - slow
+
+    def _decode_slowly(self, sample: int) -> np.ndarray:
+        samples = self._store.samples
+        pixels = None if self._handle else decode_if_plain(samples.encoded(sample), exif=samples.exif)
+        self.decoded["pillow" if pixels is None else "imagecodecs"] += 1
+        if pixels is None:
+            pixels = to_array(samples.image(sample))
+            check_intact(samples.encoded(sample) if self._handle else None, samples.name(sample))
+        return np.ascontiguousarray(pixels)
 
     def _finish(
         self, job: np.ndarray, index: np.ndarray, out: np.ndarray, place: np.ndarray, outcome: np.ndarray
     ) -> bool:
-        """Each array holds one sample. Returns whether Pillow had to decode it."""
+        """Each array holds one sample. Returns whether it had to be decoded here."""
         samples, sample, pixels = self._store.samples, int(index[0]), None
         while (code := int(outcome[0])) != layout.DONE:
             if code > self._room[1]:
                 self._grow(code + code // 2)
             elif code == layout.UNUSUAL:
-                pixels = np.ascontiguousarray(to_array(samples.image(sample)))
-                check_intact(samples.encoded(sample) if self._handle else None, samples.name(sample))
+                pixels = self._decode_slowly(sample)
                 place = in_memory(pixels[None], np.zeros(1, np.int64))
             elif code == layout.CUT_SHORT:
                 raise BenchlibError(f"Cannot read {samples.name(sample)}: it was cut short. Write it again.")

@@ -83,7 +83,11 @@ def entries_for(
                 opened[key] = samples, describe_dataset(plan.where.name, samples)
             samples, record["dataset"] = opened[key]
             storage = plan.storage(samples)
-            record["reads"] = describe(storage.size, storage.encoding) if storage else samples.reads
+            record["reads"] = (
+                describe(storage.size, storage.encoding)
+                if storage and plan.format != "files"
+                else samples.reads
+            )
             record["settings"] = asdict(plan.settings)
             record["cores"] = min(cores or max(1, plan.settings.workers), usable_cores())
             try:

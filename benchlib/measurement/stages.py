@@ -92,11 +92,8 @@ def _of_native(loader: Any) -> Stages:
             watch(stage, loader.make_until, stage, indices)
 
     read, decoded, whole = np.maximum.accumulate(list(_fastest(one_batch, batches).values())).tolist()
-    if loader.decoded().get("pillow", 0) > loader.decoded().get("libjpeg-turbo", 0):
-        return {
-            "read and decode": decoded,
-            "augment": whole - decoded,
-        }  # Pillow runs whenever the kernel stops
+    if 2 * loader.decoded().get("libjpeg-turbo", 0) < sum(loader.decoded().values()):
+        return {"read and decode": decoded, "augment": whole - decoded}  # the others run wherever it stops
     return {"read": read, "decode": decoded - read, "augment": whole - decoded}
 
 

@@ -112,10 +112,8 @@ def conclusion(table: pd.DataFrame) -> list[str]:
             f"That is the total of {best['ranks']} ranks. Training goes at the pace of the slowest, which is "
             f"rank {best['slowest_rank']:.0f} with {best['images_per_s_slowest_rank']:,.0f} images/s."
         )
-    if (rows["decoder"] == "pillow").any():
-        sentences.append(
-            "native decoded with Pillow: its faster decoder takes only JPEG, and needs libjpeg-turbo 3."
-        )
+    if rows["decoder"].str.startswith("imagecodecs").any():
+        sentences.append("native lacked libjpeg-turbo 3 and used a slower decoder: see `benchlib doctor`.")
     if noisy := int(rows["noisy"].sum()):
         sentences.append(
             f"{noisy} of {len(rows)} figures are noisy. Close other programs, or raise `seconds`."

@@ -20,7 +20,7 @@ import benchlib
 from benchlib import BenchlibError
 from benchlib.data import turbojpeg
 from benchlib.formats import hdf5_write
-from tests.support import CLASSES, COUNT, ROOT, SMALL, all_images, coded_picture, epoch_of, require
+from tests.support import CLASSES, COUNT, ROOT, SMALL, all_images, coded_picture, epoch_of, real_data, require
 
 PIXELS = np.random.default_rng(0).integers(0, 4, (200, 6, 5, 3), np.uint8)
 
@@ -163,6 +163,18 @@ def test_each_image_is_counted_under_its_decoder(tree, tmp_path):
         assert loader.decoded() == {"libjpeg-turbo": COUNT - 1, "pillow": 1}
 
 
+def test_without_libjpeg_turbo_the_pictures_are_the_same(tmp_path, monkeypatch):
+    source = shutil.copytree(
+        real_data("image-kinds"), tmp_path / "kinds", ignore=shutil.ignore_patterns("monkey12*")
+    )
+    options = {"split": "val", "dtype": "uint8", "recipe": "imagenet"}
+    expected = all_images(load(source, **options))
+    monkeypatch.setattr(turbojpeg, "library", lambda: None)
+    with load(source, **options) as loader:
+        assert (all_images(loader).float() - expected).abs().mean((1, 2, 3)).max() < 0.3
+        assert set(loader.decoded()) == {"imagecodecs", "pillow"}
+
+
 def test_a_beton_loads_without_ffcv_numba_or_libjpeg_turbo(tree, tmp_path):
     beton = benchlib.convert(tree, tmp_path / "a.beton", encoding="jpeg", quality=98)
     script = f"""
@@ -175,7 +187,7 @@ print(len(set(epoch_of(loader))), loader.decoded(), {{"ffcv", "numba"}} & set(sy
     done = subprocess.run(
         [sys.executable, "-c", script], cwd=ROOT, env=environment, capture_output=True, text=True
     )
-    assert done.stdout == "23 {'pillow': 23} set()\n", done.stderr
+    assert done.stdout == "23 {'imagecodecs': 23} set()\n", done.stderr
 
 
 @pytest.mark.parametrize("where", ["exif", "xmp"])
