@@ -42,5 +42,5 @@ dependencies:
   - pip>=24,<28
   - pip:
       - ffcv==1.0.2
-      - imagecodecs>=2025.3.30  # conda-forge's build would pull in dozens of image libraries
+      - imagecodecs>=2025.3.30,<2028  # conda-forge's build would pull in dozens of image libraries
       - nvidia-dali-cuda120>=2,<3

@@ -1,6 +1,7 @@
 """Test data whose pixels say which sample they are, and what tests need from their surroundings."""
 
 import os
+import subprocess
 import time
 from importlib.util import find_spec
 from pathlib import Path
@@ -31,6 +32,11 @@ def require_backend(name):
         require(find_spec(module.split(".")[0]) and find_spec(module), f"{module} is not installed")
     if name == "dali-gpu" and not torch.cuda.is_available():
         pytest.skip("needs a CUDA GPU")
+
+
+def require_disk(folder):
+    kind = subprocess.run(["stat", "-f", "-c", "%T", folder], capture_output=True, text=True).stdout
+    require("tmpfs" not in kind, "a cold cache needs TMPDIR to be on a disk")
 
 
 def real_data(name):

@@ -12,7 +12,7 @@ import torch
 import benchlib
 from benchlib import notebook
 from tests.named_files import write_small_datasets
-from tests.support import ROOT, require_backend
+from tests.support import ROOT, require_backend, require_disk
 
 NOTEBOOKS = [
     ROOT / "notebooks" / f"{name}.ipynb"
@@ -29,6 +29,7 @@ def papermill(name, folder, **parameters):
 
 def test_one_backend_on_own_data_with_a_list_of_workers(varied_tree, tmp_path):
     require_backend("dali")
+    require_disk(tmp_path)
     options = {
         "workers": "1,2",
         "repeats": 1,

@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 
 from benchlib.data.recipe import RECIPES
 from benchlib.errors import BenchlibError
-from benchlib.formats.source import locate, open_source
+from benchlib.formats.source import open_source
 from benchlib.loaders.settings import DTYPES
 from benchlib.loaders.table import BACKENDS
 from benchlib.measurement.cases import as_list, chosen_backends
@@ -49,8 +49,7 @@ def _controls(given: Mapping[str, Any]) -> dict[str, widgets.Widget]:
 
     workers = as_list("workers", given["workers"])
     counts = sorted({0, *workers, usable_cores(), *(2**n for n in range(usable_cores().bit_length()))})
-    format = locate(given["source"], given.get("root")).format
-    chosen = [backend.name for backend in chosen_backends(given["backend"], format, {})]
+    chosen = [backend.name for backend in chosen_backends(given["backend"], "files", {})]
     controls = {
         "source": widgets.Text(given["source"], placeholder="a folder, a file or a dataset's name"),
         "root": widgets.Text(given.get("root", ""), placeholder="for a named dataset"),

@@ -7,7 +7,44 @@ import numpy as np
 
 import benchlib
 from tests.formats.test_split import write
-from tests.support import COUNT, ROOT, require_backend
+from tests.support import COUNT, ROOT, require_backend, write_coded_tree
+
+
+def launch(ranks, tree, tmp_path, cases):
+    torchrun = [
+        "torch.distributed.run",
+        "--standalone",
+        "--local-addr=127.0.0.1",
+        f"--nproc-per-node={ranks}",
+    ]
+    # With an empty cache, the ranks also ask for each conversion together.
+    environment = {**os.environ, "BENCHLIB_CACHE": str(tmp_path / "cache"), "GLOO_SOCKET_IFNAME": "lo"}
+    command = [
+        sys.executable,
+        "-m",
+        *torchrun,
+        "-m",
+        "tests.loaders.ranks",
+        tree,
+        tmp_path,
+        json.dumps(cases),
+    ]
+    regression = write(tmp_path / "regression.h5", X=np.arange(COUNT), Y=np.arange(COUNT) ** 2)
+    done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done, regression
+
+
+def test_two_ranks_repeat_nothing_where_the_samples_divide_evenly(tmp_path):
+    cases = [
+        {"backend": name, "split": split} for name in ("pytorch", "native") for split in ("train", "val")
+    ]
+    launch(2, write_coded_tree(tmp_path / "tree", count=22), tmp_path, cases)
+    for first, second in zip(
+        *(json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(2)), strict=True
+    ):
+        assert sorted(first["samples"] + second["samples"]) == list(range(22))
+        assert first["batches"] == second["batches"] == 2
 
 
 def test_three_ranks_share_the_samples_on_every_backend(tree, tmp_path):
@@ -20,14 +57,7 @@ def test_three_ranks_share_the_samples_on_every_backend(tree, tmp_path):
         {"backend": "native", "chunk": 10, "compression": "lzf"},
     ]
     cases = [{**loader, "split": split} for loader in loaders for split in ("train", "val")]
-    launch = ["torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=3"]
-    # With an empty cache, the ranks also ask for each conversion together.
-    environment = {**os.environ, "BENCHLIB_CACHE": str(tmp_path / "cache"), "GLOO_SOCKET_IFNAME": "lo"}
-    command = [sys.executable, "-m", *launch, "-m", "tests.loaders.ranks", tree, tmp_path, json.dumps(cases)]
-    regression = write(tmp_path / "regression.h5", X=np.arange(COUNT), Y=np.arange(COUNT) ** 2)
-    done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-
+    done, regression = launch(3, tree, tmp_path, cases)
     assert done.stderr.count("are in memory") == 4  # once for each loader, and not for each rank
     by_rank = [json.loads((tmp_path / f"regression-{rank}.json").read_text()) for rank in range(3)]
     train, test, train_pairs, test_pairs = zip(*by_rank, strict=True)

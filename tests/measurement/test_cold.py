@@ -10,7 +10,7 @@ from benchlib.formats.source import open_source
 from benchlib.loaders.plan import make_plan
 from benchlib.measurement import cold
 from benchlib.measurement.jobs import time_repeat
-from tests.support import require_backend
+from tests.support import require_backend, require_disk
 
 
 def cached_share(path):
@@ -22,6 +22,7 @@ def cached_share(path):
 @pytest.mark.parametrize("user", [os.geteuid(), 54321])
 def test_only_the_datasets_files_are_evicted(varied_tree, tmp_path, monkeypatch, user):
     monkeypatch.setattr(os, "geteuid", lambda: user)
+    require_disk(tmp_path)
     source, other = (shutil.copytree(varied_tree, tmp_path / name) for name in ("source", "other"))
     assert cached_share(source / "class0" / "000.jpg") == 1
     cold.evict(open_source(source))
@@ -42,6 +43,7 @@ def test_files_that_stay_are_no_cold_run(varied_tree, monkeypatch, user):
 @pytest.mark.parametrize("backend", ["pytorch", "ffcv", "native"])
 def test_every_timed_epoch_comes_from_the_disk(varied_tree, tmp_path, backend):
     require_backend(backend)
+    require_disk(tmp_path)
     source = shutil.copytree(varied_tree, tmp_path / "tree")
     source = benchlib.convert(source, tmp_path / "a.beton") if backend == "ffcv" else source
     plan = make_plan(source, backend, {"image_size": 16, "batch_size": 26, "workers": 1})
