@@ -13,6 +13,7 @@ from benchlib.formats.hdf5_chunks import Chunks
 from benchlib.formats.hdf5_read import Hdf5Images
 from benchlib.kernels.layout import (
     AT,
+    CODING,
     ENCODED,
     GRAY,
     HEIGHT,
@@ -57,10 +58,8 @@ class Store:
 
     def __init__(self, samples: Samples) -> None:
         self.samples = samples
-        self._file = samples.path.open("rb", buffering=0) if self._has_file() and READS_FILES else None
-
-    def _has_file(self) -> bool:
-        return isinstance(self.samples, Beton | Hdf5Images)
+        one_file = isinstance(samples, Beton | Hdf5Images)
+        self._file = samples.path.open("rb", buffering=0) if one_file and READS_FILES else None
 
     @property
     def descriptor(self) -> int | None:
@@ -97,12 +96,16 @@ class _Listed(Store):
     def places(self, indices: np.ndarray, staging: Staging) -> np.ndarray:
         return self._table.take(indices, axis=0)
 
+    def shape_of(self, index: int) -> tuple[int, int]:
+        coding, height, width = self._table[index, [CODING, HEIGHT, WIDTH]].tolist()
+        return super().shape_of(index) if coding == ENCODED else (height, width)
 
-class Hdf5Store(Store):
+
+class Hdf5Store(_Listed):
     samples: Hdf5Images
 
     def __init__(self, samples: Hdf5Images) -> None:
-        super().__init__(samples)
+        super().__init__(samples, _places(0))  # the table needs the open file
         # h5py's handle stays open meanwhile, and its lock keeps writers out.
         self.chunks, count = Chunks(samples, self.descriptor), len(samples)
         if samples.offsets is not None:
@@ -114,12 +117,8 @@ class Hdf5Store(Store):
             self._table[:, MEDIUM], self._table[:, AT] = IN_FILE, self.chunks.offsets_of(rows, rows + 1)
         self._direct = bool((self._table[:, AT] >= 0).all())
 
-    def shape_of(self, index: int) -> tuple[int, int]:
-        height, width = self._table[index, [HEIGHT, WIDTH]].tolist()
-        return (height, width) if height else super().shape_of(index)
-
     def places(self, indices: np.ndarray, staging: Staging) -> np.ndarray:
-        places = self._table.take(indices, axis=0)
+        places = super().places(indices, staging)
         if self._direct or not len(elsewhere := np.flatnonzero(places[:, AT] < 0)):
             return places
         encoded = self.samples.offsets is not None

@@ -72,7 +72,7 @@ def diagnose(
     if not ((free["status"] == "ok") & (fed["status"] == "ok")).any():
         raise BenchlibError("Nothing that was asked for could run.\n" + "\n".join(not_timed(table)))
 
-    (cases, whole), stages = request.cases(), list[dict[str, float]]()
+    (cases, whole), stages = request.cases, list[dict[str, float]]()
     with Isolation(request.timeout_s) as isolation:
         for case, status in zip(cases, free["status"], strict=True):
             stages.append({})

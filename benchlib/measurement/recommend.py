@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 import psutil
 
-from benchlib.errors import BenchlibError, check_bool, check_int, check_positive
+from benchlib.errors import BenchlibError, check_bool, check_choice, check_int, check_positive
 from benchlib.formats.source import Source
 from benchlib.loaders.base import Loader
 from benchlib.loaders.load import load
@@ -150,8 +150,7 @@ def recommend(
     """
     began, budget_s = time.monotonic(), check_positive("budget_s", budget_s)
     check_bool("progress", progress)
-    if cache not in ("warm", "cold"):
-        raise BenchlibError(f"cache={cache!r} is not valid. Choices: warm, cold.")
+    check_choice("cache", cache, ("warm", "cold"))
     limits = advice.Limits(max_disk_gb, max_memory_gb, max_pixel_error)
     # A training step is done with a batch before it asks for the next, and FFCV is faster for knowing that.
     cases = expand(source, backend, {"workers": cores_per_rank(), "copy": False, **options}, baseline=False)

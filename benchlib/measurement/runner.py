@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -44,6 +45,7 @@ class Request:
     sample: int | None = None
     saved: list[Path] = field(default_factory=list)  # gets the results file, for a caller that stops the run
 
+    @cached_property
     def cases(self) -> tuple[list[Case], int | None]:
         """With a `sample`, also the size of the whole source."""
         cases = expand(self.source, self.backend, self.options, baseline=self.baseline)
@@ -62,7 +64,7 @@ class Request:
             check_choice("cache", cache, ("warm", "cold"))
         steps = [step_of(step) for step in as_list("step", self.step)]
         folder = results_folder(self.results_dir)
-        cases = self.cases()[0]
+        cases = self.cases[0]
         if self.ranks != "torchrun" and (count := check_int("ranks", self.ranks, 1)) > 1:
             each = replace(self, ranks="torchrun", results_dir=folder)
             return read_results(launch(lambda told: each.measure(told).attrs.get("path"), count, watcher))

@@ -1,7 +1,7 @@
 """A look at a dataset, and at one of its images through each backend."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -91,9 +91,12 @@ def through_each_backend(
         "torchvision": to_array(plans[0].settings.transform(few.image(image)))
     }
     whole.close()
+    sampled = [
+        replace(case, plan=plan.on_sample(whole, few)) for case, plan in zip(cases, plans, strict=True)
+    ]
     with Isolation(timeout_s=120) as isolation:
-        for plan, entry in zip(plans, entries_for(cases), strict=True):
-            plan = plan.on_sample(whole, few)
+        for entry in entries_for(sampled):
+            plan = entry.plan
             index = int(spread(len(whole), SHOWN_IMAGES)[image]) if plan.stand_in is None else image
             name = f"{plan.backend.name}\n{entry.record['reads']}"
             try:

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import pandas as pd
 
-from benchlib.errors import BenchlibError, check_positive
+from benchlib.errors import BenchlibError, check_choice, check_positive
 from benchlib.report.store import default_folder, runs_in
 from benchlib.report.table import read_results
 from benchlib.report.words import label
@@ -42,8 +42,7 @@ def collect_results(*paths: str | os.PathLike[str], on_error: str = "raise") -> 
     It has the columns of `run`, after `run`, `started`, `machine`, `dataset` and `fingerprint`. With
     `on_error="skip"`, files that cannot be read are left out, and listed in `attrs["skipped"]`.
     """
-    if on_error not in ("raise", "skip"):
-        raise BenchlibError(f"on_error={on_error!r} is not valid. Choices: raise, skip.")
+    check_choice("on_error", on_error, ("raise", "skip"))
     files = dict.fromkeys(
         f.resolve() for path in paths or [default_folder()] for f in runs_in(Path(path).expanduser())
     )
