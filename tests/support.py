@@ -1,5 +1,6 @@
 """Test data whose pixels say which sample they are, and what tests need from their surroundings."""
 
+import io
 import os
 import subprocess
 import time
@@ -12,12 +13,15 @@ import pytest
 import torch
 from PIL import Image
 
+import benchlib
 from benchlib import Recipe
 
 ROOT = Path(__file__).parents[1]
 CLASSES = ["Zebra", "ant", "bée 蜂"]  # sorted as torchvision sorts
 COUNT = 23
 SMALL = Recipe(size=16)
+
+CPU_BACKENDS = ["pytorch", "hdf5", "ffcv", "dali-cpu", "native"]
 
 
 def require(present, reason):
@@ -91,6 +95,27 @@ def epoch_of(loader):
 
 def all_images(loader):
     return torch.cat([images.clone() for images, _ in loader])
+
+
+def stored(source, backend="auto", **options):
+    """Every image as it is stored, (H, W, C), and the labels."""
+    require_backend(backend)
+    options = {"recipe": "none", "dtype": "uint8", "shuffle": False, "workers": 1, "batch_size": 1, **options}
+    with benchlib.load(source, backend=backend, **options) as loader:
+        batches = list(loader)
+    images = [image.permute(1, 2, 0).numpy() for batch, _ in batches for image in batch]
+    return images, [label for _, labels in batches for label in labels.tolist()]
+
+
+def put(path, content):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content)
+    return path
+
+
+def encoded(picture, kind="JPEG", **options):
+    picture.save(file := io.BytesIO(), kind, **options)
+    return file.getvalue()
 
 
 def running(pid):

@@ -10,7 +10,7 @@ from functools import cache
 # From turbojpeg.h.
 STOP_ON_WARNING, SUBSAMPLING, WIDTH, HEIGHT, PRECISION, COLOUR_SPACE, LOSSLESS = 0, 4, 5, 6, 7, 8, 15
 FIRST_CMYK_SPACE = 3
-_DECOMPRESS, _GRAY, _CMYK = 1, 6, 11
+DECOMPRESS, _GRAY, _CMYK = 1, 6, 11
 
 # Warnings after which libjpeg makes up the rest of the picture. Others, such as stray bytes, do no harm.
 _LOSSES = ("premature end", "bad huffman code", "bad arithmetic code", "instead of rst")
@@ -31,13 +31,8 @@ def library() -> ctypes.CDLL | None:
 
 
 @contextmanager
-def decompressor() -> Iterator[ctypes.c_void_p]:
-    """For one thread at a time. Null without the library."""
-    turbo = library()
-    handle = ctypes.c_void_p(turbo.tj3Init(_DECOMPRESS) if turbo else None)
-    if turbo is None or not handle:
-        yield handle
-        return
+def _decompressor(turbo: ctypes.CDLL) -> Iterator[ctypes.c_void_p]:
+    handle = ctypes.c_void_p(turbo.tj3Init(DECOMPRESS))
     try:
         turbo.tj3Set(handle, STOP_ON_WARNING, 1)
         yield handle
@@ -50,7 +45,7 @@ def damage_in(data: bytes) -> str | None:
     turbo, size = library(), ctypes.c_size_t(len(data))
     if turbo is None or not data.startswith(b"\xff\xd8"):
         return None
-    with decompressor() as handle:
+    with _decompressor(turbo) as handle:
         if turbo.tj3DecompressHeader(handle, data, size):
             return None
         turbo.tj3SetScalingFactor(handle, ctypes.c_int64(8 << 32 | 1))  # 1/8: only the bit stream matters

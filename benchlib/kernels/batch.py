@@ -34,7 +34,7 @@ from benchlib.kernels.pixels import Picture, Target, interleave, item_bytes
 from benchlib.kernels.reading import read_ahead, read_exactly, read_named
 from benchlib.kernels.resize import resize, resize_bytes
 from benchlib.kernels.shake import shake, shake_bytes, square_bytes
-from benchlib.kernels.simd import copy, fence, inlined, job_at, kernel, longs_at
+from benchlib.kernels.simd import call_for_int, copy, fence, inlined, job_at, kernel, longs_at
 
 _LARGEST_FILE = 1 << 28  # a larger one is left to Pillow, which looks at its header first
 
@@ -103,8 +103,6 @@ def _from_pixels(job: Any, place: Any, sample: int, dest: int, scratch: int, roo
 
 @kernel
 def _from_encoded(job: Any, handle: int, place: Any, sample: int, dest: int, scratch: int, room: int) -> int:
-    if not handle:
-        return UNUSUAL
     data, size, used = place[AT], place[SIZE], 0
     if place[MEDIUM] != IN_MEMORY:
         if place[MEDIUM] == NAMED:
@@ -139,7 +137,6 @@ def _from_encoded(job: Any, handle: int, place: Any, sample: int, dest: int, scr
 
 def fill(
     jobs: int,
-    handle: int,
     places: int,
     samples: int,
     count: int,
@@ -157,7 +154,10 @@ def fill(
     for slot in range(count):
         place, sample = longs_at(places + 8 * PLACE_COLUMNS * slot), longs_at(samples)[slot]
         if place[CODING] == ENCODED:
-            outcome = _from_encoded(job, handle, place, sample, dest + slot * image_bytes, scratch, room)
+            outcome, handle = UNUSUAL, jpeg.new_decoder(job)
+            if handle:
+                outcome = _from_encoded(job, handle, place, sample, dest + slot * image_bytes, scratch, room)
+                call_for_int(job.tj3Destroy, (handle,))
         else:
             outcome = _from_pixels(job, place, sample, dest + slot * image_bytes, scratch, room)
         longs_at(outcomes)[slot] = outcome

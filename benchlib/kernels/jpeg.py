@@ -3,10 +3,18 @@
 from typing import Any
 
 from benchlib.data import turbojpeg
-from benchlib.data.turbojpeg import COLOUR_SPACE, FIRST_CMYK_SPACE, LOSSLESS, PRECISION, SUBSAMPLING
+from benchlib.data.turbojpeg import (
+    COLOUR_SPACE,
+    DECOMPRESS,
+    FIRST_CMYK_SPACE,
+    LOSSLESS,
+    PRECISION,
+    STOP_ON_WARNING,
+    SUBSAMPLING,
+)
 from benchlib.kernels.draws import Axis, span_of
 from benchlib.kernels.pixels import Picture
-from benchlib.kernels.simd import bytes_at, call_for_int, inlined, kernel
+from benchlib.kernels.simd import bytes_at, call_for_int, call_for_long, inlined, kernel
 
 _WIDTH, _HEIGHT, _RGB = turbojpeg.WIDTH, turbojpeg.HEIGHT, 0
 _EXIF, _XMP_TAG = tuple(b"Exif\0\0"), tuple(b"tiff:Orientation")
@@ -80,11 +88,20 @@ def is_upright(jpeg: int, size: int) -> bool:
 
 
 @kernel
+def new_decoder(job: Any) -> int:
+    """A handle for one image, or 0. One that was used keeps its last image's tables and warnings."""
+    handle = call_for_long(job.tj3Init, (DECOMPRESS,)) if job.tj3Init else 0
+    if handle:
+        call_for_int(job.tj3Set, (handle, STOP_ON_WARNING, 1))
+    return handle
+
+
+@kernel
 def read_header(job: Any, handle: int, jpeg: int, size: int) -> tuple[int, int]:
     """Height and width, or zeros for anything but a whole, upright, 8-bit JPEG in colour or gray."""
     data = bytes_at(jpeg)
     # Decoding stops below the crop, so a file that was cut short has to be told by its end.
-    if not handle or size < 4 or data[0] != 0xFF or data[1] != 0xD8:
+    if size < 4 or data[0] != 0xFF or data[1] != 0xD8:
         return 0, 0
     if data[size - 2] != 0xFF or data[size - 1] != 0xD9 or (job.exif and not is_upright(jpeg, size)):
         return 0, 0

@@ -23,6 +23,9 @@ BLOCK = 48  # values that are normalised together: whole vectors, and whole pixe
 FUNCTIONS = {
     "libc": ("open", "close", "lseek", "pread", "posix_fadvise"),
     "turbojpeg": (
+        "tj3Init",
+        "tj3Set",
+        "tj3Destroy",
         "tj3DecompressHeader",
         "tj3Get",
         "tj3SetScalingFactor",

@@ -21,7 +21,7 @@ from filelock import FileLock
 from benchlib.errors import BenchlibError
 from benchlib.system import atomic, cache_dir, environment_for_children
 
-ARGUMENTS = 10  # of `batch.fill`, all int64
+ARGUMENTS = 9  # of `batch.fill`, all int64
 _HERE = Path(__file__).parent
 _DIGEST_BYTES = 32
 

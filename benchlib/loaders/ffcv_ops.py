@@ -5,6 +5,7 @@ decode is reported instead of delivering whatever its buffer held before. Mirror
 stock flip's copy of every image, and most of the time that the pipeline takes to compile.
 """
 
+import io
 import math
 from collections.abc import Callable
 from typing import Any
@@ -14,9 +15,15 @@ from ffcv.fields.rgb_image import ResizedCropRGBImageDecoder, get_center_crop, g
 from ffcv.libffcv import ctypes_imdecode, resize_crop
 from ffcv.pipeline.allocation_query import AllocationQuery
 from ffcv.pipeline.compiler import Compiler
+from PIL import Image
 
 from benchlib.data.recipe import Recipe
 from benchlib.formats.beton import JPEG
+
+
+def _jpeg_with_standard_tables() -> np.ndarray:
+    Image.new("RGB", (1, 1)).save(file := io.BytesIO(), "JPEG")
+    return np.frombuffer(file.getvalue(), np.uint8)
 
 
 def _whole_image(height: int, width: int, scale: Any, ratio: Any) -> tuple[int, int, int, int]:
@@ -67,8 +74,12 @@ class RecipeDecoder(ResizedCropRGBImageDecoder):
     The loader writes the sample's seed there, and finds 0 in its place if the sample decoded.
     """
 
-    def __init__(self, shape: tuple[int, int], recipe: Recipe | None, augment: bool) -> None:
+    def __init__(
+        self, shape: tuple[int, int], recipe: Recipe | None, augment: bool, resets_tables: bool
+    ) -> None:
+        """FFCV's decoder gives a JPEG without Huffman tables those of the last one, unless `resets_tables`."""
         super().__init__(shape)
+        self._resets_tables = resets_tables
         self._recipe, self._augment = recipe, augment and recipe is not None
         self._crops_at_random = self._augment and recipe is not None and recipe.scale is not None
 
@@ -102,6 +113,8 @@ class RecipeDecoder(ResizedCropRGBImageDecoder):
         scale, flip, pad, degrees = np.array(recipe.scale or (1, 1)), recipe.flip, recipe.pad, recipe.rotate
         ratio = np.array(recipe.ratio) if self._crops_at_random else recipe.size / recipe.short_side
 
+        resets_tables, standard = self._resets_tables, _jpeg_with_standard_tables()
+
         def decode(indices: np.ndarray, buffers: Any, table: np.ndarray, file: Any) -> np.ndarray:
             crops, scratch, unshaken, notes = buffers
             for slot in each(len(indices)):
@@ -111,6 +124,8 @@ class RecipeDecoder(ResizedCropRGBImageDecoder):
                     np.random.seed(notes[slot, 0])  # Numba's generator for this thread, not NumPy's
                 data = read(entry["data_ptr"], file)
                 if entry["mode"] == JPEG:
+                    if resets_tables:
+                        decode_jpeg(standard.ctypes.data, standard.size, scratch[slot].ctypes.data, 1, 1)
                     notes[slot, 0] = decode_jpeg(
                         data.ctypes.data, data.size, scratch[slot].ctypes.data, height, width
                     )

@@ -4,7 +4,6 @@ import ctypes
 import math
 import sys
 from collections import Counter
-from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -56,19 +55,14 @@ def _blocks_read() -> int:
 
 
 class Worker:
-    """The memory and the decoder of one thread."""
+    """The memory of one thread."""
 
     def __init__(self, store: Store) -> None:
-        self._store, self._fill, self._stack = store, compiled_fill(), ExitStack()
-        self._handle = self._stack.enter_context(turbojpeg.decompressor()).value or 0
+        self._store, self._fill = store, compiled_fill()
         self._staged = np.empty(0, np.uint8)
         self._cold, self._blocks = True, -1
         self._grow(_FIRST_SCRATCH_BYTES)
         self.decoded = Counter[str]()
-
-    def __del__(self) -> None:
-        if hasattr(self, "_stack"):
-            self._stack.close()
 
     def _grow(self, size: int) -> None:
         self._scratch = layout.new_scratch(size)
@@ -87,15 +81,7 @@ class Worker:
             a.ctypes.data for a in (job, indices, out, places, outcomes)
         )
         return self._fill(
-            at_job,
-            self._handle,
-            at_places,
-            at_indices,
-            len(indices),
-            self._cold,
-            at_out,
-            *self._room,
-            at_outcomes,
+            at_job, at_places, at_indices, len(indices), self._cold, at_out, *self._room, at_outcomes
         )
 
     def draw(self, job: np.ndarray, indices: np.ndarray, out: np.ndarray, places: np.ndarray | None) -> None:
@@ -114,12 +100,12 @@ class Worker:
         self.decoded["libjpeg-turbo"] += encoded - slow
 
     def _decode_slowly(self, sample: int) -> np.ndarray:
-        samples = self._store.samples
-        pixels = None if self._handle else decode_if_plain(samples.encoded(sample), exif=samples.exif)
+        samples, turbo = self._store.samples, turbojpeg.library()
+        pixels = None if turbo else decode_if_plain(samples.encoded(sample), exif=samples.exif)
         self.decoded["pillow" if pixels is None else "imagecodecs"] += 1
         if pixels is None:
             pixels = to_array(samples.image(sample))
-            check_intact(samples.encoded(sample) if self._handle else None, samples.name(sample))
+            check_intact(samples.encoded(sample) if turbo else None, samples.name(sample))
         return np.ascontiguousarray(pixels)
 
     def _finish(

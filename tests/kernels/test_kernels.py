@@ -69,20 +69,17 @@ def made(stored, recipe, augment, sample=0, dtype="uint8", planar=False, streams
         np.array([sample]),
         np.array([64]),
     )
-    with turbojpeg.decompressor() as handle:
-        while outcome[0] > 0:  # with exactly the room that it asks for, full of NaN
-            room = int(outcome[0])
-            out, scratch = (layout.new_scratch(length + 2 * GUARD) for length in (size, room))
-            out[:] = scratch[:] = 255
-            addresses = [
-                array.ctypes.data for array in (job, place, samples, out[GUARD:], scratch[GUARD:], outcome)
-            ]
-            compiled_fill()(
-                addresses[0], handle.value or 0, *addresses[1:3], 1, 0, *addresses[3:5], room, addresses[5]
-            )
-            assert all(
-                (part == 255).all() for array in (out, scratch) for part in (array[:GUARD], array[-GUARD:])
-            )
+    while outcome[0] > 0:  # with exactly the room that it asks for, full of NaN
+        room = int(outcome[0])
+        out, scratch = (layout.new_scratch(length + 2 * GUARD) for length in (size, room))
+        out[:] = scratch[:] = 255
+        addresses = [
+            array.ctypes.data for array in (job, place, samples, out[GUARD:], scratch[GUARD:], outcome)
+        ]
+        compiled_fill()(*addresses[:3], 1, 0, *addresses[3:5], room, addresses[5])
+        assert all(
+            (part == 255).all() for array in (out, scratch) for part in (array[:GUARD], array[-GUARD:])
+        )
     if outcome[0]:
         return int(outcome[0])
     image = torch.from_numpy(out[GUARD:-GUARD].copy()).view(DTYPES[dtype])
