@@ -1,6 +1,7 @@
 """Leaks and faults. Kills and a full disk are in test_convert, test_dataloader and test_runner."""
 
 import gc
+import hashlib
 import resource
 import subprocess
 import sys
@@ -82,13 +83,28 @@ def test_two_runs_at_once_keep_their_own_results(tmp_path):
     assert len({run.path.read_text() for run in runs}) == 2
 
 
-def test_damaged_machine_code_is_never_run(tmp_path, monkeypatch):
-    made = iter([b"first", b"second"])
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda kept: kept[:-1],
+        lambda kept: hashlib.sha256(b"hello" + kept[32:]).digest() + b"hello" + kept[32:],
+    ],
+)
+def test_damaged_machine_code_is_never_run(tmp_path, monkeypatch, damage):
+    made = iter([b"\x7fELF first", b"\x7fELF second"])
     monkeypatch.setattr(library, "_compile", lambda: next(made))
-    assert library._kept_in(tmp_path) == library._kept_in(tmp_path) == b"first"
+    assert library._kept_in(tmp_path) == library._kept_in(tmp_path) == b"\x7fELF first"
     (kept,) = tmp_path.glob("*.bin")
-    kept.write_bytes(kept.read_bytes()[:-1])
-    assert library._kept_in(tmp_path) == b"second"
+    kept.write_bytes(damage(kept.read_bytes()))
+    assert library._kept_in(tmp_path) == b"\x7fELF second"
+
+
+def test_what_an_interpreter_prints_at_its_start_stays_out_of_the_machine_code(tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text("print('Welcome to the cluster')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    code = library._compile()
+    assert code.startswith(library._OBJECT_FILE_STARTS)
+    assert b"Welcome" not in code
 
 
 def test_nothing_linux_only_is_needed_at_import():

@@ -1,8 +1,9 @@
-"""Compiles the kernels, and writes their machine code to standard output. `library` runs this."""
+"""Compiles the kernels, and writes their machine code to the file that it is given. `library` runs this."""
 
 import ctypes
 import os
 import sys
+from pathlib import Path
 
 import llvmlite.binding as llvm
 import numba
@@ -25,4 +26,4 @@ def machine_code() -> bytes:
 
 
 if __name__ == "__main__":
-    sys.stdout.buffer.write(machine_code())
+    Path(sys.argv[1]).write_bytes(machine_code())

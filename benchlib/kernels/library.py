@@ -9,6 +9,7 @@ import hashlib
 import os
 import subprocess
 import sys
+import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -24,6 +25,7 @@ from benchlib.system import atomic, cache_dir, environment_for_children
 ARGUMENTS = 9  # of `batch.fill`, all int64
 _HERE = Path(__file__).parent
 _DIGEST_BYTES = 32
+_OBJECT_FILE_STARTS = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\x64\x86")  # ELF, Mach-O, COFF
 
 
 def processor() -> tuple[str, str]:
@@ -50,16 +52,19 @@ def target_machine() -> llvm.TargetMachine:
 
 
 def _compile() -> bytes:
-    command = [sys.executable, "-P", "-m", "benchlib.kernels.build"]
     environment = {k: v for k, v in environment_for_children().items() if k != "NUMBA_DISABLE_JIT"}
     environment["NUMBA_CPU_NAME"], environment["NUMBA_CPU_FEATURES"] = processor()
-    done = subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL, env=environment)
-    if done.returncode:
-        cause = done.stderr.decode(errors="replace").strip()[-1000:]
-        raise BenchlibError(
-            f"The native backend does not compile here. Use backend='pytorch'. The cause:\n{cause}"
-        )
-    return done.stdout
+    # Through a file, since anything that runs at the interpreter's start may print.
+    with tempfile.TemporaryDirectory() as folder:
+        code = Path(folder, "fill.o")
+        command = [sys.executable, "-P", "-m", "benchlib.kernels.build", str(code)]
+        done = subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL, env=environment)
+        if not done.returncode:
+            return code.read_bytes()
+    cause = done.stderr.decode(errors="replace").strip()[-1000:]
+    raise BenchlibError(
+        f"The native backend does not compile here. Use backend='pytorch'. The cause:\n{cause}"
+    )
 
 
 def _kept_in(folder: Path) -> bytes:
@@ -72,7 +77,8 @@ def _kept_in(folder: Path) -> bytes:
     def intact() -> bytes | None:
         data = path.read_bytes() if path.is_file() else b""
         code = data[_DIGEST_BYTES:]
-        return code if hashlib.sha256(code).digest() == data[:_DIGEST_BYTES] else None
+        whole = hashlib.sha256(code).digest() == data[:_DIGEST_BYTES]
+        return code if whole and code.startswith(_OBJECT_FILE_STARTS) else None  # LLVM crashes on any other
 
     if code := intact():
         return code

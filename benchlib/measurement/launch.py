@@ -43,8 +43,8 @@ def launch(work: Callable[[Watcher], str | None], ranks: int, watcher: Watcher) 
         with subprocess.Popen(command, env=environment_for_children(), text=True, **pipes) as process:
             try:
                 for line in process.stdout or ():
-                    if line.startswith(_MARK):
-                        news |= json.loads(line.removeprefix(_MARK))
+                    if _MARK in line:
+                        news |= json.loads(line.partition(_MARK)[2])
                         if "progress" in news:
                             watcher(*news.pop("progress"))
             except BaseException:
