@@ -13,7 +13,7 @@ dependencies:
   - numba>=0.61,<1
   - libjpeg-turbo>=3,<4
   - pandas>=2.2,<4
-  - matplotlib-base>=3.9,<4
+  - matplotlib-base>=3.10,<4
   - scikit-image>=0.24,<1
   - scipy>=1.13,<2
   - psutil>=6,<8

@@ -4,9 +4,11 @@ import io
 
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 
 import benchlib
+from benchlib import BenchlibError
 from benchlib.data import turbojpeg
 from tests.support import CPU_BACKENDS, encoded, put, require, stored
 
@@ -34,6 +36,37 @@ def assert_delivered(folder, backend, expected, within=0, **options):
     assert max(errors) <= within, errors
 
 
+GRAY = PIXELS[..., 1]
+PLANES = np.moveaxis(PIXELS, 2, 0)
+
+
+def tiff(levels, **options):
+    tifffile.imwrite(file := io.BytesIO(), levels, **options)
+    return file.getvalue()
+
+
+def with_thumbnail():
+    with tifffile.TiffWriter(file := io.BytesIO()) as writer:
+        writer.write(PIXELS)
+        writer.write(PIXELS[::4, ::4], subfiletype=1)
+    return file.getvalue()
+
+
+SEPARATE = {"photometric": "rgb", "planarconfig": "separate"}
+TURNED = [(0x0112, "H", 1, 6, True)]
+TIFFS = [
+    (tiff(PLANES.astype("u2") * 256 + 99, **SEPARATE), PIXELS),
+    (tiff(PLANES.astype("u2") * 257, **SEPARATE, compression="zlib", byteorder=">"), PIXELS),
+    (tiff(PLANES, **SEPARATE), PIXELS),
+    (tiff(PIXELS.astype("u2") * 257), PIXELS),
+    (tiff(GRAY.astype("u2") * 257, extratags=TURNED), np.rot90(GRAY, -1)[..., None]),
+    (tiff((255 - GRAY).astype("u2") * 257, photometric="miniswhite"), GRAY[..., None]),
+    (tiff((GRAY // 2).astype("i2") * 257, compression="zlib", byteorder=">"), GRAY[..., None] // 2),
+    (tiff(GRAY.astype("u4") * 257), GRAY[..., None]),
+    (with_thumbnail(), PIXELS),
+]
+
+
 @pytest.mark.parametrize("backend", CPU_BACKENDS)
 def test_a_jpeg_without_tables_never_gets_those_of_the_one_before(tmp_path, backend):
     files = [encoded(PICTURE, optimize=True), without_huffman_tables(encoded(PICTURE))] * 2
@@ -52,3 +85,29 @@ def test_a_warning_about_one_header_leaves_the_fast_decoder_on(tmp_path):
     with benchlib.load(tmp_path, backend="native", shuffle=False, workers=1) as loader:
         list(loader)
         assert loader.decoded() == {"pillow": 1, "libjpeg-turbo": 4}
+
+
+@pytest.mark.parametrize("backend", CPU_BACKENDS)
+def test_tiffs_of_any_depth_plane_order_and_byte_order(tmp_path, backend):
+    for number, (data, _) in enumerate(TIFFS):
+        put(tmp_path / f"class{number}" / "a.tif", data)
+    assert_delivered(tmp_path, backend, [pixels for _, pixels in TIFFS])
+
+
+@pytest.mark.parametrize("backend", CPU_BACKENDS)
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (tiff(GRAY.astype("i2") - 100), "below 0"),
+        (tiff((GRAY // 2).astype("i1") - 60), "below 0"),
+        (tiff(GRAY.astype("i4") * 5000), "above 65,535"),
+        (tiff(np.stack([GRAY] * 5), photometric="minisblack"), "5 pages"),
+        (tiff(PLANES, photometric="minisblack", planarconfig="separate", compression="zlib"), "3 bands"),
+    ],
+    ids=["int16", "int8", "int32", "pages", "bands"],
+)
+def test_tiffs_that_are_no_8_bit_picture_are_refused(tmp_path, backend, data, cause):
+    put(tmp_path / "a" / "odd.tif", data)
+    put(tmp_path / "b" / "good.png", encoded(PICTURE, "PNG"))
+    with pytest.raises(BenchlibError, match=rf"odd\.tif.*{cause}"):
+        stored(tmp_path, backend)

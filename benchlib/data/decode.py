@@ -7,6 +7,7 @@ import imagecodecs
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
+from benchlib.data import tiff
 from benchlib.data.turbojpeg import damage_in
 from benchlib.errors import BenchlibError
 
@@ -22,6 +23,9 @@ def decode(data: bytes, name: str, *, exif: bool = True, channels: int = 3) -> I
         image: Image.Image = Image.open(io.BytesIO(data))
         if image.width * image.height > MOST_PIXELS:
             raise Image.DecompressionBombError
+        if image.format == "TIFF":
+            tiff.check_one_picture(image)
+            image = tiff.read_levels(data, image) if tiff.needs_own_reader(image) else image
         image.load()
         if exif:
             ImageOps.exif_transpose(image, in_place=True)
@@ -33,7 +37,13 @@ def decode(data: bytes, name: str, *, exif: bool = True, channels: int = 3) -> I
             cause = "it is not a kind of image that Pillow reads" if data else "it is empty"
         raise BadImage(f"Cannot decode {name}: {cause}. Replace or remove it.") from error
     if image.mode.startswith("I"):  # `convert` would clip 16-bit gray instead of scaling it
-        image = Image.fromarray(np.rint(np.asarray(image).clip(0, 65535) / 257).astype(np.uint8))
+        levels = np.asarray(image)
+        if levels.min() < 0 or levels.max() > 65535:
+            raise BadImage(
+                f"Cannot decode {name}: it has values below 0 or above 65,535, so their range is unknown. "
+                "Save it as unsigned 8-bit or 16-bit."
+            )
+        image = Image.fromarray(np.rint(levels / 257).astype(np.uint8))
     elif image.mode == "F":
         raise BadImage(f"Cannot decode {name}: its pixels are floats of unknown range. Save it as 8-bit.")
     elif image.mode == "P" and "transparency" in image.info:
@@ -53,6 +63,12 @@ def check_intact(data: bytes | None, name: str) -> None:
     """Refuses a JPEG with a damaged bit stream, which `decode` lets through. It needs libjpeg-turbo 3."""
     if data and (damage := damage_in(data)):
         raise BadImage(f"Cannot decode {name}: {damage}. Replace or remove it.")
+
+
+def has_16_bits(path: str) -> bool:
+    """By its header. Pillow calls 16-bit colour RGB, and only the way that it unpacks it tells."""
+    with Image.open(path) as image:
+        return image.mode.startswith("I") or any(";16" in str(tile.args) for tile in image.tile)
 
 
 def with_channels(image: Image.Image, channels: int) -> Image.Image:

@@ -55,7 +55,9 @@ class ImageFiles(Samples):
         self.names, self.name_ends = bytes(names), np.array(ends)
         self.labels = np.array(labels, dtype=np.int64)
         self.disk_bytes = sum(stats[::3])
-        self.stamp = digest(str(path), self.names, self.labels, stats.tobytes(), classes, exif)
+        # Copies of TIFFs from version 0.1.0 may hold misread pixels, and must not be found in the cache.
+        rules = ["TIFF rules 2"] * (b".tif" in self.names.lower())
+        self.stamp = digest(str(path), self.names, self.labels, stats.tobytes(), classes, exif, *rules)
 
     def relative_name(self, index: int) -> str:
         return os.fsdecode(self.names[self.name_ends[index] : self.name_ends[index + 1]])

@@ -77,7 +77,7 @@ class RecipeDecoder(ResizedCropRGBImageDecoder):
     def __init__(
         self, shape: tuple[int, int], recipe: Recipe | None, augment: bool, resets_tables: bool
     ) -> None:
-        """FFCV's decoder gives a JPEG without Huffman tables those of the last one, unless `resets_tables`."""
+        """Without `resets_tables`, FFCV gives a JPEG that has no Huffman tables those of the last one."""
         super().__init__(shape)
         self._resets_tables = resets_tables
         self._recipe, self._augment = recipe, augment and recipe is not None
