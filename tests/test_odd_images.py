@@ -1,6 +1,8 @@
 """Image files of unusual kinds give the right pixels on every backend, or an error that names them."""
 
 import io
+import struct
+import zlib
 
 import numpy as np
 import pytest
@@ -10,7 +12,9 @@ from PIL import Image
 import benchlib
 from benchlib import BenchlibError
 from benchlib.data import turbojpeg
-from tests.support import CPU_BACKENDS, encoded, put, require, stored
+from benchlib.data.standins import standins
+from benchlib.formats.source import open_source
+from tests.support import CPU_BACKENDS, encoded, put, require, require_backend, stored
 
 PIXELS = np.asarray(
     Image.fromarray(np.random.default_rng(0).integers(0, 256, (5, 5, 3), np.uint8)).resize((48, 48))
@@ -111,3 +115,38 @@ def test_tiffs_that_are_no_8_bit_picture_are_refused(tmp_path, backend, data, ca
     put(tmp_path / "b" / "good.png", encoded(PICTURE, "PNG"))
     with pytest.raises(BenchlibError, match=rf"odd\.tif.*{cause}"):
         stored(tmp_path, backend)
+
+
+@pytest.mark.parametrize("backend", CPU_BACKENDS)
+def test_files_that_only_some_decoders_understand(tmp_path, backend):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    png, tag = encoded(PICTURE, "PNG"), b"eXIf" + exif.tobytes()[6:]
+    late_tag = struct.pack(">I", len(tag) - 4) + tag + struct.pack(">I", zlib.crc32(tag))
+    plain = np.asarray(Image.open(io.BytesIO(encoded(PICTURE))))
+    files = {
+        "xmp.jpg": (encoded(PICTURE, xmp=b'<rdf:Description tiff:Orientation="6"/>'), np.rot90(plain, -1)),
+        "exif.jpg": (encoded(PICTURE, exif=exif), np.rot90(plain, -1)),
+        "stray.jpg": (with_stray_bytes(encoded(PICTURE)), plain),
+        "trailing.jpg": (encoded(PICTURE) + bytes(range(200)), plain),
+        "late.png": (png[:-12] + late_tag + png[-12:], np.rot90(PIXELS, -1)),
+        "levels.ppm": (b"P6 48 48 85\n" + (PIXELS // 3).tobytes(), PIXELS // 3 * 3),
+        **{f"plain.{kind}": (encoded(PICTURE, kind), PIXELS) for kind in ("bmp", "ppm", "tiff")},
+    }
+    for number, (name, (data, _)) in enumerate(files.items()):
+        put(tmp_path / f"class{number}" / name, data)
+    assert_delivered(tmp_path, backend, [pixels for _, pixels in files.values()])
+
+
+def test_dali_reads_usual_files_itself_and_names_one_that_it_fails_on(tmp_path):
+    require_backend("dali")
+    kinds = ("jpeg", "png", "bmp", "ppm", "tiff", "webp")
+    for kind in kinds:
+        put(tmp_path / kind / f"a.{kind}", encoded(PICTURE, kind))
+    assert standins(open_source(tmp_path)) == {}
+
+    put(tmp_path / "png" / "stray.jpg", with_stray_bytes(encoded(PICTURE)))
+    with benchlib.load(tmp_path, backend="dali-cpu", workers=1) as loader:
+        loader._standins = {}
+        with pytest.raises(BenchlibError, match=r"DALI failed on .*stray\.jpg"):
+            list(loader)

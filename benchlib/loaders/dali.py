@@ -109,6 +109,16 @@ class DaliLoader(Loader):
     def _layout(self) -> str:
         return "CHW" if self.settings.channels_last is False else "HWC"
 
+    def _culprit(self, indices: np.ndarray, epoch: int) -> object:
+        """DALI does not say which file of a batch it failed on, so each is tried alone."""
+        for index in indices.tolist():
+            self.samples.image(index)  # raises with a better cause, if the file is bad
+            try:
+                self._pipeline(np.array([index]), epoch).run()
+            except RuntimeError:
+                return self.samples.name(index)
+        return self.samples.path
+
     def _batches(self, batches: list[np.ndarray], epoch: int) -> Batches:
         order = np.concatenate(batches)
         pipeline, indices = None, batches[0]
@@ -133,11 +143,9 @@ class DaliLoader(Loader):
                     self.samples.labels[delivered],
                 )
         except RuntimeError as error:
-            for index in indices:  # DALI does not say which file; Pillow raises for it by name
-                self.samples.image(index)
             cause = " ".join(str(error).split("encountered:")[-1].split("Current pipeline")[0].split())
             raise BenchlibError(
-                f"DALI failed on {self.samples.path}: {cause} Try another backend."
+                f"DALI failed on {self._culprit(indices, epoch)}: {cause} Try another backend."
             ) from error
         finally:
             if pipeline is not None:
