@@ -1,9 +1,12 @@
 """One scan of a class-folder tree, which every backend shares so that all agree on files and labels."""
 
 import os
+import re
 import warnings
 from array import array
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +17,10 @@ from benchlib.data.samples import Samples, digest, spread
 from benchlib.errors import BenchlibError
 from benchlib.progress import Bar
 
-EXTENSIONS = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp", ".gif")
+_USUAL_EXTENSIONS = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp", ".gif")
+# Pillow recognises these, but has no decoder of its own for them.
+_UNREADABLE_KINDS = ("BUFR", "EPS", "GRIB", "HDF5", "MPEG", "WMF")
+_SYSTEM_FILES = ("__macosx", "thumbs.db", "desktop.ini")
 
 # The folders that serve each split, best first.
 SPLIT_FOLDERS = {
@@ -97,7 +103,7 @@ class ImageFiles(Samples):
 def _entries(folder: Path) -> list[os.DirEntry[str]]:
     try:
         with os.scandir(folder) as found:
-            visible = [e for e in found if not e.name.startswith(".") and e.name != "__MACOSX"]
+            visible = [e for e in found if not e.name.startswith(".") and e.name.lower() not in _SYSTEM_FILES]
     except OSError as error:
         raise BenchlibError(f"Cannot list {folder}: {error.strerror}. Check its permissions.") from error
     return sorted(visible, key=lambda entry: entry.name)
@@ -110,23 +116,81 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
         return False
 
 
+@cache
+def _pillow_extensions() -> tuple[str, ...]:
+    """Without those of other packages' plugins, which a worker process might not have imported."""
+    return tuple(
+        extension
+        for extension, kind in Image.registered_extensions().items()
+        if kind == "MPO"
+        or (
+            kind in Image.OPEN
+            and Image.OPEN[kind][0].__module__.startswith("PIL.")
+            and kind not in _UNREADABLE_KINDS
+        )
+    )
+
+
 def _is_image(entry: os.DirEntry[str]) -> bool:
-    return entry.name.lower().endswith(EXTENSIONS) and not _is_folder(entry)
+    name = entry.name.lower()
+    return (name.endswith(_USUAL_EXTENSIONS) or name.endswith(_pillow_extensions())) and not _is_folder(entry)
 
 
 def _subfolders(folder: Path) -> list[str]:
     return [entry.name for entry in _entries(folder) if _is_folder(entry)]
 
 
-def _images_below(root: Path, name: str, above: frozenset[Path]) -> Iterator[str]:
-    """The images in `root/name` at any depth. A link back to a folder `above` it is not followed."""
+def _images_below(root: Path, name: str, above: frozenset[Path], others: Counter[str]) -> Iterator[str]:
+    """The images in `root/name` at any depth. A link back to a folder `above` it is not followed.
+
+    Other files are counted in `others`, by their extension.
+    """
     real = (root / name).resolve()
     if real in above:
         return
-    entries = _entries(root / name)
-    yield from (os.path.join(name, entry.name) for entry in entries if _is_image(entry))
-    for entry in filter(_is_folder, entries):
-        yield from _images_below(root, os.path.join(name, entry.name), above | {real})
+    folders = []
+    for entry in _entries(root / name):
+        if _is_image(entry):
+            yield os.path.join(name, entry.name)
+        elif _is_folder(entry):
+            folders.append(os.path.join(name, entry.name))
+        else:
+            others[os.path.splitext(entry.name)[1].lower() or "no extension"] += 1
+    for folder in folders:
+        yield from _images_below(root, folder, above | {real}, others)
+
+
+def _files_text(counts: Counter[str]) -> str:
+    kinds = ", ".join(f"{count:,} with {extension}" for extension, count in counts.most_common(5))
+    return f"{counts.total():,} other file{'s' * (counts.total() > 1)} ({kinds})"
+
+
+def _scanned(
+    folder: Path, classes: list[str], present: Mapping[str, int], above: Iterable[Path], exif: bool
+) -> tuple[ImageFiles, str]:
+    """`present` has the label for each subfolder. Also returns what was passed over, in words."""
+    others = Counter[str]()
+
+    def files() -> Iterator[tuple[str, int]]:
+        with Bar("Scanning", None, " files") as bar:
+            for name, label in present.items():
+                for file in _images_below(folder, name, frozenset(above), others):
+                    bar.update()
+                    yield file, label
+
+    samples = ImageFiles(folder, files(), classes, exif=exif)
+    if others and len(samples):
+        warnings.warn(f"Taking the images in {folder}, and passing over {_files_text(others)}.", stacklevel=3)
+    return samples, f", only {_files_text(others)}" if others else ""
+
+
+def _warn_if_all_are_training_images(root: Path, split: str) -> None:
+    if split != "train" and not re.search("val|test", root.name, re.IGNORECASE):
+        warnings.warn(
+            f"{root} has no split folders, so split={split!r} gives the same images as split='train'. To "
+            "evaluate on others, put them into train/ and val/.",
+            stacklevel=3,
+        )
 
 
 def _splits(root: Path) -> dict[str, Path]:
@@ -139,7 +203,7 @@ def _splits(root: Path) -> dict[str, Path]:
         return splits
     if not with_classes:
         return {}
-    if not any(any(_images_below(root, name, frozenset())) for name in others):
+    if not any(any(_images_below(root, name, frozenset(), Counter())) for name in others):
         return splits
     warnings.warn(
         f"Taking {with_classes[0]} for a class, since {others[0]} beside it is no split. "
@@ -160,6 +224,7 @@ def _split_folder(root: Path, splits: dict[str, Path], split: str) -> Path:
 def _folder_and_classes(root: Path, split: str) -> tuple[Path, list[str]]:
     splits = _splits(root)
     if not splits:
+        _warn_if_all_are_training_images(root, split)
         return root, _subfolders(root)
     folder = _split_folder(root, splits, split)
     # Classes are numbered over all splits, so that one missing from val does not shift the others. A split
@@ -177,25 +242,18 @@ def _folder_and_classes(root: Path, split: str) -> tuple[Path, list[str]]:
 
 def scan(root: Path, split: str, *, exif: bool = True) -> ImageFiles:
     folder, classes = _folder_and_classes(root, split)
-    present = set(_subfolders(folder))
-    above = frozenset({folder.resolve(), *folder.resolve().parents, root.resolve()})
-
-    def files() -> Iterator[tuple[str, int]]:
-        with Bar("Scanning", None, " files") as bar:
-            for label, name in enumerate(classes):
-                for file in _images_below(folder, name, above) if name in present else ():
-                    bar.update()
-                    yield file, label
-
-    samples = ImageFiles(folder, files(), classes, exif=exif)
+    here = set(_subfolders(folder))
+    present = {name: label for label, name in enumerate(classes) if name in here}
+    above = {folder.resolve(), *folder.resolve().parents, root.resolve()}
+    samples, passed_over = _scanned(folder, classes, present, above, exif)
     loose = sum(map(_is_image, _entries(folder)))
     if not len(samples):
-        cause = f"its {loose:,} images are not in class folders" if loose else "it holds no images"
+        cause = (
+            f"its {loose:,} images are not in class folders" if loose else f"it holds no images{passed_over}"
+        )
         raise BenchlibError(
-            f"Cannot load {folder}: {cause}. Put images in one folder per class, as in "
-            f"{folder.name}/cat/1.jpg (extensions: {' '.join(EXTENSIONS)})."
-            + " To load them without labels, pass unlabelled=True."
-            * bool(loose)
+            f"Cannot load {folder}: {cause}. Put images in one folder per class, as in {folder.name}/cat/1.jpg."
+            + " To load them without labels, pass unlabelled=True." * bool(loose)
         )
     if loose:
         warnings.warn(f"Leaving out {loose:,} images in {folder} that are in no class folder.", stacklevel=2)
@@ -205,15 +263,10 @@ def scan(root: Path, split: str, *, exif: bool = True) -> ImageFiles:
 def scan_unlabelled(root: Path, split: str, *, exif: bool = True) -> ImageFiles:
     """Every image of the split, at any depth, as one class."""
     splits = _splits(root)
+    if not splits:
+        _warn_if_all_are_training_images(root, split)
     folder = _split_folder(root, splits, split) if splits else root
-
-    def files() -> Iterator[tuple[str, int]]:
-        with Bar("Scanning", None, " files") as bar:
-            for file in _images_below(folder, "", frozenset(folder.resolve().parents)):
-                bar.update()
-                yield file, 0
-
-    samples = ImageFiles(folder, files(), ["unlabelled"], exif=exif)
+    samples, passed_over = _scanned(folder, ["unlabelled"], {"": 0}, folder.resolve().parents, exif)
     if not len(samples):
-        raise BenchlibError(f"Cannot load {folder}: it holds no images ({' '.join(EXTENSIONS)}).")
+        raise BenchlibError(f"Cannot load {folder}: it holds no images{passed_over}.")
     return samples

@@ -1,0 +1,48 @@
+"""Folders that would be misread, or read in part, say so."""
+
+import warnings
+
+import pytest
+
+from benchlib import BenchlibError
+from benchlib.formats.source import open_source
+from tests.support import coded_picture, encoded, put, stored
+
+JPEG = encoded(coded_picture(3))
+
+
+def folder_of(root, *names):
+    for name in names:
+        put(root / name, JPEG)
+    return root
+
+
+def warnings_of(source, **options):
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        open_source(source, **options)
+    return "\n".join(str(warning.message) for warning in caught)
+
+
+@pytest.mark.parametrize("backend", ["pytorch", "dali-cpu", "native"])
+def test_every_extension_that_pillow_reads_is_taken(tmp_path, backend):
+    folder_of(tmp_path, "a/1.jfif", "a/2.JPE", "b/3.jpg", "b/4.mpo")
+    put(tmp_path / "b" / "5.tga", encoded(coded_picture(3), "TGA"))
+    assert stored(tmp_path, backend)[1] == [0, 0, 1, 1, 1]
+
+
+def test_other_files_are_counted(tmp_path):
+    folder_of(tmp_path, "a/1.jpg", "b/2.jpg", "b/Thumbs.db", "b/.DS_Store", "README.md")
+    assert warnings_of(tmp_path) == ""
+    folder_of(tmp_path, "a/1.heic", "a/deep/2.HEIC", "b/3.h5")
+    assert "3 other files (2 with .heic, 1 with .h5)" in warnings_of(tmp_path)
+    with pytest.raises(BenchlibError, match=r"no images, only 1 other file \(1 with \.dcm\)"):
+        open_source(folder_of(tmp_path / "scans", "a/1.dcm"))
+
+
+@pytest.mark.parametrize("unlabelled", [False, True])
+def test_validating_on_the_training_images_warns(tmp_path, unlabelled):
+    whole = folder_of(tmp_path / "photos", "a/1.jpg", "b/2.jpg")
+    assert "same images as split='train'" in warnings_of(whole, split="val", unlabelled=unlabelled)
+    parted = folder_of(tmp_path / "parted", "train/a/1.jpg", "val/a/2.jpg", "val/b/3.jpg")
+    for source, split in ((whole, "train"), (parted, "val"), (parted / "val", "val")):
+        assert warnings_of(source, split=split, unlabelled=unlabelled) == ""
