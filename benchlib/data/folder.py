@@ -6,6 +6,7 @@ import warnings
 from array import array
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from PIL import Image
 
 from benchlib.data.decode import BadImage, decode
 from benchlib.data.samples import Samples, digest, spread
+from benchlib.data.versions import changed
 from benchlib.errors import BenchlibError
 from benchlib.progress import Bar
 
@@ -61,6 +63,7 @@ class ImageFiles(Samples):
         self.names, self.name_ends = bytes(names), np.array(ends)
         self.labels = np.array(labels, dtype=np.int64)
         self.disk_bytes = sum(stats[::3])
+        self._versions = np.array(stats[::3]) + np.array(stats[1::3])
         # Copies of TIFFs from version 0.1.0 may hold misread pixels, and must not be found in the cache.
         rules = ["TIFF rules 2"] * (b".tif" in self.names.lower())
         self.stamp = digest(str(path), self.names, self.labels, stats.tobytes(), classes, exif, *rules)
@@ -85,6 +88,14 @@ class ImageFiles(Samples):
 
     def image(self, index: int) -> Image.Image:
         return decode(self.encoded(index), self.name(index), exif=self.exif, channels=self.channels)
+
+    def check_as_scanned(self, indices: np.ndarray) -> None:
+        """For a decoder that must be given only files that were checked."""
+        for index in indices.tolist():
+            with suppress(OSError):  # the reader will name it
+                stat = os.stat(self.name(index))
+                if stat.st_size + stat.st_mtime_ns != self._versions[index]:
+                    raise changed(self.name(index))
 
     def _only(self, indices: Iterable[int]) -> "ImageFiles":
         kept = ((self.relative_name(index), int(self.labels[index])) for index in indices)
@@ -252,8 +263,8 @@ def scan(root: Path, split: str, *, exif: bool = True) -> ImageFiles:
             f"its {loose:,} images are not in class folders" if loose else f"it holds no images{passed_over}"
         )
         raise BenchlibError(
-            f"Cannot load {folder}: {cause}. Put images in one folder per class, as in {folder.name}/cat/1.jpg."
-            + " To load them without labels, pass unlabelled=True." * bool(loose)
+            f"Cannot load {folder}: {cause}. Put images in one folder per class, as in "
+            f"{folder.name}/cat/1.jpg." + " To load them without labels, pass unlabelled=True." * bool(loose)
         )
     if loose:
         warnings.warn(f"Leaving out {loose:,} images in {folder} that are in no class folder.", stacklevel=2)

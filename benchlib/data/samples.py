@@ -29,6 +29,8 @@ class Samples(ABC):
     shapes_differ: bool = False  # as far as is known without decoding
     exif: bool = False  # whether `image` turns a picture upright by its EXIF tag
     skipped: tuple[str, ...] = ()  # files that on_error="skip" left out
+    y: str = ""  # in a file: the column that the labels are from
+    other_columns: tuple[str, ...] = ()  # and those beside it
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -52,6 +54,9 @@ class Samples(ABC):
     def files(self) -> Iterator[str]:
         """The files that an epoch reads."""
         yield str(self.path)
+
+    def check_unchanged(self) -> None:  # noqa: B027 - an image file is whole in itself, and has its label in its name
+        """Raises if what was read so far may not belong to `labels`."""
 
     def close(self) -> None:  # noqa: B027 - not every format holds a file open
         """Lets go of open files. They open again on the next read."""
@@ -110,6 +115,9 @@ class Spread(Samples):
 
     def name(self, index: int) -> str:
         return self._whole.name(self._indices[index])
+
+    def check_unchanged(self) -> None:
+        self._whole.check_unchanged()
 
     def close(self) -> None:
         self._whole.close()

@@ -34,7 +34,7 @@ _LATE_TAGS = (b"eXIf", b"tiff:Orientation", b"Raw profile type exif")
 def _jpeg_header_is_tidy(file: BinaryIO) -> bool:
     """Whether one segment follows the other up to the pixels, with no stray bytes, and in a known coding."""
     file.seek(2)
-    markers = set()
+    markers = set[int]()
     while len(head := file.read(4)) == 4 and head[0] == 0xFF and head[1] != 0xFF:
         if head[1] == 0xDA:
             return bool(markers & _KNOWN_FRAMES)

@@ -36,7 +36,10 @@ def needs_own_reader(image: Any) -> bool:
 
 
 def read_levels(data: bytes, image: Any) -> Image.Image:
-    """The first page as RGB, or as 32-bit gray on the scale of 16 bits. It is upright, as Pillow's TIFFs are."""
+    """The first page as RGB, or as 32-bit gray on the scale of 16 bits.
+
+    It is upright, as Pillow's TIFFs are.
+    """
     import tifffile
 
     tags, levels = image.tag_v2, tifffile.imread(io.BytesIO(data), key=0)

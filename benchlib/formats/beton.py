@@ -12,7 +12,9 @@ import numpy as np
 from PIL import Image
 
 from benchlib.data.decode import decode, from_array, with_channels
+from benchlib.data.label_column import label_column
 from benchlib.data.samples import Samples, file_stamp, numbered_classes
+from benchlib.data.versions import FileVersions
 from benchlib.errors import BenchlibError
 from benchlib.formats.storage import Storage, describe
 from benchlib.formats.version import read_record, write_record
@@ -46,7 +48,8 @@ class Beton(Samples):
 
     def __init__(self, path: Path, x: str | None = None, y: str | None = None) -> None:
         self.path, self.stamp, self.disk_bytes = path, f"{file_stamp(path)}{x}{y}", path.stat().st_size
-        with path.open("rb") as file:
+        self.versions = FileVersions(path)
+        with self.open() as file:
             version, field_count, _, count, table_at = _HEADER.unpack(self._read(file, 0, _HEADER.size))
             self._require(version == _VERSION, f"its header says version {version}, not {_VERSION}")
             self._require(count > 0, "it holds no samples")
@@ -57,16 +60,26 @@ class Beton(Samples):
             self._require(set(kinds.values()) <= set(_ROW_TYPES), "it has a field of a custom type")
             self.fields = list(kinds)
             self.image_field = self._field(kinds, _IMAGE_FIELD, "x", x, "image")
-            label_field = self._field(kinds, _INT_FIELD, "y", y, "label")
+            self.y = self._field(kinds, _INT_FIELD, "y", y, "label")
+            self.other_columns = tuple(
+                name for name in kinds if name != self.y and kinds[name] != _IMAGE_FIELD
+            )
 
             row = _row_type(list(kinds.values()))
             rows = np.frombuffer(self._read(file, _HEADER.size + len(described), count * row.itemsize), row)
             self.images = rows[f"f{self.fields.index(self.image_field)}"]
-            self.labels = rows[f"f{self.fields.index(label_field)}"].astype(np.int64)
+            self.labels = rows[f"f{self.fields.index(self.y)}"].astype(np.int64)
+            if y is None:  # raises for an index, since no other type of field can serve
+                label_column(self.y, self.labels, dict.fromkeys(self.other_columns, False), path)
             self.sizes = self._checked_sizes(file, table_at)
             self.record = self._record(file, table_at)
 
         self.classes = self.record.get("classes") or numbered_classes(self.labels, path)
+        self._require(
+            self.labels.max() < len(self.classes),
+            f"sample {self.labels.argmax()} has the label {self.labels.max()}, but there are "
+            f"{len(self.classes)} classes",
+        )
         self.channels = self.record.get("channels", 3)
         self.shapes_differ = any(np.ptp(self.images[side]) for side in ("width", "height"))
         longest = int(max(self.images["width"].max(), self.images["height"].max()))
@@ -99,7 +112,9 @@ class Beton(Samples):
         data = self._read(file, table_at, self.disk_bytes - table_at)
         self._require(len(data) % _ALLOCATION.itemsize == 0, "it was cut short")
         table = np.frombuffer(data, _ALLOCATION)
-        table = table[np.argsort(table["offset"])]
+        table = table[
+            np.lexsort((~table["size"], table["offset"]))
+        ]  # an empty field shares the next one's offset
         offsets = self.images["offset"]
         entries = table[np.searchsorted(table["offset"], offsets).clip(max=len(table) - 1)]
         pixels = self.images["width"].astype(np.uint64) * self.images["height"] * 3
@@ -115,8 +130,18 @@ class Beton(Samples):
             return {}
         return read_record(self._read(file, table_at - _TRAILER.size - size, size), self.path)
 
+    def open(self) -> BinaryIO:
+        try:
+            file = self.path.open("rb")
+        finally:
+            self.versions.check(opening=True)
+        return file
+
+    def check_unchanged(self) -> None:
+        self.versions.check()
+
     def _stored(self, index: int) -> bytes:
-        with self.path.open("rb") as file:
+        with self.open() as file:
             return self._read(file, int(self.images["offset"][index]), int(self.sizes[index]))
 
     def encoded(self, index: int) -> bytes | None:

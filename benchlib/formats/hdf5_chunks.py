@@ -19,19 +19,23 @@ _SHUFFLE = 2  # does nothing to single bytes
 class Chunks:
     """Where the chunks of the image dataset lie. A contiguous dataset counts as one chunk."""
 
-    def __init__(self, samples: Hdf5Images, file: int | None) -> None:
-        """`file` is an open descriptor. Without one, everything goes through h5py."""
-        self._samples, self._file = samples, file
+    def __init__(self, samples: Hdf5Images, direct: bool) -> None:
+        """Unless `direct`, everything goes through h5py."""
+        self._samples, self.file = samples, None
         self._decode: Any = None
         with reading(samples.path):
             dataset = samples.handle[samples.x]
             self.rows = dataset.chunks[0] if dataset.chunks else len(dataset)
             self.row_bytes = math.prod(dataset.shape[1:])
-            self._table = None if file is None else self._locate(dataset)
-        if self._table is not None:
-            offsets, sizes, _ = self._table.T
+            self._table = self._locate(dataset) if direct else None
+            if self._table is not None:
+                # The very file that HDF5 has open, which is another one behind an external link.
+                self.file = os.fdopen(os.dup(dataset.file.id.get_vfd_handle()), "rb", buffering=0)
+        if self._table is not None and self.file:
+            (offsets, sizes, _), end = self._table.T, os.fstat(self.file.fileno()).st_size
             whole = self._decode is not None or (sizes == self.rows * self.row_bytes).all()
-            if not whole or ((offsets < 0) | (sizes <= 0) | (sizes > samples.disk_bytes - offsets)).any():
+            if not whole or ((offsets < 0) | (sizes <= 0) | (sizes > end - offsets)).any():
+                self.file.close()
                 raise self.damaged("a chunk lies outside it, or has the wrong size")
 
     def damaged(self, cause: object) -> BenchlibError:
@@ -70,7 +74,7 @@ class Chunks:
 
     def read_into(self, start: int, out: np.ndarray) -> None:
         """Fills `out` with the rows from `start` on, which lie in one chunk. Any thread may call it."""
-        if self._table is None or self._file is None:
+        if self._table is None:
             self._samples.read_into(start, out)
             return
         offset, size, plain = self._table[start // self.rows].tolist()
@@ -88,8 +92,8 @@ class Chunks:
             flat[:] = chunk[within : within + len(flat)]
 
     def _read(self, offset: int, size: int) -> bytes:
-        assert self._file is not None
-        data = os.pread(self._file, size, offset)
+        assert self.file is not None
+        data = os.pread(self.file.fileno(), size, offset)
         if len(data) != size:
             raise self.damaged("it was cut short")
         return data

@@ -1,7 +1,7 @@
 """Opening HDF5 files safely in any process, with errors that name the cause."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 import h5py
 import hdf5plugin  # noqa: F401 - registers the LZ4, Zstd and Blosc filters
 
+from benchlib.data.versions import FileVersions
 from benchlib.errors import BenchlibError
 
 
@@ -39,10 +40,18 @@ class Handle:
         self.path, self.swmr, self.chunk_cache = path, swmr, chunk_cache
         self._file: h5py.File | None = None
         self._datasets: dict[str, h5py.Dataset] = {}
-        self._pid = os.getpid()
+        self._pid, self._versions = os.getpid(), FileVersions(path, grows=swmr)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Handle, (self.path, self.swmr, self.chunk_cache)
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_file": None, "_datasets": {}}
+
+    def watch(self, files: Iterable[Path]) -> None:
+        """Other files that hold its data."""
+        self._versions.watch(files)
+
+    def check_unchanged(self) -> None:
+        """HDF5 reads what a file lacks as zeros, and never looks whether it is still the same."""
+        self._versions.check()
 
     @property
     def file(self) -> h5py.File:
@@ -54,8 +63,12 @@ class Handle:
             chunks, size = self.chunk_cache
             access.set_cache(0, 10 * chunks + 521, size, 0.75)
             flags = h5py.h5f.ACC_RDONLY | (h5py.h5f.ACC_SWMR_READ if self.swmr else 0)
-            with reading(self.path):
-                self._file = h5py.File(h5py.h5f.open(os.fsencode(self.path), flags, access))
+            try:
+                with reading(self.path):
+                    file = h5py.File(h5py.h5f.open(os.fsencode(self.path), flags, access))
+            finally:
+                self._versions.check(opening=True)
+            self._file = file
         return self._file
 
     def __getitem__(self, name: str) -> h5py.Dataset:
@@ -104,14 +117,38 @@ def find_dataset(file: h5py.File, argument: str, name: str) -> h5py.Dataset:
     dataset = file.get(name)
     if not isinstance(dataset, h5py.Dataset):
         listed = ", ".join(datasets_in(file)) or "none"
-        raise BenchlibError(f"{argument}={name!r} is not a dataset in {file.filename}. Choices: {listed}.")
+        raise BenchlibError(
+            f"{argument}={name!r} is not a dataset in {file.filename}. Choices: {listed}.{broken_links(file)}"
+        )
     return dataset
 
 
+def _members(group: h5py.Group, prefix: str, seen: set[object]) -> Iterator[tuple[str, Any]]:
+    """Each object once, under its path from `group`. A link stands for an object that it fails to reach."""
+    links = {name: group.get(name, getlink=True) for name in group}
+    for name in sorted(links, key=lambda name: not isinstance(links[name], h5py.HardLink)):
+        item = group.get(name)
+        if item is None:
+            yield f"{prefix}{name}", links[name]
+        elif item.id not in seen:
+            seen.add(item.id)
+            yield f"{prefix}{name}", item
+            if isinstance(item, h5py.Group):
+                yield from _members(item, f"{prefix}{name}/", seen)
+
+
 def datasets_in(file: h5py.File) -> dict[str, h5py.Dataset]:
-    found: dict[str, h5py.Dataset] = {}
-    file.visititems(lambda name, item: found.update({name: item}) if isinstance(item, h5py.Dataset) else None)
-    return found
+    """By path. Behind an external link, a dataset's own `name` is its path in the other file."""
+    return {path: item for path, item in _members(file, "", {file["/"].id}) if isinstance(item, h5py.Dataset)}
+
+
+def broken_links(file: h5py.File) -> str:
+    """Sentences to add to an error."""
+    return "".join(
+        f" {path} is a link to {link.path} in {link.filename}, which cannot be opened."
+        for path, link in _members(file, "", {file["/"].id})
+        if isinstance(link, h5py.ExternalLink)
+    )
 
 
 def filters_of(dataset: h5py.Dataset) -> list[tuple[int, tuple[int, ...], str]]:

@@ -3,8 +3,9 @@
 import math
 import posixpath
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import closing
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,13 @@ import numpy as np
 from PIL import Image
 
 from benchlib.data.decode import decode, from_array
+from benchlib.data.label_column import label_column
 from benchlib.data.samples import Samples, file_stamp, numbered_classes
+from benchlib.data.versions import changed
 from benchlib.errors import BenchlibError
-from benchlib.formats.hdf5_file import Handle, check_filters, datasets_in, filters_of, reading
+from benchlib.formats.hdf5_file import Handle, broken_links, check_filters, datasets_in, filters_of, reading
+from benchlib.formats.hdf5_links import files_behind
+from benchlib.formats.packing import Packing
 from benchlib.formats.storage import describe
 from benchlib.formats.version import read_record
 from benchlib.parallel import SharedArray
@@ -48,49 +53,72 @@ class Hdf5Images(Samples):
     def __init__(
         self, path: Path, x: str | None = None, y: str | None = None, *, exif: bool = True, swmr: bool = False
     ) -> None:
-        self.path, self.disk_bytes, self.stamp = path, path.stat().st_size, f"{file_stamp(path)}{x}{y}{exif}"
+        self.path = path
         self.handle, self.swmr = Handle(path, swmr=swmr), swmr
         self.memory: SharedArray | None = None  # the image dataset, once `hold_in_memory` has read it
         with reading(path), closing(self):
             self._describe(self.handle.file, x, y)
+            datasets = [] if swmr else [self.handle[self.x], self.handle[self.y]]
+            self._files = list(dict.fromkeys([path, *chain(*map(files_behind, datasets))]))
+        self.handle.watch(self._files)
         self.exif = exif and self.record.get("exif", True)
+        self.disk_bytes = sum(file.stat().st_size for file in self._files)
+        # A column that is not the usual guess is in the stamp, so that a copy with ids for labels is not
+        # used.
+        chosen = self.y if self._overruled else y
+        self.stamp = f"{''.join(map(file_stamp, self._files))}{x}{chosen}{exif}"
 
     def _describe(self, file: h5py.File, x: str | None, y: str | None) -> None:
         ours = "benchlib" in file.attrs
         self.record: dict[str, Any] = read_record(file.attrs["benchlib"], self.path) if ours else {}
         self.offsets: np.ndarray | None = None
         if self.record.get("encoding") == "jpeg" and x in (None, "jpeg", "/jpeg"):
-            images, self.offsets = file["jpeg"], file["offsets"][:]
+            self.x, images, self.offsets = "/jpeg", file["jpeg"], file["offsets"][:]
             count, self.channels = len(self.offsets) - 1, self.record["channels"]
             if (np.diff(self.offsets) <= 0).any() or self.offsets[0] != 0 or self.offsets[-1] != len(images):
                 raise BenchlibError(f"The offsets in {self.path} are damaged. Convert the source again.")
             self.reads = describe(self.record["size"], "jpeg")
             self.chunk_rows, self.filtered = 1, False
         else:
-            images = self._find(file, "x", x, "images", _looks_like_images, "numbers in 3 or 4 dimensions")
+            self.x = self._find(file, "x", x, "images", _looks_like_images, "numbers in 3 or 4 dimensions")
+            images = file[self.x]
             count = len(images)
             self._describe_pixels(images)
         check_filters(images, self.path)
 
-        # Floats and strings are more often something else, so they count only if named, or as a last resort.
-        whole = y is None and any(map(_looks_like_labels, datasets_in(file).values()))
-        suits, wanted = (
-            _looks_like_labels if whole else _could_be_labels,
-            "numbers or names shaped (N,) or (N, 1)",
-        )
-        labels = self._find(file, "y", y, "labels", suits, wanted, rows=count)
+        self._choose_labels(file, y, count)
+        labels = file[self.y]
         check_filters(labels, self.path)
         if self.swmr:  # the writer may be between the two
             count = min(count, len(labels))
         elif len(labels) != count:
             raise BenchlibError(
-                f"In {self.path}, {images.name} has {count:,} images but {labels.name} has {len(labels):,} "
+                f"In {self.path}, {self.x} has {count:,} images but {self.y} has {len(labels):,} "
                 "labels. Choose datasets of one length with x= and y=."
             )
         if not count:
-            raise BenchlibError(f"{images.name} in {self.path} holds no labelled images. Write some first.")
-        self.x, self.y = images.name, labels.name
+            raise BenchlibError(f"{self.x} in {self.path} holds no labelled images. Write some first.")
         self._read_labels(labels, count)
+
+    def _choose_labels(self, file: h5py.File, y: str | None, count: int) -> None:
+        datasets = datasets_in(file)
+        # Floats and strings are more often something else, so they count only if named, or as a last resort.
+        whole = y is None and any(map(_looks_like_labels, datasets.values()))
+        suits = _looks_like_labels if whole else _could_be_labels
+        guess = self._find(
+            file, "y", y, "labels", suits, "numbers or names shaped (N,) or (N, 1)", rows=count
+        )
+        columns = {
+            f"/{name}": d for name, d in datasets.items() if d.shape and len(d) == count and d.ndim < 3
+        }
+        others = {name: _could_be_labels(dataset) for name, dataset in columns.items() if name != guess}
+        self.y = label_column(guess, file[guess][:count], others, self.path) if whole else guess
+        self._overruled, self.other_columns = (
+            self.y != guess,
+            tuple(name for name in columns if name != self.y),
+        )
+        if y is None and (broken := broken_links(file)):
+            warnings.warn(f"Taking {self.y} in {self.path} for the labels.{broken}", stacklevel=2)
 
     def _read_labels(self, labels: h5py.Dataset, count: int) -> None:
         if h5py.check_string_dtype(labels.dtype):
@@ -98,14 +126,16 @@ class Hdf5Images(Samples):
             classes, self.labels = np.unique(names, return_inverse=True)
             self.classes = classes.tolist()
             return
-        values = labels[:count].reshape(-1)
+        values = Packing.of(labels).unpack(labels[:count]).reshape(-1)
         if values.dtype.kind == "f" and not (np.isfinite(values) & (values == np.rint(values))).all():
             raise BenchlibError(
-                f"The labels {labels.name} in {self.path} are not whole numbers. Choose others with y=, or "
-                "for a regression use load_regression."
+                f"The labels {self.y} in {self.path} are not whole numbers, or some are missing. Choose "
+                "others with y=, or for a regression use load_regression."
             )
         self.labels = values.astype(np.int64)
-        self.classes = self._class_names(labels.parent) or numbered_classes(self.labels, self.path)
+        self.classes = self._class_names(self.handle.file[posixpath.dirname(self.y)]) or numbered_classes(
+            self.labels, self.path
+        )
 
     def _find(
         self,
@@ -116,15 +146,16 @@ class Hdf5Images(Samples):
         suits: Callable[[h5py.Dataset], bool],
         wanted: str,
         rows: int | None = None,
-    ) -> h5py.Dataset:
+    ) -> str:
+        """The dataset's path."""
         if isinstance(given, str) and isinstance(file.get(given), h5py.Dataset) and suits(file[given]):
-            return file[given]
+            return f"/{given.lstrip('/')}"
         datasets = datasets_in(file)
         candidates = {name: dataset for name, dataset in datasets.items() if suits(dataset)}
         if rows is not None:
             candidates = {name: d for name, d in candidates.items() if len(d) == rows} or candidates
         if given is None and len(candidates) == 1:
-            return next(iter(candidates.values()))
+            return f"/{next(iter(candidates))}"
         if given is not None:
             problem = f"{argument}={given!r} is not a dataset of {role} ({wanted}) in {self.path}"
         elif candidates:
@@ -133,10 +164,10 @@ class Hdf5Images(Samples):
             problem = f"No dataset in {self.path} holds {role} ({wanted})"
         listed = ", ".join(f"{name} {d.shape} {d.dtype}" for name, d in (candidates or datasets).items())
         fix = f"Choose with {argument}= from" if candidates else "It has"
-        raise BenchlibError(f"{problem}. {fix}: {listed or 'no datasets'}.")
+        raise BenchlibError(f"{problem}. {fix}: {listed or 'no datasets'}.{broken_links(file)}")
 
     def _describe_pixels(self, images: h5py.Dataset) -> None:
-        where = f"{images.name} in {self.path}"
+        where = f"{self.x} in {self.path}"
         if "MATLAB_class" in images.attrs and "layout" not in images.attrs:
             raise BenchlibError(
                 f"{where} is from MATLAB, which stores axes in reverse, which swaps height and width. "
@@ -193,11 +224,13 @@ class Hdf5Images(Samples):
 
     def refresh(self) -> None:
         """Takes in what an SWMR writer has flushed since."""
-        chunk_cache = self.handle.chunk_cache
+        chunk_cache, known = self.handle.chunk_cache, self.labels
         self.close()
         with reading(self.path), closing(self):
             self._describe(self.handle.file, self.x, self.y)
         self.handle.chunk_cache = chunk_cache
+        if len(self.labels) < len(known):
+            raise changed(self.path, "written anew")
 
     @property
     def slow_to_shuffle(self) -> bool:
@@ -206,6 +239,7 @@ class Hdf5Images(Samples):
 
     def hold_in_memory(self, memory: SharedArray) -> None:
         self.read_into(0, memory.array)
+        self.check_unchanged()
         self.memory, self.reads = memory, f"{self.reads} in memory"
 
     def read(self, rows: int | slice) -> np.ndarray:
@@ -239,6 +273,13 @@ class Hdf5Images(Samples):
         if data := self.encoded(index):
             return decode(data, self.name(index), exif=self.exif, channels=self.channels)
         return self.picture(self.read(index))
+
+    def files(self) -> Iterator[str]:
+        return map(str, self._files)
+
+    def check_unchanged(self) -> None:
+        if self.memory is None:
+            self.handle.check_unchanged()
 
     def close(self) -> None:
         self.handle.close()

@@ -4,11 +4,14 @@ FFCV's own epoch thread hangs its caller on any exception, leaks when an epoch i
 its buffers anew for each epoch. So this module runs the pipeline from a thread of its own.
 """
 
+import fcntl
 import mmap
+import signal
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from typing import BinaryIO
 
 import numba
 import numba.typed
@@ -56,6 +59,24 @@ with _torch_threads_kept(), _plain_dicts():
 _BATCHES_AHEAD = 3  # FFCV's default; its ring has two more slots
 
 
+@contextmanager
+def _writers_held_back(file: BinaryIO) -> Iterator[None]:
+    """Reading a mapped file that shrinks kills the process. With a lease, a writer waits until it ends.
+
+    Only Linux has leases, and it grants them to a file's owner, on most local file systems.
+    """
+    leased = False
+    with suppress(OSError, AttributeError):
+        fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)  # ignored, where the usual signal would kill
+        leased = not fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+    try:
+        yield
+    finally:
+        if leased:
+            with suppress(OSError):  # the system has ended it
+                fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+
+
 class _Ring(EpochIterator):
     """FFCV's ring of buffers and its `run_pipeline`, without its thread."""
 
@@ -89,8 +110,11 @@ class FfcvLoader(Loader):
                 pipelines=pipelines,
                 batches_ahead=_BATCHES_AHEAD,
             )
+        # FFCV looks a size up by its offset, which an empty field shares with the image after it.
+        regions = self._ffcv.memory_manager
+        regions.ptrs, regions.sizes = regions.ptrs[regions.sizes > 0], regions.sizes[regions.sizes > 0]
         self._ring = _Ring(self._ffcv, [])
-        self._slot = 0
+        self._file, self._slot = samples.open(), 0  # which also checks that FFCV has mapped the same file
         self._quasi_random: QuasiRandom | None = None
         self._thread = ThreadPoolExecutor(1, "benchlib-ffcv", numba.set_num_threads, (threads,))
 
@@ -129,7 +153,9 @@ class FfcvLoader(Loader):
         (node,) = self._ffcv.graph.operation_to_node[self._decoder]
         notes = self._ring.memory_allocations["operation"][node.id][-1][slot][: len(indices), 0]
         notes[:] = sample_seeds(indices, settings.seed, epoch)
-        (pixels,) = self._ring.run_pipeline(0, np.ascontiguousarray(indices), slot, None)
+        with _writers_held_back(self._file):
+            self.samples.check_unchanged()
+            (pixels,) = self._ring.run_pipeline(0, np.ascontiguousarray(indices), slot, None)
         if notes.any():
             name = self.samples.name(indices[notes.nonzero()[0][0]])
             raise BenchlibError(f"FFCV cannot decode {name}: its JPEG is damaged. Write the file again.")
@@ -157,5 +183,6 @@ class FfcvLoader(Loader):
 
     def _release(self) -> None:
         self._thread.shutdown()
+        self._file.close()
         # FFCV's objects refer to each other, so the file would stay mapped until a garbage collection.
         self._ring.storage_state = self._ring.memory_allocations = self._ring.memory_context.mmap = None

@@ -58,8 +58,7 @@ class Store:
 
     def __init__(self, samples: Samples) -> None:
         self.samples = samples
-        one_file = isinstance(samples, Beton | Hdf5Images)
-        self._file = samples.path.open("rb", buffering=0) if one_file and READS_FILES else None
+        self._file = samples.open() if isinstance(samples, Beton) and READS_FILES else None
 
     @property
     def descriptor(self) -> int | None:
@@ -107,7 +106,8 @@ class Hdf5Store(_Listed):
     def __init__(self, samples: Hdf5Images) -> None:
         super().__init__(samples, _places(0))  # the table needs the open file
         # h5py's handle stays open meanwhile, and its lock keeps writers out.
-        self.chunks, count = Chunks(samples, self.descriptor), len(samples)
+        self.chunks, count = Chunks(samples, READS_FILES), len(samples)
+        self._file = self.chunks.file
         if samples.offsets is not None:
             ends = samples.offsets.astype(np.int64)
             self._table = _places(count, IN_FILE, self.chunks.offsets_of(ends[:-1], ends[1:]), np.diff(ends))
