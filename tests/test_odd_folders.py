@@ -2,8 +2,11 @@
 
 import warnings
 
+import numpy as np
 import pytest
+import tifffile
 
+import benchlib
 from benchlib import BenchlibError
 from benchlib.formats.source import open_source
 from tests.support import coded_picture, encoded, put, stored
@@ -46,3 +49,30 @@ def test_validating_on_the_training_images_warns(tmp_path, unlabelled):
     parted = folder_of(tmp_path / "parted", "train/a/1.jpg", "val/a/2.jpg", "val/b/3.jpg")
     for source, split in ((whole, "train"), (parted, "val"), (parted / "val", "val")):
         assert warnings_of(source, split=split, unlabelled=unlabelled) == ""
+
+
+def test_a_folder_of_images_beside_a_table_is_no_class(tmp_path):
+    folder_of(tmp_path, "images/1.jpg", "images/2.jpg", "train.csv")
+    with pytest.raises(BenchlibError, match=r"one class, 'images'.*train\.csv"):
+        benchlib.load(tmp_path)
+    with pytest.raises(BenchlibError, match=r"train\.csv"):
+        benchlib.convert(tmp_path, tmp_path / "a.h5")
+    assert stored(tmp_path, unlabelled=True)[1] == [0, 0]
+    (tmp_path / "images").rename(tmp_path / "train_images")
+    assert "train.csv" in warnings_of(folder_of(tmp_path, "test_images/3.jpg"))
+
+
+def test_one_class_loads_with_a_warning(tmp_path):
+    assert "only one class, 'cats'" in warnings_of(folder_of(tmp_path / "a", "cats/1.jpg", "notes.csv"))
+    nested = folder_of(tmp_path / "b", "pets/cat/1.jpg", "pets/dog/2.jpg")
+    assert f"give {nested / 'pets'} as the source" in warnings_of(nested)
+    assert warnings_of(folder_of(tmp_path / "c", "cat/1.jpg", "dog/2.jpg", "notes.csv")) == ""
+
+
+@pytest.mark.parametrize("shape", [(8, 8), (8, 8, 3)])
+def test_16_bit_images_that_use_12_load_with_a_warning(tmp_path, shape):
+    for top, name in ((4095, "dark"), (65535, "bright")):
+        levels = np.linspace(0, top, np.prod(shape)).astype(np.uint16).reshape(shape)
+        tifffile.imwrite(folder_of(tmp_path / name, "a/1.jpg", "b/1.jpg") / "b" / "2.tif", levels)
+    assert "2.tif comes out nearly black" in warnings_of(tmp_path / "dark")
+    assert warnings_of(tmp_path / "bright") == ""

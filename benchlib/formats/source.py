@@ -11,6 +11,7 @@ from benchlib.data.demo import demo_folder
 from benchlib.data.folder import SPLIT_FOLDERS, scan, scan_unlabelled
 from benchlib.data.samples import Samples
 from benchlib.data.screen import without_bad_files
+from benchlib.data.suspicion import check_brightness, check_class_folders, check_labels
 from benchlib.errors import BenchlibError, check_bool, check_choice
 from benchlib.formats.beton import Beton
 from benchlib.formats.hdf5_read import Hdf5Images
@@ -119,10 +120,15 @@ def open_source(
     where = locate(source, root)
     if unlabelled and (where.format != "files" or where.dataset):
         raise BenchlibError(f"unlabelled=True is for folders, and {where.name} is none. Leave it out.")
-    if where.format == "beton":
-        return Beton(where.path, x, y)
-    if where.format == "hdf5":
-        return Hdf5Images(where.path, x, y, exif=exif, swmr=swmr)
+    samples: Samples
+    if where.format in ("beton", "hdf5"):
+        samples = (
+            Beton(where.path, x, y)
+            if where.format == "beton"
+            else Hdf5Images(where.path, x, y, exif=exif, swmr=swmr)
+        )
+        check_labels(samples)
+        return samples
     if x is not None or y is not None:
         raise BenchlibError(
             f"x= and y= choose data inside a file, but {where.path} is a folder. Leave them out."
@@ -131,4 +137,7 @@ def open_source(
         samples = _open_named(where.path, where.dataset, split, exif, prefer_beton)
     else:
         samples = (scan_unlabelled if unlabelled else scan)(where.path, split, exif=exif)
+        check_brightness(samples)
+        if not unlabelled:
+            check_class_folders(samples, where.path)
     return without_bad_files(samples) if on_error == "skip" else samples
