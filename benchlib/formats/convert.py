@@ -19,13 +19,14 @@ def write(samples: Samples, dest: Path, format: str, storage: Storage, workers: 
     writer = write_beton if format == "beton" else write_hdf5
     workers = usable_cores() if workers is None else workers
     with atomic(dest) as unfinished, ExitStack() as stack:
-        stack.callback(samples.close)
+        stack.callback((source := samples).close)
         if storage.preshuffle and isinstance(samples, Hdf5Images) and samples.slow_to_shuffle:
             # Reading it in a shuffled order would decompress a chunk per image, so it is unpacked first.
             unpacked = stack.enter_context(scratch(dest.with_name(f"{dest.name}.unpacked")))
             write_hdf5(samples, unpacked, Storage(size=None, chunk=None, channels=samples.channels), workers)
             samples = stack.enter_context(closing(Hdf5Images(unpacked)))
         writer(samples, unfinished, storage, workers)
+        source.check_unchanged()
 
 
 def _is_ours(path: Path, format: str) -> bool:

@@ -34,6 +34,7 @@ def export(samples: Samples, root: Path) -> None:
             work = partial(_write_some, samples, unfinished)
             for count in ordered_map(work, tasks, min(usable_cores(), len(tasks))):
                 bar.update(count)
+            samples.check_unchanged()
     finally:
         samples.close()
 

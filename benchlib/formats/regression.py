@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 import h5py
@@ -11,7 +12,9 @@ import numpy as np
 
 from benchlib.errors import BenchlibError
 from benchlib.formats.hdf5_file import Handle, check_filters, filters_of, find_dataset, names_of, reading
+from benchlib.formats.hdf5_links import files_behind
 from benchlib.formats.hdf5_mirror import rows_per_block
+from benchlib.formats.packing import Packing
 
 _BLOCK_BYTES = 64e6
 _CHUNK_CACHE_BYTES = 256e6
@@ -24,6 +27,7 @@ class _Part:
     handle: Handle
     start: int
     stop: int
+    packings: dict[str, Packing]
 
 
 class Columns:
@@ -38,9 +42,11 @@ class Columns:
                 datasets = [find_dataset(handle.file, argument, name) for name in self._names]
                 self._check(argument, datasets, handle.path)
                 start = self._parts[-1].stop if self._parts else 0
-                self._parts.append(_Part(handle, start, start + len(datasets[0])))
+                packings = dict(zip(self._names, map(Packing.of, datasets), strict=True))
+                self._parts.append(_Part(handle, start, start + len(datasets[0]), packings))
+                handle.watch(chain(*map(files_behind, datasets)))
                 shapes.add(tuple(dataset.shape[1:] for dataset in datasets))
-                dtypes += [dataset.dtype for dataset in datasets]
+                dtypes += [np.float32 if Packing.of(dataset) else dataset.dtype for dataset in datasets]
                 self.filtered |= any(map(filters_of, datasets))
             if len(shapes) > 1:
                 raise BenchlibError(f"The rows of {argument}={given!r} have another shape in {handle.path}.")
@@ -87,7 +93,8 @@ class Columns:
                     dataset = part.handle[name]
                     step = rows_per_block(dataset, _BLOCK_BYTES)
                     for start in range(0, len(view), step):
-                        view[start : start + step] = dataset[start : start + step]
+                        view[start : start + step] = part.packings[name].unpack(dataset[start : start + step])
+            part.handle.check_unchanged()
         return out
 
     def cache_chunks(self, budget: float) -> None:
@@ -108,5 +115,6 @@ class Columns:
             selection = slice(local[0], local[-1] + 1) if local[-1] - local[0] < len(local) else local
             with reading(part.handle.path):
                 for name, view in self._slots(out[first:last]):
-                    view[...] = part.handle[name][selection]
+                    view[...] = part.packings[name].unpack(part.handle[name][selection])
+            part.handle.check_unchanged()
         return out[places]

@@ -2,9 +2,12 @@
 
 import hashlib
 import os
+import posixpath
+import re
 import sys
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
+from itertools import chain
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -14,7 +17,15 @@ import numpy as np
 from numpy.lib.recfunctions import repack_fields
 
 from benchlib.errors import BenchlibError, check_bool, check_choice, check_positive
-from benchlib.formats.hdf5_file import check_filters, create, find_dataset, names_of, open_file, reading
+from benchlib.formats.hdf5_file import (
+    Handle,
+    check_filters,
+    create,
+    find_dataset,
+    names_of,
+    reading,
+)
+from benchlib.formats.hdf5_links import files_behind
 from benchlib.formats.hdf5_mirror import mirror, rows_per_block, tracks_order, walk
 from benchlib.formats.source import Source, as_path
 from benchlib.formats.version import write_record
@@ -88,15 +99,43 @@ def _check_outputs(source: Path, outputs: list[Path], overwrite: bool) -> None:
             )
 
 
+def _check_pandas_objects(file: h5py.File, per_row: list[str]) -> None:
+    """pandas and PyTables keep indexes, counts and pickled columns that would no longer match the rows."""
+    for path, group in walk(file):
+        if not isinstance(group, h5py.Group) or not any(name.startswith(f"{path}/") for name in per_row):
+            continue
+        kind = group.attrs.get("pandas_type")
+        # The fixed format is plain arrays: the index, blocks of values, and the names of their columns.
+        names_columns = "axis0|block\\d+_items" if kind == b"frame" else "(?!)"
+        plain = kind in (b"frame", b"series") and all(
+            (f"{path}/{name}" in per_row) != bool(re.fullmatch(names_columns, name))
+            and item.attrs.get("freq", b"N.") == b"N."  # a pickled None
+            for name, item in group.items()
+        )
+        if (kind is not None and not plain) or group.attrs.get("CLASS") == b"TINDEX":
+            _refuse_pandas(file, path)
+    for path in per_row:
+        if f"_i_{posixpath.basename(path)}" in file[posixpath.dirname(path)]:
+            _refuse_pandas(file, path)
+
+
+def _refuse_pandas(file: h5py.File, path: str) -> None:
+    raise BenchlibError(
+        f"{path} in {file.filename} is from pandas or PyTables, with an index or columns that a split would "
+        "spoil. Store the columns as plain datasets with h5py, or split the DataFrame itself."
+    )
+
+
 def _write(
-    source: h5py.File,
+    handle: Handle,
     outputs: list[Path],
     in_test: np.ndarray,
     per_row: list[str],
     budget: float,
     record: str,
 ) -> None:
-    head = _user_block(Path(source.filename), source.userblock_size)
+    source = handle.file
+    head = _user_block(handle.path, source.userblock_size)
     if not head or head.startswith(_MARK):  # another program's user block, such as MATLAB's, is kept instead
         head = (_MARK + record.encode()).ljust(_USER_BLOCK_BYTES, b"\0")
     options = {"userblock_size": len(head), "track_order": tracks_order(source)}
@@ -107,6 +146,7 @@ def _write(
             mirror(
                 source, list(zip(files, (~in_test, in_test), strict=True)), set(per_row), budget, bar.update
             )
+        handle.check_unchanged()
         for path in (train, test):
             with path.open("r+b") as file:
                 file.write(head)
@@ -142,7 +182,8 @@ def split_hdf5(
     budget, fraction = check_positive("memory_mb", memory_mb) * 1e6, float(test_fraction)
     outputs = [folder / side / source.name for side in ("train", "test")]
 
-    with open_file(source) as file:
+    with closing(Handle(source)) as handle:
+        file = handle.file
         _check_outputs(source, outputs, overwrite)
         keys = [find_dataset(file, "key", name) for name in names_of("key", key)]
         count = len(keys[0]) if keys[0].shape else 0
@@ -162,6 +203,10 @@ def split_hdf5(
             raise BenchlibError("shared names the key, which has to be split. Leave it out.")
         for name in per_row:
             check_filters(datasets[name], source)
+        handle.watch(
+            chain(*(files_behind(item) for item in datasets.values() if item.is_virtual or item.external))
+        )
+        _check_pandas_objects(file, per_row)
 
         with reading(source):
             in_test = rows_for_test(_hashes(keys, budget), fraction, mode)
@@ -172,7 +217,7 @@ def split_hdf5(
                 f"test_fraction={fraction} would leave the {empty} side of {source} empty: "
                 f"it has {count:,} rows, and equal ones stay together. Change the fraction or the key."
             )
-        _write(file, outputs, in_test, per_row, budget, write_record(mode=mode, test_fraction=fraction))
+        _write(handle, outputs, in_test, per_row, budget, write_record(mode=mode, test_fraction=fraction))
     print(
         f"benchlib: train has {count - tested:,} rows ({1 - tested / count:.2%}), "
         f"test has {tested:,} ({tested / count:.2%})",

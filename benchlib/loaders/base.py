@@ -48,6 +48,7 @@ class Loader(EpochLoader):
         return shard(order, self.rank, self.world_size, even=even, contiguous=contiguous)
 
     def _finished(self, batch: Batch) -> Batch:
+        self.samples.check_unchanged()
         images, labels = batch
         if isinstance(labels, torch.Tensor | np.ndarray):  # a target_transform may give anything
             labels = torch.as_tensor(labels, device=self.device)

@@ -20,6 +20,7 @@ from benchlib.loaders.epochs import Batches
 from benchlib.loaders.settings import Settings, resolve_device
 
 _QUEUE_DEPTH = 2
+_READ_AHEAD = _QUEUE_DEPTH + 3  # batches whose files DALI may have opened
 _TYPES = {"float32": types.FLOAT, "float16": types.FLOAT16}
 
 
@@ -123,11 +124,15 @@ class DaliLoader(Loader):
         order = np.concatenate(batches)
         pipeline, indices = None, batches[0]
         try:
+            # A file that has changed since it was checked could crash DALI, or come out padded with gray.
+            self.samples.check_as_scanned(np.concatenate(batches[:_READ_AHEAD]))
             pipeline = self._pipeline(order, epoch)
             pipeline.schedule_run()  # the first call fills the queue
             for number, indices in enumerate(batches):
                 images, positions = pipeline.share_outputs()
                 pipeline.release_outputs()
+                for part in (indices, *batches[number + _READ_AHEAD : number + _READ_AHEAD + 1]):
+                    self.samples.check_as_scanned(part)
                 if number + _QUEUE_DEPTH < len(batches):
                     pipeline.schedule_run()
                 if len(set(images.shape())) > 1:
