@@ -9,7 +9,8 @@ from importlib import metadata
 
 from benchlib import __version__
 from benchlib.errors import BenchlibError
-from benchlib.system import cache_dir, usable_cores
+from benchlib.limits import usable_cores
+from benchlib.system import cache_dir
 
 _LEAST_SHARED_BYTES = 1 << 30
 _IMPORT = "from benchlib.loaders.table import BACKENDS; BACKENDS[{!r}].loader_class()"

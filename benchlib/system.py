@@ -1,4 +1,4 @@
-"""What the package needs from the machine: its cores, a cache folder, and files that appear whole."""
+"""What the package needs from the machine: a cache folder, and files that appear whole."""
 
 import ctypes
 import os
@@ -15,16 +15,6 @@ from pathlib import Path
 import psutil
 
 from benchlib.errors import BenchlibError
-
-
-def usable_cores() -> int:
-    """The cores that this process may use, within its affinity and its container's CPU quota."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    try:
-        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
-        return max(1, min(cores, -(-int(quota) // int(period))))
-    except (OSError, ValueError):  # no cgroup v2, or the quota is "max"
-        return cores
 
 
 def keep_freed_memory() -> None:

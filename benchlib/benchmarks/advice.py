@@ -5,12 +5,12 @@ import math
 import time
 from collections.abc import Sequence
 
+from benchlib.limits import usable_cores
 from benchlib.measurement.recommend import recommend
 from benchlib.measurement.runner import run
 from benchlib.report import advice
 from benchlib.report.table import read_results
 from benchlib.report.words import label
-from benchlib.system import usable_cores
 
 _BATCH_SIZE = 64
 

@@ -18,10 +18,10 @@ from PIL import Image
 from benchlib.formats.convert import convert
 from benchlib.formats.source import open_source
 from benchlib.formats.split import split_hdf5
+from benchlib.limits import usable_cores
 from benchlib.loaders.load import load
 from benchlib.measurement.isolation import Isolation
 from benchlib.measurement.resources import Resources
-from benchlib.system import usable_cores
 
 _FILES_PER_CLASS = 1300
 

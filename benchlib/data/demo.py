@@ -11,9 +11,10 @@ import numpy as np
 from filelock import FileLock
 from PIL import Image
 
+from benchlib.limits import usable_cores
 from benchlib.parallel import ordered_map, spans
 from benchlib.progress import Bar
-from benchlib.system import atomic, cache_dir, usable_cores
+from benchlib.system import atomic, cache_dir
 
 # Class name: file in skimage/data. All are CC0 or in the public domain; docs/data.md credits them.
 PHOTOS = {

@@ -8,9 +8,10 @@ from benchlib.data.decode import BadImage, check_intact
 from benchlib.data.folder import ImageFiles
 from benchlib.data.samples import Samples
 from benchlib.errors import BenchlibError
+from benchlib.limits import usable_cores
 from benchlib.parallel import ordered_map, spans
 from benchlib.progress import Bar
-from benchlib.system import atomic, cache_dir, usable_cores
+from benchlib.system import atomic, cache_dir
 
 _FILES_PER_TASK = 64
 

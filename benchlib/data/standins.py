@@ -18,9 +18,10 @@ from benchlib.data import tiff
 from benchlib.data.decode import MOST_PIXELS
 from benchlib.data.folder import ImageFiles
 from benchlib.data.samples import digest
+from benchlib.limits import usable_cores
 from benchlib.parallel import ordered_map, spans
 from benchlib.progress import Bar
-from benchlib.system import atomic, cache_dir, usable_cores
+from benchlib.system import atomic, cache_dir
 
 _FILES_PER_TASK = 1024
 _ENDINGS = {"JPEG": b"\xff\xd9", "MPO": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}

@@ -11,7 +11,8 @@ from benchlib.formats.hdf5_read import Hdf5Images
 from benchlib.formats.hdf5_write import write_hdf5
 from benchlib.formats.source import SUFFIXES, Source, as_path, open_source
 from benchlib.formats.storage import Storage, storage_for
-from benchlib.system import atomic, scratch, usable_cores
+from benchlib.limits import usable_cores
+from benchlib.system import atomic, scratch
 
 
 def write(samples: Samples, dest: Path, format: str, storage: Storage, workers: int | None = None) -> None:

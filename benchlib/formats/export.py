@@ -5,9 +5,10 @@ from pathlib import Path
 
 from benchlib.data.folder import ImageFiles
 from benchlib.data.samples import Samples
+from benchlib.limits import usable_cores
 from benchlib.parallel import ordered_map, spans
 from benchlib.progress import Bar
-from benchlib.system import atomic, usable_cores
+from benchlib.system import atomic
 
 _FILES_PER_FOLDER = 256
 

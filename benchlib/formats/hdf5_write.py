@@ -8,7 +8,6 @@ from pathlib import Path
 
 import h5py
 import numpy as np
-import psutil
 
 from benchlib.data.decode import to_array
 from benchlib.data.samples import Samples
@@ -17,6 +16,7 @@ from benchlib.formats.codecs import filter_arguments
 from benchlib.formats.hdf5_file import create
 from benchlib.formats.storage import Storage
 from benchlib.formats.version import write_record
+from benchlib.limits import free_memory
 from benchlib.parallel import bulk_map, ordered_map, spans
 from benchlib.progress import ConversionBar
 
@@ -106,7 +106,7 @@ def _write_raw(file: h5py.File, rows: _Rows, workers: int, bar: ConversionBar) -
     per_task = max(1, _IMAGES_PER_TASK // chunks[0])
     tasks = spans(count, chunks[0] * per_task)
     # A chunk is in memory about six times on its way: as pixels, in HDF5's buffers, stored, and handed over.
-    affordable = psutil.virtual_memory().available // 2 // (6 * math.prod(chunks))
+    affordable = free_memory() // 2 // (6 * math.prod(chunks))
     results = bulk_map(
         partial(rows.compressed, chunks), tasks, min(workers, affordable), per_task * _room(chunks)
     )

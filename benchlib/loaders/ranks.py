@@ -5,7 +5,7 @@ import os
 import torch
 import torch.distributed as dist
 
-from benchlib.system import usable_cores
+from benchlib.limits import usable_cores
 
 
 def under_torchrun() -> bool:

@@ -3,11 +3,11 @@
 import math
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import psutil
 import torch
 from torch.utils.data import Dataset
 
@@ -15,6 +15,7 @@ from benchlib.errors import BenchlibError, check_choice, check_positive
 from benchlib.formats.hdf5_file import Handle
 from benchlib.formats.regression import Columns
 from benchlib.formats.source import Source, as_path
+from benchlib.limits import free_memory
 from benchlib.loaders.ranks import rank_and_world_size
 
 Names = str | Sequence[str]
@@ -23,7 +24,7 @@ Names = str | Sequence[str]
 def memory_budget(memory_mb: float | None) -> float:
     """In bytes. By default, the ranks on a machine share half of its free memory."""
     if memory_mb is None:
-        return min(32e9, psutil.virtual_memory().available / 2 / int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+        return min(32e9, free_memory() / 2 / int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
     return 0.0 if memory_mb == 0 else 1e6 * check_positive("memory_mb", memory_mb)
 
 
@@ -65,8 +66,11 @@ class RegressionDataset(Dataset):
         self.nbytes = size + self.targets.nbytes
         self.in_memory = self.nbytes <= budget
         self._held = self._x.read_all(self._x.compact_dtype) if self.in_memory else None
-        if not self.in_memory:
+        self._where, self._warned = where, False
+        if self._held is None:
             self._x.cache_chunks(budget / 8)
+        else:
+            self.warn_if_not_finite(self._held)
         if rank_and_world_size()[0] == 0:
             how = (
                 "in memory"
@@ -86,14 +90,25 @@ class RegressionDataset(Dataset):
         bad = np.flatnonzero(~usable)
         if len(bad) and on_error == "raise":
             raise BenchlibError(
-                f"{len(bad):,} of {len(usable):,} targets in {where} are NaN or infinite, the first "
-                f"in row {bad[0]}. Mend them, or leave those rows out with on_error='skip'."
+                f"{len(bad):,} of {len(usable):,} targets in {where} are NaN, infinite or marked as "
+                f"missing, the first in row {bad[0]}. Mend them, or leave those rows out with "
+                "on_error='skip'."
             )
         if not usable.any():
             raise BenchlibError(f"{where} has no row with a finite target. Check y.")
         if len(bad):
             self._rows, self.targets = np.flatnonzero(usable), self.targets[usable]
         return bad
+
+    def warn_if_not_finite(self, inputs: np.ndarray) -> None:
+        """Once. Some models take NaN for a missing value, so it is no error."""
+        if not self._warned and inputs.size and not np.isfinite([inputs.min(), inputs.max()]).all():
+            self._warned = True
+            warnings.warn(
+                f"Some inputs in {self._where} are NaN, infinite or marked as missing. They are delivered "
+                "as NaN or infinite, which spoils most models' loss. Fill them in.",
+                stacklevel=3,
+            )
 
     def __len__(self) -> int:
         return len(self.targets)
@@ -113,7 +128,10 @@ class RegressionDataset(Dataset):
 
     def __getitems__(self, indices: Sequence[Any]) -> list[tuple[torch.Tensor, torch.Tensor]]:
         """A DataLoader calls this, so that a batch is one read."""
-        return list(zip(*map(torch.from_numpy, self.batch(np.asarray(indices))), strict=True))
+        batch = self.batch(np.asarray(indices))
+        if not self.in_memory:
+            self.warn_if_not_finite(batch[0])
+        return list(zip(*map(torch.from_numpy, batch), strict=True))
 
     def __getitem__(self, index: int | tuple[int, int]) -> tuple[torch.Tensor, torch.Tensor]:
         return self.__getitems__([index])[0]

@@ -5,10 +5,10 @@ import warnings
 from collections.abc import Callable
 
 import numpy as np
-import psutil
 
 from benchlib.errors import BenchlibError
 from benchlib.formats.hdf5_read import Hdf5Images
+from benchlib.limits import free_memory
 from benchlib.loaders.base import Loader
 from benchlib.order.chunked import Schedule, chunk_sequence, schedule, smallest_ring, window_rows
 
@@ -50,7 +50,7 @@ class ChunkAware(Loader):
             self._warn_if_mixed_badly()
 
     def _check_memory(self, shape: tuple[int, ...], remedy: str) -> None:
-        size, free = math.prod(shape), psutil.virtual_memory().available
+        size, free = math.prod(shape), free_memory()
         if size > free:
             raise BenchlibError(
                 f"{self.samples.path} needs {size / 1e6:,.0f} MB of memory, "

@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from benchlib.errors import Unavailable
+from benchlib.limits import usable_cores
 from benchlib.measurement import jobs
 from benchlib.measurement.entries import Entry
 from benchlib.measurement.isolation import Isolation, JobFailed
@@ -17,7 +18,6 @@ from benchlib.measurement.machine import libraries, machine
 from benchlib.measurement.team import Team, together
 from benchlib.progress import Bar
 from benchlib.report.store import RunFile
-from benchlib.system import usable_cores
 
 # Is told the steps done, their total and what is going on, several times a second. It may raise, to stop.
 Watcher = Callable[[int, int, str], None]

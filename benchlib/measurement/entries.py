@@ -8,10 +8,10 @@ from typing import Any
 from benchlib.data.samples import Samples
 from benchlib.errors import BenchlibError, Unavailable
 from benchlib.formats.storage import describe
+from benchlib.limits import usable_cores
 from benchlib.loaders.plan import Plan
 from benchlib.measurement.cases import Case, plain
 from benchlib.measurement.steps import Step
-from benchlib.system import usable_cores
 
 NOT_REACHED = "the run ended before this case was timed"
 

@@ -10,8 +10,8 @@ from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
 from benchlib.data.decode import to_array
+from benchlib.limits import usable_cores
 from benchlib.loaders.settings import Settings
-from benchlib.system import usable_cores
 
 # Thumbnails this small average away what resampling and JPEG change, and keep what a wrong picture changes.
 _SIDE = 8

@@ -9,10 +9,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pandas as pd
-import psutil
 
 from benchlib.errors import BenchlibError, check_bool, check_choice, check_int, check_positive
 from benchlib.formats.source import Source
+from benchlib.limits import free_memory
 from benchlib.loaders.base import Loader
 from benchlib.loaders.load import load
 from benchlib.loaders.ranks import cores_per_rank
@@ -116,7 +116,7 @@ class _Search:
 
 
 def _page_cache_warning(row: pd.Series, job: advice.Job, cold: bool) -> list[str]:
-    whole, free = row["bytes_per_image"] * job.samples, psutil.virtual_memory().available
+    whole, free = row["bytes_per_image"] * job.samples, free_memory()
     if cold or whole <= free:
         return []
     return [

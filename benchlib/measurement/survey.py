@@ -12,12 +12,12 @@ from benchlib.data.decode import BadImage, check_intact, to_array
 from benchlib.data.samples import Samples, spread
 from benchlib.errors import BenchlibError, check_int
 from benchlib.formats.source import Source
+from benchlib.limits import usable_cores
 from benchlib.loaders.plan import Plan
 from benchlib.measurement.cases import expand
 from benchlib.measurement.entries import entries_for
 from benchlib.measurement.isolation import Isolation, JobFailed
 from benchlib.parallel import ordered_map, spans
-from benchlib.system import usable_cores
 
 SHOWN_IMAGES = 8  # that `through_each_backend` can choose from
 

@@ -16,8 +16,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from benchlib.errors import BenchlibError, check_names
+from benchlib.limits import usable_cores
 from benchlib.report import words
-from benchlib.system import usable_cores
 from benchlib.text import argument_of
 
 _RUN_ONLY = (

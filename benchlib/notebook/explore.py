@@ -13,6 +13,7 @@ from matplotlib.axes import Axes
 from benchlib.data.recipe import RECIPES
 from benchlib.errors import BenchlibError
 from benchlib.formats.source import open_source
+from benchlib.limits import usable_cores
 from benchlib.loaders.settings import DTYPES
 from benchlib.loaders.table import BACKENDS
 from benchlib.measurement.cases import as_list, chosen_backends
@@ -22,7 +23,6 @@ from benchlib.report import dataset, words
 from benchlib.report.plots import plot_scaling, plot_throughput
 from benchlib.report.style import png_of
 from benchlib.report.table import read_results
-from benchlib.system import usable_cores
 
 _WIDE = {"description_width": "7em"}
 

@@ -1,0 +1,57 @@
+"""The cores and the memory that this process may use, within its container's or its job's limits."""
+
+import math
+import os
+import re
+from collections.abc import Iterator
+from itertools import product
+from pathlib import Path
+
+_PROCESS = Path("/proc/self")
+# By cgroup version: the limit, what is in use, and the part of that which the system would give up.
+_MEMORY_FILES = (
+    ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_(?:in)?active_file"),
+    ("memory.max", "memory.current", "(?:in)?active_file"),
+)
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text(errors="surrogateescape")
+    except OSError:
+        return ""
+
+
+def _cgroups(controller: str) -> Iterator[Path]:
+    """The folders of this process's control group and of those above it, in either version."""
+    groups = [line.split(":", 2)[1:] for line in _read(_PROCESS / "cgroup").splitlines()]
+    for line in _read(_PROCESS / "mountinfo").splitlines():
+        (_, _, _, root, mount, *_), (kind, *_, options) = (part.split(" ") for part in line.split(" - ", 1))
+        if kind == "cgroup2" or (kind == "cgroup" and controller in options.split(",")):
+            wanted = "" if kind == "cgroup2" else controller
+            for group in (Path(path) for names, path in groups if wanted in names.split(",")):
+                below = group.relative_to(root) if group.is_relative_to(root) else Path()
+                yield from (mount / part for part in (below, *below.parents))
+
+
+def usable_cores() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    for folder in _cgroups("cpu"):
+        text = "".join(_read(folder / name) for name in ("cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us"))
+        if quota := re.fullmatch(r"(\d+)\s(\d+)\s*", text):  # without one, it starts with "max" or -1
+            cores = min(cores, math.ceil(int(quota[1]) / int(quota[2])))
+    return cores
+
+
+def free_memory() -> int:
+    """In bytes. The page cache counts as free."""
+    import psutil
+
+    free = psutil.virtual_memory().available
+    for folder, (limit, used, cached) in product(_cgroups("memory"), _MEMORY_FILES):
+        if (most := _read(folder / limit).strip()).isdigit():
+            spare = sum(
+                map(int, re.findall(rf"^{cached} (\d+)", _read(folder / "memory.stat"), re.MULTILINE))
+            )
+            free = min(free, max(0, int(most) - int(_read(folder / used) or 0) + spare))
+    return int(free)
