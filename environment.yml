@@ -44,3 +44,4 @@ dependencies:
       - ffcv==1.0.2
       - imagecodecs>=2025.3.30,<2028  # conda-forge's build would pull in dozens of image libraries
       - nvidia-dali-cuda120>=2,<3
+      - tables>=3.10,<4  # for tests; the wheel brings its own HDF5, and so does not hold back h5py's

@@ -9,12 +9,12 @@ import torch
 
 from benchlib.errors import BenchlibError, check_bool, check_int, check_names
 from benchlib.formats.source import Source
+from benchlib.limits import usable_cores
 from benchlib.loaders.epochs import Batches, EpochLoader
 from benchlib.loaders.pool import PREFETCH_FACTOR, Pool
 from benchlib.loaders.regression_data import Names, RegressionDataset, memory_budget
 from benchlib.loaders.regression_sampler import RegressionSampler
 from benchlib.loaders.settings import device_name, resolve_device
-from benchlib.system import usable_cores
 
 _BALANCING = ("weighting", "strength", "smoothing", "max_repeats", "draws")
 
@@ -60,6 +60,8 @@ class RegressionLoader(EpochLoader):
         else:
             made = map(self.dataset.batch, batches)
         for indices, batch in zip(batches, made, strict=True):
+            if not self.dataset.in_memory:
+                self.dataset.warn_if_not_finite(batch[0])
             yield batch if self._weights is None else (*batch, self._weights[indices])
 
     def _finished(self, batch: tuple[np.ndarray, ...]) -> tuple[torch.Tensor, ...]:

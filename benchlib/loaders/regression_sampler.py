@@ -1,5 +1,6 @@
 """`benchlib.RegressionSampler`."""
 
+import warnings
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import chain
@@ -16,6 +17,18 @@ from benchlib.order.histogram import Balance, Histogram, magnitudes
 from benchlib.order.pairs import BalancedPairs, uniform_pairs
 
 _BLOCK = 1 << 16  # indices turned into Python ints at a time
+
+_MOST_OF_ONE_ROW = 0.05  # of an epoch's draws
+
+
+def _warn_of_outliers(histogram: Histogram, remedy: str) -> None:
+    shares = histogram.probabilities / np.maximum(histogram.counts, 1)
+    if shares.max() > max(_MOST_OF_ONE_ROW, 10 / histogram.counts.sum()):
+        warnings.warn(
+            f"Row {histogram.weights().argmax()} has so rare a target that it takes about "
+            f"{shares.max():.0%} of each epoch. {remedy}",
+            stacklevel=4,
+        )
 
 
 class RegressionSampler(Sampler):
@@ -70,13 +83,21 @@ class RegressionSampler(Sampler):
         self._total = self._pairs or rows
         self._balanced: Histogram | BalancedPairs | None = None
         if self._sampling == "histogram":
+            if self._pairs and self._targets[0].size == 1:
+                rows_alone = Histogram(magnitudes(self._targets), self._balance, self._total)
+                _warn_of_outliers(
+                    rows_alone, "max_repeats is not for pairs, so lower strength or leave that row out."
+                )
             self._balanced = (
                 BalancedPairs(self._targets, self._balance, self._pairs) if self._pairs else self._histogram
             )
 
     @cached_property
     def _histogram(self) -> Histogram:
-        return Histogram(magnitudes(self._targets), self._balance, self._total)
+        histogram = Histogram(magnitudes(self._targets), self._balance, self._total)
+        if not self._balance.max_repeats:
+            _warn_of_outliers(histogram, "Limit that with max_repeats, or lower strength.")
+        return histogram
 
     @cached_property
     def weights(self) -> np.ndarray:

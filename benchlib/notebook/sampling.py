@@ -38,7 +38,12 @@ def _generated() -> tuple[np.ndarray, np.ndarray]:
 
 def _table(path: Path) -> tuple[np.ndarray, np.ndarray]:
     try:
-        table = np.loadtxt(path, encoding="utf-8-sig", ndmin=2)
+        lines = path.read_text(encoding="utf-8-sig").splitlines()
+        for number, line in enumerate(lines, 1):
+            cells = [cell.strip() for cell in line.partition("#")[0].split("\t")]
+            if any(cells) and not all(cells[: -1 if "#" in line else None]):  # it would shift the columns
+                raise ValueError(f"line {number} has an empty cell in column {cells.index('') + 1}")
+        table = np.loadtxt(lines, ndmin=2)
         if table.shape[1] < 2:
             raise ValueError("it has fewer than two columns")
     except (OSError, ValueError) as error:
