@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import benchlib
-from benchlib.errors import BenchlibError, check_names
+from benchlib.errors import BenchlibError, check_names, printable
 from benchlib.system import atomic
 from benchlib.text import argument_of
 
@@ -47,17 +47,20 @@ def _bench(args: argparse.Namespace, flags: Sequence[str]) -> int:
     verdict(table, {"backend": "all", **options})
     if rank_and_world_size()[0] == 0:
         print(words.readable(table).to_string(index=False), "", *words.not_timed(table), sep="\n")
-        print(*words.conclusion(table), f"Results: {table.attrs['path']}", sep="\n")
+        print(*words.conclusion(table), f"Results: {printable(table.attrs['path'])}", sep="\n")
     return int((table["status"] == "failed").any())
 
 
 def _convert(args: argparse.Namespace, flags: Sequence[str]) -> int:
-    print(benchlib.convert(args.source, args.dest, **_options(flags, benchlib.convert)))
+    print(printable(benchlib.convert(args.source, args.dest, **_options(flags, benchlib.convert))))
     return 0
 
 
 def _split(args: argparse.Namespace, flags: Sequence[str]) -> int:
-    print(*benchlib.split_hdf5(args.file, args.folder, **_options(flags, benchlib.split_hdf5)), sep="\n")
+    print(
+        *map(printable, benchlib.split_hdf5(args.file, args.folder, **_options(flags, benchlib.split_hdf5))),
+        sep="\n",
+    )
     return 0
 
 
@@ -106,7 +109,7 @@ def _notebooks(args: argparse.Namespace, flags: Sequence[str]) -> int:
     for path, dest in copies.items():
         with atomic(dest) as unfinished:
             shutil.copyfile(path, unfinished)
-        print(dest)
+        print(printable(dest))
     return 0
 
 

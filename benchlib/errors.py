@@ -7,8 +7,16 @@ from numbers import Integral, Real
 from typing import Any
 
 
+def printable(text: object) -> str:
+    """A file name that is not UTF-8 holds characters that no terminal, notebook or plot takes."""
+    return str(text).encode(errors="backslashreplace").decode()
+
+
 class BenchlibError(Exception):
     """A problem that the user can mend. The message names the value or file, the cause and the fix."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__())
 
 
 class Unavailable(BenchlibError):

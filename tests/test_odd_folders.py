@@ -1,5 +1,6 @@
 """Folders that would be misread, or read in part, say so."""
 
+import os
 import warnings
 
 import numpy as np
@@ -8,6 +9,7 @@ import tifffile
 
 import benchlib
 from benchlib import BenchlibError
+from benchlib.cli import main
 from benchlib.formats.source import open_source
 from tests.support import coded_picture, encoded, put, stored
 
@@ -76,3 +78,12 @@ def test_16_bit_images_that_use_12_load_with_a_warning(tmp_path, shape):
         tifffile.imwrite(folder_of(tmp_path / name, "a/1.jpg", "b/1.jpg") / "b" / "2.tif", levels)
     assert "2.tif comes out nearly black" in warnings_of(tmp_path / "dark")
     assert warnings_of(tmp_path / "bright") == ""
+
+
+def test_a_name_that_is_not_utf_8_can_be_printed(tmp_path, capsys):
+    folder = folder_of(tmp_path / os.fsdecode(b"caf\xe9"), "a/1.jpg", "b/1.jpg")
+    assert main(["convert", str(folder), str(folder / "a.h5")]) == 0
+    assert capsys.readouterr().out.endswith("caf\\udce9/a.h5\n")
+    put(folder / "a" / os.fsdecode(b"\xff.jpg"), b"junk")
+    with pytest.raises(BenchlibError, match=r"Cannot decode .*caf\\udce9/a/\\udcff\.jpg"):
+        stored(folder)

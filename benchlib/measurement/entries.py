@@ -6,7 +6,7 @@ from itertools import product
 from typing import Any
 
 from benchlib.data.samples import Samples
-from benchlib.errors import BenchlibError, Unavailable
+from benchlib.errors import BenchlibError, Unavailable, printable
 from benchlib.formats.storage import describe
 from benchlib.limits import usable_cores
 from benchlib.loaders.plan import Plan
@@ -46,7 +46,7 @@ def describe_dataset(name: str, samples: Samples) -> dict[str, Any]:
         fingerprint = None
     samples.close()
     return {
-        "name": name,
+        "name": printable(name),
         "fingerprint": fingerprint,
         "samples": len(samples),
         "classes": len(samples.classes),

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from benchlib.errors import BenchlibError, check_names
+from benchlib.errors import BenchlibError, check_names, printable
 from benchlib.limits import usable_cores
 from benchlib.report import words
 from benchlib.text import argument_of
@@ -162,7 +162,7 @@ def locations(table: pd.DataFrame) -> str:
     folder = Path(table.attrs["path"]).with_suffix("")
     # Relative where that is short, so that a shared notebook does not tell where its author keeps things.
     where = os.path.relpath(folder) if folder.is_relative_to(Path.cwd().parent) else folder
-    return f"\nResults: {where}.json\nPlots:   {where}/"
+    return printable(f"\nResults: {where}.json\nPlots:   {where}/")
 
 
 def conclude(table: pd.DataFrame, arguments: Mapping[str, Any]) -> str:

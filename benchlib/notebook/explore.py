@@ -11,7 +11,7 @@ from IPython.display import HTML, Image, display
 from matplotlib.axes import Axes
 
 from benchlib.data.recipe import RECIPES
-from benchlib.errors import BenchlibError
+from benchlib.errors import BenchlibError, printable
 from benchlib.formats.source import open_source
 from benchlib.limits import usable_cores
 from benchlib.loaders.settings import DTYPES
@@ -32,7 +32,7 @@ class _Stopped(Exception):
 
 
 def _text(*lines: str) -> widgets.HTML:
-    paragraphs = (html.escape(line).encode(errors="replace").decode() for line in lines)
+    paragraphs = (html.escape(printable(line)) for line in lines)
     return widgets.HTML("".join(f"<div style='white-space: pre-wrap'>{line}</div>" for line in paragraphs))
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from benchlib.errors import printable
 from benchlib.report.style import MUTED, axes, title
 
 _NAMED_CLASSES = 20
@@ -16,7 +17,7 @@ def plot_classes(counts: pd.Series, ax: Axes | None = None) -> Axes:
     ax, ordered = axes(ax, 3.4), counts.sort_values(ascending=False, kind="stable")
     if len(counts) <= _NAMED_CLASSES:
         ax.bar(range(len(ordered)), ordered, color=MUTED)
-        names = [str(name)[:20].encode(errors="replace").decode() for name in ordered.index]
+        names = [printable(name)[:20] for name in ordered.index]
         ax.set_xticks(range(len(ordered)), names, rotation=30, ha="right", parse_math=False)
     else:
         ax.stairs(ordered, fill=True, color=MUTED)
