@@ -25,18 +25,55 @@ Result = TypeVar("Result")
 _work: Callable[[Any], Any]
 
 
-def _exit_with_parent(parent: int) -> None:
-    while os.getppid() == parent:
-        time.sleep(0.2)
-    os._exit(1)
+def exit_with(owner: int) -> None:
+    """Ends this process once the process `owner` has.
+
+    Under forkserver and torchrun, that is not its parent.
+    """
+
+    def has_ended() -> bool:
+        if is_parent:
+            return os.getppid() != owner
+        import psutil
+
+        try:
+            return psutil.Process(owner).status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return True
+
+    def watch() -> None:
+        while not has_ended():
+            time.sleep(0.2)
+        os._exit(1)
+
+    is_parent = os.getppid() == owner
+    threading.Thread(target=watch, daemon=True).start()
 
 
-def _start_worker(work: Callable[[Any], Any]) -> None:
+def start_method_of(given: str | None) -> str:
+    return (
+        given
+        or multiprocessing.get_start_method(allow_none=True)
+        or multiprocessing.get_all_start_methods()[0]
+    )
+
+
+def main_guard_advice(start_method: str | None) -> str:
+    """For the error about a worker that died."""
+    if start_method_of(start_method) == "fork":
+        return ""
+    return (
+        f" Workers that start by {start_method_of(start_method)} run your script again, so it must do its "
+        "work under `if __name__ == '__main__':`."
+    )
+
+
+def _start_worker(work: Callable[[Any], Any], owner: int) -> None:
     global _work
     _work = work
     keep_freed_memory()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent handles an interrupt
-    threading.Thread(target=_exit_with_parent, args=(os.getppid(),), daemon=True).start()
+    exit_with(owner)
 
 
 def _call(task: Any) -> Any:
@@ -53,7 +90,7 @@ def ordered_map(
     if workers <= 1 or multiprocessing.current_process().daemon:  # a daemon may not have children
         yield from map(work, tasks)
         return
-    pool = ProcessPoolExecutor(workers, initializer=_start_worker, initargs=(work,))
+    pool = ProcessPoolExecutor(workers, initializer=_start_worker, initargs=(work, os.getpid()))
     pending: deque[Future[Result]] = deque()
     try:
         for task in tasks:
@@ -65,6 +102,7 @@ def ordered_map(
     except BrokenProcessPool as error:
         raise BenchlibError(
             "A worker process died. If the machine ran out of memory, use fewer workers or smaller chunks."
+            + main_guard_advice(None)
         ) from error
     finally:
         pool.shutdown(cancel_futures=True)
@@ -75,11 +113,8 @@ class SharedArray:
 
     def __init__(self, shape: tuple[int, ...], start_method: str | None) -> None:
         self.shape = shape
-        default = (
-            multiprocessing.get_start_method(allow_none=True) or multiprocessing.get_all_start_methods()[0]
-        )
         # An anonymous mapping is not limited by /dev/shm, but only a fork inherits it.
-        forks, size = (start_method or default) == "fork", math.prod(shape)
+        forks, size = start_method_of(start_method) == "fork", math.prod(shape)
         self._memory: Any = mmap.mmap(-1, size) if forks else multiprocessing.RawArray("B", size)
 
     @property

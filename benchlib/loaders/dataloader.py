@@ -1,6 +1,7 @@
 """The part that the `pytorch` and `hdf5` backends share: batches made in a DataLoader's workers."""
 
 import multiprocessing
+import pickle
 from collections.abc import Iterable
 from typing import Any
 
@@ -12,8 +13,10 @@ from benchlib.loaders.assemble import Assembler, Hook
 from benchlib.loaders.base import Loader
 from benchlib.loaders.epochs import Batches
 from benchlib.loaders.pool import PREFETCH_FACTOR, Pool, Task
+from benchlib.loaders.portable import Portable
 from benchlib.loaders.settings import Settings
 from benchlib.order.epoch import sample_seeds
+from benchlib.parallel import start_method_of
 
 
 class Worker:
@@ -23,6 +26,15 @@ class Worker:
 
     def batch(self, indices: np.ndarray, seeds: np.ndarray) -> tuple[Any, Any]:
         return self.assembler.batch(indices, seeds, map(self.assembler.samples.image, indices))
+
+
+def _checked(name: str, hook: Hook | None, sent: bool) -> Hook | None:
+    if hook is not None and not callable(hook):
+        raise BenchlibError(f"{name}={hook!r} is not valid. Give a function.")
+    if hook is None or not sent:
+        return hook
+    pickle.dumps(portable := Portable(name, hook))  # raises now, before any process has started
+    return portable
 
 
 class DataLoaderBackend(Loader):
@@ -36,10 +48,10 @@ class DataLoaderBackend(Loader):
         start_method: str | None = None,
     ) -> None:
         super().__init__(samples, settings)
-        for name, hook in (("transform", transform), ("target_transform", target_transform)):
-            if hook is not None and not callable(hook):
-                raise BenchlibError(f"{name}={hook!r} is not valid. Give a function.")
         check_choice("start_method", start_method, (None, *multiprocessing.get_all_start_methods()))
+        sent = bool(settings.workers) and start_method_of(start_method) != "fork"
+        transform = _checked("transform", transform, sent)
+        target_transform = _checked("target_transform", target_transform, sent)
         self.batches_ahead = PREFETCH_FACTOR * settings.workers
         self.batches_per_cycle = max(1, settings.workers)  # workers take turns
         self._start_method = start_method

@@ -1,12 +1,15 @@
 """A DataLoader with persistent workers, used as a pool that runs tasks in order."""
 
+import os
 from collections.abc import Callable, Generator, Iterable, Iterator
+from functools import partial
 from typing import Any
 
 import torch
 from torch.utils.data import DataLoader, Dataset
 
 from benchlib.errors import BenchlibError
+from benchlib.parallel import exit_with, main_guard_advice
 
 PREFETCH_FACTOR = 2
 
@@ -37,6 +40,10 @@ def _unchanged(result: Any) -> Any:
     return result
 
 
+def _follow(owner: int, worker: int) -> None:
+    exit_with(owner)  # PyTorch watches a worker's parent, which under forkserver outlives the owner
+
+
 class Pool:
     """Starts on first use, and again after a failure or `stop`."""
 
@@ -59,6 +66,7 @@ class Pool:
                 batch_size=None,
                 sampler=self._tasks,
                 collate_fn=_unchanged,
+                worker_init_fn=partial(_follow, os.getpid()),
                 generator=torch.Generator(),  # or each epoch draws from the caller's random stream
                 **self._options,
             )
@@ -74,10 +82,16 @@ class Pool:
         except BaseException as error:
             self.stop()
             lost = isinstance(error, RuntimeError) and "DataLoader worker (pid" in str(error)
-            if lost or "shared memory" in str(error) or "</torch_" in str(error):
+            if (
+                lost
+                or isinstance(error, BrokenPipeError | ConnectionResetError)
+                or "shared memory" in str(error)
+                or "</torch_" in str(error)
+            ):
                 raise BenchlibError(
                     f"A worker failed: {str(error).strip().splitlines()[-1]} If memory or /dev/shm ran out, "
                     "use fewer workers or smaller batches, or enlarge /dev/shm (docker run --shm-size)."
+                    + main_guard_advice(self._options.get("multiprocessing_context"))
                 ) from error
             raise
 

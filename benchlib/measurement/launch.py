@@ -5,19 +5,17 @@ import os
 import subprocess
 import sys
 import tempfile
-import threading
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import cloudpickle
-import psutil
 
 from benchlib.errors import BenchlibError
 from benchlib.loaders.custom import registered
 from benchlib.loaders.table import BACKENDS
 from benchlib.measurement.benchmark import Watcher
+from benchlib.parallel import exit_with
 from benchlib.system import environment_for_children
 
 _MARK = "benchlib reports: "
@@ -56,20 +54,12 @@ def launch(work: Callable[[Watcher], str | None], ranks: int, watcher: Watcher) 
     return str(news["result"])
 
 
-def _exit_with(caller: psutil.Process) -> None:
-    try:
-        while caller.is_running() and caller.status() != psutil.STATUS_ZOMBIE:
-            time.sleep(0.5)
-    finally:
-        os._exit(1)
-
-
 def _tell(**news: Any) -> None:
     print(_MARK + json.dumps(news), flush=True)
 
 
 def _serve(job: Path, caller: int) -> None:
-    threading.Thread(target=_exit_with, args=(psutil.Process(caller),), daemon=True).start()
+    exit_with(caller)
     sys.path[:], pickled = cloudpickle.loads(job.read_bytes())
     work, backends = cloudpickle.loads(pickled)
     BACKENDS.update(backends)

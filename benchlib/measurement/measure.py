@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from benchlib.errors import BenchlibError, check_int, check_positive
+from benchlib.loaders.portable import check_can_start
 from benchlib.measurement.clock import time_batches
 from benchlib.measurement.resources import Resources
 from benchlib.measurement.steps import step_of
@@ -31,6 +32,7 @@ def measure(
         raise BenchlibError(
             f"Cannot measure a {type(loader).__name__}. Give a loader, or use benchlib.run for a source."
         )
+    check_can_start(getattr(loader, "loader", loader))  # also inside `prefetch`
     given = getattr(loader, "settings", None)
     workers = getattr(given, "workers", getattr(loader, "num_workers", None))
     batch_size = getattr(given or loader, "batch_size", None)
