@@ -1,5 +1,6 @@
 """Work in several processes or threads: an ordered map with bounded memory, and a shared array."""
 
+import ctypes
 import math
 import mmap
 import multiprocessing
@@ -143,6 +144,14 @@ def bulk_map(
         ordered_map(partial(_in_slot, work, slots), enumerate(tasks), workers, ahead)
     ):
         yield result, slots.array[number % slots.shape[0]]
+
+
+def never_collect(inherited: object) -> None:
+    """For what a forked child has of its parent's threads and workers.
+
+    Ending them would hang, or stop those.
+    """
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(inherited))
 
 
 def call_off(tasks: Iterable[Future[Any]]) -> None:

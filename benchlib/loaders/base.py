@@ -32,7 +32,17 @@ class Loader(EpochLoader):
         self.device = resolve_device(settings.device)
         self.rank, self.world_size = rank_and_world_size()
         self.finish = Finisher(settings, self.device)
-        self._indices = np.arange(len(samples))
+        self._indices, self._unsharded = np.arange(len(samples)), False
+
+    def _join_ranks(self) -> None:
+        if self.world_size == 1 and not self._unsharded and rank_and_world_size()[1] > 1:
+            self.rank, self.world_size = rank_and_world_size()
+            self.device = resolve_device(self.settings.device)
+            self.finish = Finisher(self.settings, self.device)
+
+    def unshard(self) -> None:
+        """Makes this rank load every sample."""
+        self.rank, self.world_size, self._unsharded = 0, 1, True
 
     def _count(self) -> int:
         return shard_size(len(self._indices), self.rank, self.world_size, even=self.settings.split == "train")

@@ -77,3 +77,6 @@ class DataLoaderBackend(Loader):
 
     def _release(self) -> None:
         self._pool.stop()
+
+    def _restart_after_fork(self) -> None:
+        self._pool.leave_to_parent()

@@ -1,8 +1,10 @@
 """What all loaders share, for images and for regression: the life of an epoch, and of the loader."""
 
+import os
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterator
+from inspect import GEN_CLOSED, getgeneratorstate
 from typing import Any, Self
 
 import numpy as np
@@ -10,8 +12,13 @@ import torch
 
 from benchlib.errors import BenchlibError, check_int
 from benchlib.loaders.transfer import CudaLane, one_ahead
+from benchlib.parallel import never_collect
 
 Batches = Generator[Any, None, None]
+
+_epochs = weakref.WeakSet[Batches]()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: never_collect(list(_epochs)))
 
 
 class EpochLoader(ABC):
@@ -31,6 +38,7 @@ class EpochLoader(ABC):
         self._resume = (0, 0)  # an epoch, and how many of its batches the next `iter()` leaves out
         self._closed = False
         self._running: weakref.ref[Batches] | None = None
+        self._pid = os.getpid()
 
     @abstractmethod
     def _count(self) -> int:
@@ -54,17 +62,35 @@ class EpochLoader(ABC):
     def _release(self) -> None:  # noqa: B027 - a loader may hold nothing between epochs
         """Ends the loader's threads and processes."""
 
+    def _restart_after_fork(self) -> None:  # noqa: B027 - likewise
+        """Replaces threads and processes, which a fork leaves with the parent."""
+
+    def _join_ranks(self) -> None:  # noqa: B027 - a loader need not be shared among ranks
+        """Takes its place in a process group that has been made since."""
+
+    def _notice_fork(self) -> None:
+        if self._pid != os.getpid():
+            self._restart_after_fork()
+            self._pid, self._running = os.getpid(), None
+
+    def _between_epochs(self) -> bool:
+        running = self._running and self._running()
+        return not running or getgeneratorstate(running) == GEN_CLOSED
+
     def set_epoch(self, epoch: int) -> None:
         """Makes the next `iter()` deliver this epoch, and those after it count on from there."""
         self._next_epoch = check_int("epoch", epoch, 0)
 
     def __len__(self) -> int:
+        if self._between_epochs():
+            self._join_ranks()
         return self._count() // self.batch_size if self._drop_last else -(-self._count() // self.batch_size)
 
     def __iter__(self) -> Iterator[Any]:
         if self._closed:
             raise BenchlibError("This loader is closed. Make a new one.")
         self.stop_epoch()
+        self._join_ranks()
         self._refresh()
         epoch, self._next_epoch = self._next_epoch, self._next_epoch + 1
         first, self._resume = self._resume[1] if self._resume[0] == epoch else 0, (0, 0)
@@ -73,9 +99,11 @@ class EpochLoader(ABC):
         order, size = self._order(epoch), self.batch_size
         batches = self._batches([order[i * size : (i + 1) * size] for i in range(first, len(self))], epoch)
         self._running = weakref.ref(batches)  # weak, so that a `break` ends the epoch's work at once
+        _epochs.add(batches)
         return self._deliver(batches, len(self) - first)
 
     def _deliver(self, batches: Batches, count: int) -> Iterator[Any]:
+        pid = os.getpid()
         sends = self.device.type == "cuda" and not self._makes_on_gpu
         for batch in (
             one_ahead(batches, CudaLane(self.device, self._finished))
@@ -84,12 +112,17 @@ class EpochLoader(ABC):
         ):
             count -= 1
             yield batch
+            if os.getpid() != pid:
+                raise BenchlibError(
+                    "This epoch began before a fork, and belongs to the parent. Start a new one."
+                )
         if count > 0 and (self._running is None or self._running() is not batches):
             raise BenchlibError(
                 "A later iter() or close() ended this epoch. For two epochs at a time, use two loaders."
             )
 
     def stop_epoch(self) -> None:
+        self._notice_fork()
         running, self._running = self._running() if self._running else None, None
         if running is not None:
             running.close()

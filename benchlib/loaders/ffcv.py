@@ -6,6 +6,7 @@ its buffers anew for each epoch. So this module runs the pipeline from a thread 
 
 import fcntl
 import mmap
+import os
 import signal
 from collections import deque
 from collections.abc import Iterator
@@ -57,6 +58,16 @@ with _torch_threads_kept(), _plain_dicts():
     from benchlib.loaders.ffcv_ops import RecipeDecoder
 
 _BATCHES_AHEAD = 3  # FFCV's default; its ring has two more slots
+_users: set[int] = set()  # the processes that have made a loader: this one, or those that it was forked from
+
+
+def _check_not_forked() -> None:
+    if _users - {os.getpid()}:
+        raise BenchlibError(
+            "FFCV was used before this process was forked, and Numba's threads do not survive that. "
+            "Start the process by spawn, or use backend='native'."
+        )
+    _users.add(os.getpid())
 
 
 @contextmanager
@@ -90,6 +101,7 @@ class FfcvLoader(Loader):
 
     def __init__(self, samples: Beton, settings: Settings, *, order: str = "random") -> None:
         super().__init__(samples, settings)
+        _check_not_forked()
         self.fully_random = order != "quasi-random"
         # FFCV takes 0 for all cores, and refuses more threads than Numba has.
         threads = min(max(1, settings.workers), numba.config.NUMBA_NUM_THREADS)
@@ -166,6 +178,7 @@ class FfcvLoader(Loader):
         return images.permute(0, 3, 1, 2), self.samples.labels[indices]
 
     def _batches(self, batches: list[np.ndarray], epoch: int) -> Batches:
+        _check_not_forked()
         pending: deque[Future[Batch]] = deque()
         try:
             for indices in batches:

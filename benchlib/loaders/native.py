@@ -77,12 +77,17 @@ class NativeLoader(ChunkAware):
         at_once = math.ceil(settings.workers / self._parts)
         self.batches_ahead = 2 * at_once if values < _LEAST_VALUES_PER_PART else at_once
         self.batches_per_cycle = max(self.batches_per_cycle, at_once)
-        self._buffers = Buffers(self.batches_ahead + 2)
-        self._threads = ThreadPoolExecutor(settings.workers, "benchlib-native") if settings.workers else None
+        self._start_threads()
+        self._position = (0, 0)  # the epoch, and how many of its batches were delivered
+
+    def _start_threads(self) -> None:
+        workers, self._buffers = self.settings.workers, Buffers(self.batches_ahead + 2)
+        self._threads = ThreadPoolExecutor(workers, "benchlib-native") if workers else None
         self._workers: dict[int, Worker] = {}
         self._tasks: set[Future[None]] = set()  # the epoch's, that may not be done
         self._ring: np.ndarray | None = None
-        self._position = (0, 0)  # the epoch, and how many of its batches were delivered
+
+    _restart_after_fork = _start_threads
 
     def _submit(self, work: Callable[..., None], *arguments: Any) -> Future[None]:
         if self._threads:
@@ -206,6 +211,8 @@ class NativeLoader(ChunkAware):
 
     def _identity(self) -> dict[str, Any]:
         """What the batches follow from."""
+        if self._between_epochs():
+            self._join_ranks()
         settings = self.settings
         ring_rows = min(self._ring_rows, len(self.samples)) if self._windowed and settings.shuffle else 0
         return {

@@ -9,9 +9,10 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 
 from benchlib.errors import BenchlibError
-from benchlib.parallel import exit_with, main_guard_advice
+from benchlib.parallel import exit_with, main_guard_advice, never_collect
 
 PREFETCH_FACTOR = 2
+
 
 Task = tuple[Any, ...]  # the name of one of the worker's methods, and its arguments
 
@@ -94,6 +95,11 @@ class Pool:
                     + main_guard_advice(self._options.get("multiprocessing_context"))
                 ) from error
             raise
+
+    def leave_to_parent(self) -> None:
+        """After a fork."""
+        never_collect(self._dataloader)
+        self._dataloader, self._tasks = None, _Tasks()
 
     def stop(self) -> None:
         dataloader, self._dataloader, self._tasks.current = self._dataloader, None, ()

@@ -32,12 +32,13 @@ class RegressionLoader(EpochLoader):
         *,
         batch_size: int,
         workers: int,
-        device: torch.device,
+        device: str | None,
         drop_last: bool,
         weighted: bool,
     ) -> None:
         super().__init__(batch_size, drop_last)
-        self.dataset, self.sampler, self.device = dataset, sampler, device
+        self.dataset, self.sampler = dataset, sampler
+        self._device_name, self.device = device, resolve_device(device)
         self._weights = sampler.weights if weighted else None
         # Gathering a batch in memory takes less time than handing it over from another process would.
         self._workers = 0 if dataset.in_memory else workers
@@ -73,6 +74,13 @@ class RegressionLoader(EpochLoader):
     def _release(self) -> None:
         self._pool.stop()
         self.dataset.close()
+
+    def _restart_after_fork(self) -> None:
+        self._pool.leave_to_parent()
+
+    def _join_ranks(self) -> None:
+        if self.sampler.join_ranks():
+            self.device = resolve_device(self._device_name)
 
 
 def load_regression(
@@ -120,8 +128,9 @@ def load_regression(
     common: dict[str, Any] = {
         "batch_size": check_int("batch_size", batch_size, 1),
         "workers": usable_cores() if workers is None else check_int("workers", workers, 0),
-        "device": resolve_device(device_name(device)),
+        "device": device_name(device),
     }
+    resolve_device(common["device"])  # raises before the data is read
     budget = memory_budget(memory_mb)
 
     def loader(files: Any, side: str, budget: float) -> RegressionLoader:

@@ -106,8 +106,16 @@ class RegressionSampler(Sampler):
             raise BenchlibError("There are no weights for pairs. Use sampling='histogram' to balance them.")
         return self._histogram.weights().astype(np.float32)
 
+    def join_ranks(self) -> bool:
+        """Takes its place in a process group that has been made since. Returns whether there is one."""
+        if self.world_size > 1:
+            return False
+        self.rank, self.world_size = rank_and_world_size()
+        return self.world_size > 1
+
     def indices(self, epoch: int) -> np.ndarray:
         """This rank's draws for an epoch, shaped (N,), or (N, 2) for pairs."""
+        self.join_ranks()
         rng = np.random.default_rng([self._seed, 0 if self._sampling == "sequential" else epoch])
         if self._balanced is not None:
             drawn = self._balanced.draw(rng)
@@ -123,6 +131,7 @@ class RegressionSampler(Sampler):
         self._next_epoch = check_int("epoch", epoch, 0)
 
     def __len__(self) -> int:
+        self.join_ranks()
         return shard_size(self._total, self.rank, self.world_size, even=self._training)
 
     def _blocks(self) -> Iterator[Any]:

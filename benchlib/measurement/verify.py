@@ -122,7 +122,7 @@ def _check_epochs_differ(first: Epoch, second: Epoch) -> None:
 
 def _open(plan: Plan) -> Loader:
     loader = plan.open()
-    loader.rank, loader.world_size = 0, 1  # the whole dataset is checked, also under torch.distributed
+    loader.unshard()  # the whole dataset is checked, also under torch.distributed
     return loader
 
 
