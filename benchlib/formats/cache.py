@@ -53,8 +53,15 @@ def _reuse(source: Samples, path: Path, format: str) -> Conversion | None:
         return None
 
 
+def _write_note(path: Path, note: dict[str, Any]) -> None:
+    with atomic(path.with_suffix(".json")) as unfinished:
+        unfinished.write_text(json.dumps(note))
+
+
 def _build(source: Samples, path: Path, format: str, storage: Storage) -> Conversion:
     remove(path)
+    note: dict[str, Any] = {"source": str(source.path), "format": format, "options": storage.record(format)}
+    _write_note(path, note)  # already, so that what a killed conversion leaves can be listed and cleared
     start = time.perf_counter()
     if format == "files":
         export(source, path)
@@ -62,17 +69,13 @@ def _build(source: Samples, path: Path, format: str, storage: Storage) -> Conver
         write(source, path, format, storage)
     convert_s = time.perf_counter() - start
     samples = _open(source, path, format)
-    note = {
-        "source": str(source.path),
-        "format": format,
-        "options": storage.record(format),
+    note |= {
         "samples": len(samples),
         "disk_bytes": samples.disk_bytes,
         "modified_ns": path.stat().st_mtime_ns,
         "convert_s": convert_s,
     }
-    with atomic(path.with_suffix(".json")) as unfinished:
-        unfinished.write_text(json.dumps(note))
+    _write_note(path, note)
     return Conversion(samples, convert_s, reused=False)
 
 
@@ -103,10 +106,17 @@ def list_cache() -> "pd.DataFrame":
     """One row per cached conversion. The cache is in $BENCHLIB_CACHE, or else ~/.cache/benchlib."""
     import pandas as pd
 
-    rows = [{**note, "path": str(path)} for path, note in _notes() if path.exists()]
-    return pd.DataFrame(
-        rows, columns=["source", "format", "options", "samples", "disk_bytes", "convert_s", "path"]
-    )
+    notes, rows = {path.stem: note for path, note in _notes()}, []
+    for path in sorted(cache_dir("converted").iterdir()):
+        if path.suffix not in (".json", ".lock"):
+            note = notes.get(path.name.lstrip(".").partition(".")[0], {})
+            finished = "convert_s" in note and not path.name.startswith(".")
+            rows.append(
+                {**note, "path": str(path), "finished": finished}
+                | ({} if finished else {"disk_bytes": _size(path)})
+            )
+    columns = ["source", "format", "options", "samples", "disk_bytes", "convert_s", "path", "finished"]
+    return pd.DataFrame(rows, columns=columns)
 
 
 def _size(path: Path) -> int:

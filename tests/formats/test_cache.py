@@ -76,3 +76,21 @@ def test_the_cache_can_be_listed_and_cleared(tree, even_tree):
     assert benchlib.clear_cache() > 0
     assert benchlib.list_cache().empty
     assert len(open_source(tree)) == COUNT
+
+
+def test_what_a_killed_conversion_left_is_listed_and_cleared(tree):
+    def killed():
+        os.fsync = lambda file: os._exit(9) if os.fstat(file).st_size > 2000 else None
+        ask(tree)
+
+    process = multiprocessing.get_context("fork").Process(target=killed)
+    process.start()
+    process.join()
+    (row,) = benchlib.list_cache().iloc
+    assert (row["source"], row["finished"], row["disk_bytes"]) == (
+        str(tree),
+        False,
+        Path(row["path"]).stat().st_size,
+    )
+    assert benchlib.clear_cache(tree) >= row["disk_bytes"] > 2000
+    assert benchlib.list_cache().empty
