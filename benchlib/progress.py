@@ -1,15 +1,14 @@
-"""Progress bars for long steps."""
+"""Progress of long steps: a bar in a terminal or a notebook, and a few lines in a log."""
 
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
-
-from tqdm import tqdm
+from typing import Any, Self
 
 # A benchmark's child process sets this, to show its parent that a long step is still moving.
 listener: Callable[[str], None] | None = None
+_FIRST_LINE_S = 10.0  # each later line waits twice as long as the one before
 
 
 def report(text: str) -> None:
@@ -17,19 +16,42 @@ def report(text: str) -> None:
         listener(text)
 
 
-class Bar(tqdm):
-    """A text bar, which unlike a widget also reads well in a saved notebook and in papermill's log."""
+class Bar:
+    """A text bar, which unlike a widget also reads well in a saved notebook."""
 
-    monitor_interval = 0  # tqdm's monitor thread would outlive the bar
+    def __init__(self, text: str, total: int | None, unit: str = " images", **options: Any) -> None:
+        """`options` are tqdm's."""
+        self.text, self.total, self.done = text, total, 0
+        self._began, self._next_line_s = time.monotonic(), _FIRST_LINE_S
+        self._bar: Any = None
+        in_notebook = "ipykernel" in sys.modules
+        if in_notebook or sys.stderr.isatty():
+            from tqdm import tqdm
 
-    def __init__(self, desc: str, total: int | None, unit: str = " images", **options: Any) -> None:
-        # JupyterLab paints stderr as a warning.
-        file = sys.stdout if "ipykernel" in sys.modules else sys.stderr
-        super().__init__(desc=desc, total=total, unit=unit, file=file, **{"delay": 1.0, **options})
+            # Without the monitor thread, which would outlive the bar. JupyterLab paints stderr as a warning.
+            quiet = type("tqdm", (tqdm,), {"monitor_interval": 0})
+            file = sys.stdout if in_notebook else sys.stderr
+            self._bar = quiet(desc=text, total=total, unit=unit, file=file, **{"delay": 1.0, **options})
 
-    def update(self, n: int = 1) -> None:
-        super().update(n)
-        report(f"{self.desc} {self.n:,}" + (f"/{self.total:,}" if self.total else ""))
+    def update(self, count: int = 1, note: str = "") -> None:
+        self.done += count
+        state = f"{self.text} {self.done:,}" + (f"/{self.total:,}" if self.total else "")
+        report(state)
+        if self._bar is not None:
+            self._bar.desc, self._bar.total, self._bar.postfix = self.text, self.total, note or None
+            self._bar.update(count)
+        elif (elapsed := time.monotonic() - self._began) >= self._next_line_s:
+            self._next_line_s = 2 * elapsed + _FIRST_LINE_S
+            print(
+                f"benchlib: {', '.join(filter(None, [state, note]))}, after {elapsed:,.0f} s", file=sys.stderr
+            )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: Any) -> None:
+        if self._bar is not None:
+            self._bar.close()
 
 
 class ConversionBar(Bar):
@@ -37,15 +59,14 @@ class ConversionBar(Bar):
 
     def __init__(self, total: int) -> None:
         super().__init__("Converting", total)
-        self._began, self._saving_s, self._saved_bytes = time.perf_counter(), 0.0, 0
+        self._saving_s, self._saved_bytes = 0.0, 0
 
     @contextmanager
     def saving(self, images: int, size: int) -> Iterator[None]:
-        start = time.perf_counter()
+        start = time.monotonic()
         yield
-        self._saving_s += time.perf_counter() - start
+        self._saving_s += time.monotonic() - start
         self._saved_bytes += size
-        load = (self.n + images) / (start - self._began)
+        load = (self.done + images) / max(start - self._began, 1e-9)
         save = self._saved_bytes / 1e6 / max(self._saving_s, 1e-9)
-        self.set_postfix_str(f"load {load:,.0f} images/s, save {save:,.0f} MB/s", refresh=False)
-        self.update(images)
+        self.update(images, f"load {load:,.0f} images/s, save {save:,.0f} MB/s")

@@ -1,7 +1,7 @@
 """The steps of a benchmark: convert, verify and time, each in a process of its own and saved at once."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -26,21 +26,15 @@ Watcher = Callable[[int, int, str], None]
 @contextmanager
 def bar_watcher(shown: bool) -> Iterator[Watcher]:
     layout = "{n_fmt}/{total_fmt} |{bar:16}| {elapsed}<{remaining} {desc}"
-    bars: list[Bar] = []
+    options: dict[str, Any] = {"delay": 0.01, "smoothing": 0, "miniters": 0, "mininterval": 0}
+    with Bar("", None, bar_format=layout, **options) if shown else nullcontext() as bar:
 
-    def watch(done: int, total: int, text: str) -> None:
-        if not bars:
-            bars.append(Bar("", total, bar_format=layout, delay=0, smoothing=0, disable=not shown))
-        bar = bars[0]
-        if shown and (bar.n, bar.desc) != (done, text):  # drawing while the clock runs would disturb it
-            bar.n, bar.total = done, total
-            bar.set_description_str(text)
+        def watch(done: int, total: int, text: str) -> None:
+            if bar and (bar.done, bar.text) != (done, text):  # drawing while the clock runs would disturb it
+                bar.text, bar.total = text, total
+                bar.update(done - bar.done)
 
-    try:
         yield watch
-    finally:
-        for bar in bars:
-            bar.close()
 
 
 def grouped(entries: list[Entry]) -> list[list[Entry]]:
