@@ -8,6 +8,7 @@ from benchlib.loaders.epochs import EpochLoader
 from benchlib.loaders.finish import Finisher
 from benchlib.loaders.ranks import rank_and_world_size
 from benchlib.loaders.settings import Settings, resolve_device
+from benchlib.loaders.transfer import pinned
 from benchlib.order.epoch import shard, shard_size, shuffled
 from benchlib.order.quality import shuffle_quality
 
@@ -57,11 +58,15 @@ class Loader(EpochLoader):
         even = self.settings.split == "train"
         return shard(order, self.rank, self.world_size, even=even, contiguous=contiguous)
 
-    def _finished(self, batch: Batch) -> Batch:
+    def _as_tensors(self, batch: Batch) -> Batch:
         self.samples.check_unchanged()
+        images, labels = batch  # a target_transform may give anything
+        return images, torch.from_numpy(labels) if isinstance(labels, np.ndarray) else labels
+
+    def _finished(self, batch: Batch) -> Batch:
         images, labels = batch
-        if isinstance(labels, torch.Tensor | np.ndarray):  # a target_transform may give anything
-            labels = torch.as_tensor(labels, device=self.device)
+        if self._makes_on_gpu and self.device.type == "cuda":
+            labels = pinned(torch.as_tensor(labels)).to(self.device, non_blocking=True)
         return self.finish(images), labels
 
     def shuffle_quality(self) -> float:

@@ -16,6 +16,7 @@ from benchlib.loaders.epochs import Batches
 from benchlib.loaders.plan import COMMON
 from benchlib.loaders.settings import Settings
 from benchlib.loaders.table import BACKENDS, Backend, backend_names
+from benchlib.loaders.transfer import pinned
 
 MakeBatches = Callable[..., Iterable[tuple[Any, Any]]]
 
@@ -37,7 +38,11 @@ class CustomLoader(Loader):
                     raise BenchlibError(
                         f"{self.backend} yields {type(batch).__name__}. Yield (images, labels)."
                     )
-                yield torch.as_tensor(batch[0]), torch.as_tensor(batch[1])
+                tensors = torch.as_tensor(batch[0]), torch.as_tensor(batch[1])
+                if self.device.type == "cpu":
+                    yield tensors[0], tensors[1].cpu()
+                else:  # its own pinned memory may be written to again while the GPU reads it
+                    yield tuple(pinned(part) if part.is_pinned() else part for part in tensors)
         finally:
             getattr(made, "close", lambda: None)()
 

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from benchlib.errors import BenchlibError, check_int
-from benchlib.loaders.transfer import CudaLane, one_ahead
+from benchlib.loaders.transfer import CudaSender
 from benchlib.parallel import never_collect
 
 Batches = Generator[Any, None, None]
@@ -53,8 +53,12 @@ class EpochLoader(ABC):
         """Yields one batch for each array of indices. Closing the generator must stop its work."""
 
     @abstractmethod
+    def _as_tensors(self, batch: Any) -> Any:
+        """A batch from `_batches`, ready to go to the device."""
+
     def _finished(self, batch: Any) -> Any:
-        """A batch from `_batches` as the caller gets it."""
+        """That batch, on the device, as the caller gets it."""
+        return batch
 
     def _refresh(self) -> None:  # noqa: B027 - most data does not change
         """Takes in samples that were added since the last epoch."""
@@ -104,12 +108,12 @@ class EpochLoader(ABC):
 
     def _deliver(self, batches: Batches, count: int) -> Iterator[Any]:
         pid = os.getpid()
-        sends = self.device.type == "cuda" and not self._makes_on_gpu
-        for batch in (
-            one_ahead(batches, CudaLane(self.device, self._finished))
-            if sends
-            else map(self._finished, batches)
-        ):
+        tensors = map(self._as_tensors, batches)
+        if self.device.type == "cuda" and not self._makes_on_gpu:
+            finished = CudaSender(self.device, self._finished, pins_anew=True).one_ahead(tensors)
+        else:
+            finished = map(self._finished, tensors)
+        for batch in finished:
             count -= 1
             yield batch
             if os.getpid() != pid:

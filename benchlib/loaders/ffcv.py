@@ -5,6 +5,7 @@ its buffers anew for each epoch. So this module runs the pipeline from a thread 
 """
 
 import fcntl
+import math
 import mmap
 import os
 import signal
@@ -12,7 +13,7 @@ from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numba
 import numba.typed
@@ -39,19 +40,32 @@ def _torch_threads_kept() -> Iterator[None]:
 
 
 @contextmanager
-def _plain_dicts() -> Iterator[None]:
-    """On import FFCV compiles a Numba dict for two constants that only Python reads. That takes seconds."""
-    compiled, numba.typed.Dict = numba.typed.Dict, dict
+def _swapped(module: object, name: str, value: object) -> Iterator[None]:
+    usual = getattr(module, name)
+    setattr(module, name, value)
     try:
         yield
     finally:
-        numba.typed.Dict = compiled
+        setattr(module, name, usual)
 
 
-with _torch_threads_kept(), _plain_dicts():
+def _unpinned_buffer(query: Any, batch_size: int, slots: int) -> np.ndarray:
+    """FFCV pins every buffer, even the scratch memory for whole decoded photos, which no GPU ever reads."""
+    shape, dtype = (slots, batch_size, *query.shape), np.dtype(query.dtype)
+    return (
+        torch.empty(math.prod(map(int, shape)) * dtype.itemsize, dtype=torch.uint8)
+        .numpy()
+        .view(dtype)
+        .reshape(shape)
+    )
+
+
+# On import FFCV compiles a Numba dict for two constants that only Python reads. That takes seconds.
+with _torch_threads_kept(), _swapped(numba.typed, "Dict", dict):
     import ffcv
     from ffcv.loader import OrderOption
     from ffcv.loader.epoch_iterator import EpochIterator
+    from ffcv.pipeline import graph
     from ffcv.transforms import NormalizeImage
     from ffcv.traversal_order import QuasiRandom
 
@@ -125,7 +139,8 @@ class FfcvLoader(Loader):
         # FFCV looks a size up by its offset, which an empty field shares with the image after it.
         regions = self._ffcv.memory_manager
         regions.ptrs, regions.sizes = regions.ptrs[regions.sizes > 0], regions.sizes[regions.sizes > 0]
-        self._ring = _Ring(self._ffcv, [])
+        with _swapped(graph, "allocate_query", _unpinned_buffer):
+            self._ring = _Ring(self._ffcv, [])
         self._file, self._slot = samples.open(), 0  # which also checks that FFCV has mapped the same file
         self._quasi_random: QuasiRandom | None = None
         self._thread = ThreadPoolExecutor(1, "benchlib-ffcv", numba.set_num_threads, (threads,))

@@ -1,7 +1,7 @@
 """The last step of every backend: a batch gets the device, dtype and memory format that were asked for."""
 
 from concurrent.futures import ThreadPoolExecutor
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 
 import numpy as np
 import torch
@@ -28,6 +28,11 @@ def _scale_and_shift(
     """One term per element of an image in memory order. Broadcasting over 3 channels does not vectorise."""
     terms = np.array([1 / (255 * np.array(std)), -np.array(mean) / std], np.float32)
     return terms.repeat(pixels, axis=1) if planar else np.tile(terms, pixels)
+
+
+@cache
+def _terms_on_gpu(mean: tuple[float, ...], std: tuple[float, ...], device: torch.device) -> torch.Tensor:
+    return torch.from_numpy(_scale_and_shift(mean, std, 1, True)).to(device)
 
 
 def _normalise(terms: np.ndarray, rows: torch.Tensor, out: torch.Tensor) -> None:
@@ -65,7 +70,7 @@ class Finisher:
                 "Normalise in the transform, or use recipe='none'."
             )
         if self._device.type == "cuda":
-            terms = torch.from_numpy(_scale_and_shift(mean, std, 1, True)).to(self._device, non_blocking=True)
+            terms = _terms_on_gpu(mean, std, self._device)
             return images.float().mul_(terms[0, :, None, None]).add_(terms[1, :, None, None]).to(dtype)
         return self._normalised_on_cpu(images, mean, std)
 

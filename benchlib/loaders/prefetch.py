@@ -4,12 +4,13 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
+from torch.utils.data import DataLoader
 
 from benchlib.data.recipe import Recipe, resolve_recipe
 from benchlib.errors import BenchlibError
 from benchlib.loaders.finish import Finisher
 from benchlib.loaders.settings import Settings, resolve_device
-from benchlib.loaders.transfer import CudaLane, each_tensor, one_ahead
+from benchlib.loaders.transfer import CudaSender, each_array
 
 
 class Prefetcher:
@@ -29,14 +30,15 @@ class Prefetcher:
             found = True
             return self._finish(tensor)
 
-        batch = each_tensor(first_images, batch)
+        batch = each_array(first_images, batch)
         if not found:
             raise BenchlibError("A batch holds no images. Yield a tensor shaped (N, C, H, W) in each.")
         return batch
 
     def __iter__(self) -> Iterator[Any]:
         if self.device.type == "cuda":
-            return one_ahead(self.loader, CudaLane(self.device, self._finished))
+            pins_anew = type(self.loader) is DataLoader and self.loader.num_workers > 0
+            return CudaSender(self.device, self._finished, pins_anew=pins_anew).one_ahead(self.loader)
         return map(self._finished, self.loader)
 
     def __len__(self) -> int:

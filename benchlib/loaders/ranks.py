@@ -25,7 +25,13 @@ def rank_and_world_size() -> tuple[int, int]:
 
 
 def local_rank() -> int:
-    return _from_torchrun("LOCAL_RANK", 0)
+    """As the launcher says. mp.spawn says nothing, and numbers a machine's ranks in a row."""
+    for name in ("LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK"):
+        if os.environ.get(name, "").isdigit():
+            return int(os.environ[name])
+    # The first of srun's tasks may be the only one on its machine, and have spawned the ranks itself.
+    task = os.environ.get("SLURM_LOCALID", "")
+    return int(task) if task.isdigit() and int(task) else rank_and_world_size()[0]
 
 
 def cores_per_rank() -> int:

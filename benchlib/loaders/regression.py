@@ -65,11 +65,8 @@ class RegressionLoader(EpochLoader):
                 self.dataset.warn_if_not_finite(batch[0])
             yield batch if self._weights is None else (*batch, self._weights[indices])
 
-    def _finished(self, batch: tuple[np.ndarray, ...]) -> tuple[torch.Tensor, ...]:
-        tensors = tuple(map(torch.from_numpy, batch))
-        if self.device.type == "cpu":
-            return tensors
-        return tuple(tensor.pin_memory().to(self.device, non_blocking=True) for tensor in tensors)
+    def _as_tensors(self, batch: tuple[np.ndarray, ...]) -> tuple[torch.Tensor, ...]:
+        return tuple(map(torch.from_numpy, batch))
 
     def _release(self) -> None:
         self._pool.stop()

@@ -18,7 +18,8 @@ from benchlib.data.decode import decode
 from benchlib.loaders.base import Loader
 from benchlib.loaders.dataloader import DataLoaderBackend
 from benchlib.loaders.plan import Plan
-from benchlib.loaders.transfer import each_tensor
+from benchlib.loaders.settings import resolve_device
+from benchlib.loaders.transfer import each_array
 
 # Seconds per image, by stage. Stages that cannot be told apart go under one name.
 Stages = dict[str, float]
@@ -59,7 +60,7 @@ def _transfer(watch: _Watch, batch: Any, between_processes: bool, device: torch.
         if device.type == "cuda":
             tensor.pin_memory().to(device)
 
-    watch("transfer", each_tensor, send, batch)
+    watch("transfer", each_array, send, batch)
 
 
 def _of_dataloader_backend(loader: DataLoaderBackend) -> Stages:
@@ -122,7 +123,10 @@ def _of_users_dataloader(loader: DataLoader) -> Stages:
     def one_batch(watch: _Watch, indices: np.ndarray) -> None:
         batch = watch("collate", loader.collate_fn, [item(watch, index) for index in indices.tolist()])
         _transfer(
-            watch, batch, loader.num_workers > 0, torch.device("cuda" if torch.cuda.is_available() else "cpu")
+            watch,
+            batch,
+            loader.num_workers > 0,
+            resolve_device("cuda" if torch.cuda.is_available() else "cpu"),
         )
 
     with torch.random.fork_rng(devices=[]):

@@ -10,6 +10,7 @@ import torch
 from torchvision import models
 
 from benchlib.errors import BenchlibError, check_choice, check_positive
+from benchlib.loaders.ranks import own_gpu
 from benchlib.measurement.clock import images_of
 
 # MLPerf Storage's ResNet-50 workload: seconds of computing per 400 images.
@@ -30,7 +31,10 @@ class Step:
     def __call__(self, batch: Any) -> None:
         self.work(batch)
         if not self.emulated and torch.cuda.is_initialized():
-            torch.cuda.current_stream().synchronize()  # or its work would count as waiting for the loader
+            # Or its work would count as waiting for the loader. It runs where the batch is, or has moved it.
+            images = images_of(batch)
+            gpu = images.device if getattr(images, "is_cuda", False) else own_gpu()
+            torch.cuda.current_stream(gpu).synchronize()
 
 
 class _Training:
@@ -46,7 +50,7 @@ class _Training:
             raise BenchlibError(
                 f"{self._name} takes (N, 3, H, W) images, not {tuple(images.shape)}. Give another step."
             )
-        images = images.to("cuda" if torch.cuda.is_available() and not images.is_cuda else images.device)
+        images = images.to(own_gpu() if torch.cuda.is_available() and not images.is_cuda else images.device)
         if self._model is None:
             self._model = models.get_model(self._name).to(images.device)
             self._optimiser = torch.optim.SGD(self._model.parameters(), lr=1e-4, momentum=0.9)
