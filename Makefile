@@ -11,7 +11,7 @@ BIN := "$(ENV)/bin"
 READY := .venv/.ready
 NOTEBOOKS := $(patsubst %,notebooks/%.ipynb,bench chunking diagnose explore compression sampling compare)
 
-.PHONY: setup bench lab test test-browser test-install lint notebooks clean
+.PHONY: setup bench lab test test-gpu test-browser test-install lint notebooks clean
 
 setup: $(READY)
 
@@ -50,6 +50,12 @@ lint: $(READY)
 test: lint
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup --max-worker-restart 0
 	BENCHLIB_QUICK=1 $(BIN)/pytest --nbval --nbval-current-env --numprocesses 2 --dist loadscope $(NOTEBOOKS)
+
+# For a machine with a GPU, whose own $(PYTHON) it uses. docs/development.md lists the few libraries needed.
+test-gpu:
+	$(PYTHON) -c "import torch; assert torch.cuda.is_available(), 'PyTorch finds no CUDA GPU'"
+	$(PYTHON) -m pytest --confcutdir tests/gpu tests/gpu
+	$(PYTHON) -m benchlib.benchmarks.prefetch
 
 # Clicks through explore.ipynb in JupyterLab. It needs chromium on the PATH, and leaves screenshots in build/.
 test-browser: $(READY)

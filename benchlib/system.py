@@ -12,8 +12,6 @@ from contextlib import contextmanager
 from glob import escape
 from pathlib import Path
 
-import psutil
-
 from benchlib.errors import BenchlibError
 
 
@@ -58,6 +56,8 @@ def scratch(dest: Path) -> Iterator[Path]:
     # The host is in the name because a process id means nothing to another machine on a shared disk.
     stem = f".{dest.name}.{zlib.crc32(socket.gethostname().encode()):x}-"
     for left in dest.parent.glob(f"{escape(stem)}*.partial"):
+        import psutil
+
         if not psutil.pid_exists(int(left.name.removeprefix(stem).split("-")[0])):
             remove(left)
     path = dest.with_name(f"{stem}{os.getpid()}-{secrets.token_hex(4)}.partial")

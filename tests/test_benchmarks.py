@@ -1,10 +1,13 @@
 """The benchmarks behind the figures in docs/ still run. Nothing here judges a speed."""
 
+import os
 import re
+import subprocess
+import sys
 
 from benchlib.benchmarks import hdf5, mnist, native, overhead, regression, scale
 from tests.named_files import write_small_datasets
-from tests.support import require_backend
+from tests.support import ROOT, require_backend
 
 
 def test_the_overhead_benchmark(varied_tree, capsys):
@@ -42,3 +45,22 @@ def test_the_mnist_benchmark(tmp_path, capsys):
 def test_the_scale_benchmark(tree, capsys):
     scale.main([str(tree), "--files=20", "--rows=100"])
     assert len(re.findall(r"10x .* MB", capsys.readouterr().out)) == 5
+
+
+def test_the_gpu_tests_and_benchmark_need_few_libraries(tmp_path):
+    absent = "cloudpickle hdf5plugin hypothesis imagecodecs matplotlib pandas platformdirs psutil scipy"
+    absent += " skimage tifffile tqdm"
+    (tmp_path / "sitecustomize.py").write_text(
+        f"import sys; sys.modules.update(dict.fromkeys({absent.split()}))"
+    )
+    environment = {**os.environ, "PYTHONPATH": str(tmp_path), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    small = ["--device=cpu", "--batch-size=2", "--size=32", "--batches=2", "--rounds=1"]
+    for command, wanted in (
+        (["pytest", "--confcutdir", "tests/gpu", "tests/gpu"], " passed"),
+        (["benchlib.benchmarks.prefetch", *small], "ratio "),
+    ):
+        done = subprocess.run(
+            [sys.executable, "-m", *command], cwd=ROOT, env=environment, capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stdout + done.stderr
+        assert wanted in done.stdout

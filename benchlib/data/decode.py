@@ -3,7 +3,6 @@
 import io
 from contextlib import suppress
 
-import imagecodecs
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
@@ -53,6 +52,8 @@ def decode(data: bytes, name: str, *, exif: bool = True, channels: int = 3) -> I
 
 def decode_if_plain(data: bytes | None, *, exif: bool) -> np.ndarray | None:
     """Pillow's RGB pixels for a whole, plain JPEG, sooner and without the GIL. None for anything else."""
+    import imagecodecs
+
     with suppress(Exception):  # `decode` will say what is wrong
         if data and data.endswith(b"\xff\xd9") and is_plain_jpeg(data, exif=exif):
             return imagecodecs.jpeg8_decode(data, outcolorspace="RGB")

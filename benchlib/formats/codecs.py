@@ -3,8 +3,6 @@
 import re
 from typing import Any
 
-import hdf5plugin  # importing it also registers its filters with HDF5, for reading
-
 from benchlib.errors import BenchlibError, check_choice, check_int
 
 # Lowest, default and highest level. None for a codec without levels.
@@ -33,7 +31,11 @@ def parse_codec(given: object) -> str | None:
 
 def filter_arguments(codec: str | None) -> dict[str, Any]:
     """The arguments of h5py's `create_dataset` for a codec as `parse_codec` spells it."""
-    name, _, level = (codec or "").partition(":")
+    if codec is None:
+        return {}
+    import hdf5plugin
+
+    name, _, level = codec.partition(":")
     match name:
         case "lzf":
             return {"compression": "lzf"}

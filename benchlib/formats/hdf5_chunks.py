@@ -2,9 +2,9 @@
 
 import math
 import os
+from importlib import import_module
 from typing import Any
 
-import imagecodecs
 import numpy as np
 
 from benchlib.errors import BenchlibError
@@ -54,7 +54,7 @@ class Chunks:
             return None
         table, skipped = np.zeros((-(-len(dataset) // self.rows), 3), np.int64), 0
         for position, code in filters:
-            self._decode, skipped = getattr(imagecodecs, _DECODERS[code]), 1 << position
+            self._decode, skipped = getattr(import_module("imagecodecs"), _DECODERS[code]), 1 << position
 
         def note(chunk: Any) -> None:
             if (number := chunk.chunk_offset[0] // self.rows) < len(table):

@@ -3,11 +3,11 @@
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import h5py
-import hdf5plugin  # noqa: F401 - registers the LZ4, Zstd and Blosc filters
 
 from benchlib.data.versions import FileVersions
 from benchlib.errors import BenchlibError
@@ -75,6 +75,7 @@ class Handle:
         file = self.file
         if name not in self._datasets:  # a dataset's chunk cache lasts only while it is open
             self._datasets[name] = file[name]
+            check_filters(self._datasets[name], self.path)
         return self._datasets[name]
 
     def close(self) -> None:
@@ -159,6 +160,9 @@ def filters_of(dataset: h5py.Dataset) -> list[tuple[int, tuple[int, ...], str]]:
 
 
 def check_filters(dataset: h5py.Dataset, path: Path) -> None:
+    """Also registers LZ4, Zstd and Blosc in this process, if the dataset may need them."""
+    if dataset.is_virtual or not all(h5py.h5z.filter_avail(code) for code, _, _ in filters_of(dataset)):
+        import_module("hdf5plugin")
     for code, _, name in filters_of(dataset):
         if not h5py.h5z.filter_avail(code):
             raise BenchlibError(

@@ -112,7 +112,7 @@ class Hdf5Images(Samples):
             f"/{name}": d for name, d in datasets.items() if d.shape and len(d) == count and d.ndim < 3
         }
         others = {name: _could_be_labels(dataset) for name, dataset in columns.items() if name != guess}
-        self.y = label_column(guess, file[guess][:count], others, self.path) if whole else guess
+        self.y = label_column(guess, self.handle[guess][:count], others, self.path) if whole else guess
         self._overruled, self.other_columns = (
             self.y != guess,
             tuple(name for name in columns if name != self.y),

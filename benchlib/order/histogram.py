@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from numbers import Real
 
 import numpy as np
-from scipy.ndimage import gaussian_filter1d
 
 from benchlib.errors import BenchlibError, check_choice, check_int, check_positive
 
@@ -66,6 +65,8 @@ class Balance:
             return share[occupied] ** -self.strength
         if self.weighting == "complement":
             return ((1 - share[occupied]) / share[occupied]) ** self.strength
+        from scipy.ndimage import gaussian_filter1d
+
         sigma = self.smoothing or (_LDS_SIGMA if self.weighting == "lds" else _silverman(counts))
         density = gaussian_filter1d(share, sigma, mode="constant")[occupied]
         if self.weighting == "lds":
