@@ -55,7 +55,7 @@ test: lint
 test-gpu:
 	$(PYTHON) -c "import torch; assert torch.cuda.is_available(), 'PyTorch finds no CUDA GPU'"
 	$(PYTHON) -m pytest --confcutdir tests/gpu tests/gpu
-	$(PYTHON) -m benchlib.benchmarks.prefetch
+	$(PYTHON) -m benchmarks.prefetch
 
 # Clicks through explore.ipynb in JupyterLab. It needs chromium on the PATH, and leaves screenshots in build/.
 test-browser: $(READY)

@@ -5,7 +5,7 @@ import re
 import subprocess
 import sys
 
-from benchlib.benchmarks import hdf5, mnist, native, overhead, regression, scale
+from benchmarks import hdf5, mnist, native, overhead, regression, scale
 from tests.named_files import write_small_datasets
 from tests.support import ROOT, require_backend
 
@@ -57,7 +57,7 @@ def test_the_gpu_tests_and_benchmark_need_few_libraries(tmp_path):
     small = ["--device=cpu", "--batch-size=2", "--size=32", "--batches=2", "--rounds=1"]
     for command, wanted in (
         (["pytest", "--confcutdir", "tests/gpu", "tests/gpu"], " passed"),
-        (["benchlib.benchmarks.prefetch", *small], "ratio "),
+        (["benchmarks.prefetch", *small], "ratio "),
     ):
         done = subprocess.run(
             [sys.executable, "-m", *command], cwd=ROOT, env=environment, capture_output=True, text=True

@@ -12,8 +12,6 @@ import numpy as np
 import pandas as pd
 from torchvision.datasets import CIFAR10
 
-from benchlib.benchmarks.by_hand import ffcv_by_hand, ffcv_cifar_by_hand
-from benchlib.benchmarks.rounds import arguments, compare, in_rounds
 from benchlib.data.decode import to_array
 from benchlib.formats.convert import convert
 from benchlib.formats.source import open_source
@@ -24,6 +22,8 @@ from benchlib.measurement.isolation import Isolation
 from benchlib.measurement.jobs import prepare, time_repeat
 from benchlib.measurement.resources import Resources
 from benchlib.measurement.stages import stages_of_plan
+from benchmarks.by_hand import ffcv_by_hand, ffcv_cifar_by_hand
+from benchmarks.rounds import arguments, compare, in_rounds
 
 CASES = ("originals", "jpeg", "raw", "cifar")
 _CIFAR_IMAGES = 50_000

@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from benchlib.benchmarks.by_hand import dali_by_hand, ffcv_by_hand
-from benchlib.benchmarks.rounds import arguments, compare, in_rounds
 from benchlib.loaders.plan import make_plan
 from benchlib.measurement.isolation import Isolation
 from benchlib.measurement.jobs import time_repeat
+from benchmarks.by_hand import dali_by_hand, ffcv_by_hand
+from benchmarks.rounds import arguments, compare, in_rounds
 
 BATCH_SIZE = 64
 

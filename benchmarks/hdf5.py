@@ -12,12 +12,12 @@ import numpy as np
 from torchvision import datasets, transforms
 
 import benchlib
-from benchlib.benchmarks.rounds import arguments, compare, rates_of
 from benchlib.data.folder import scan
 from benchlib.data.samples import spread
 from benchlib.formats.codecs import filter_arguments, parse_codec
 from benchlib.formats.source import locate
 from benchlib.report.words import workers_text
+from benchmarks.rounds import arguments, compare, rates_of
 
 BIG_CHUNK = 500
 

@@ -14,7 +14,7 @@ import torch
 from torch.utils.data import DataLoader, TensorDataset, WeightedRandomSampler
 
 import benchlib
-from benchlib.benchmarks.rounds import compare, rates_of
+from benchmarks.rounds import compare, rates_of
 
 
 def _exhaust(iterable: Iterable[Any], counted: Sized) -> int:
