@@ -11,6 +11,8 @@ BIN := "$(ENV)/bin"
 READY := .venv/.ready
 NOTEBOOKS := $(patsubst %,notebooks/%.ipynb,bench chunking diagnose explore compression sampling compare)
 
+RELEASED_NOTEBOOKS := $(wildcard tests/stored/notebooks-*/*.ipynb)
+
 .PHONY: setup bench lab test test-gpu test-browser test-install lint notebooks clean
 
 setup: $(READY)
@@ -49,7 +51,8 @@ lint: $(READY)
 
 test: lint
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup --max-worker-restart 0
-	BENCHLIB_QUICK=1 $(BIN)/pytest --nbval --nbval-current-env --numprocesses 2 --dist loadscope $(NOTEBOOKS)
+	BENCHLIB_QUICK=1 $(BIN)/pytest --nbval --nbval-current-env --numprocesses 2 --dist loadscope \
+		$(NOTEBOOKS) $(RELEASED_NOTEBOOKS)
 
 # For a machine with a GPU, whose own $(PYTHON) it uses. docs/development.md lists the few libraries needed.
 test-gpu:

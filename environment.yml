@@ -18,6 +18,8 @@ dependencies:
   - scipy>=1.13,<2
   - psutil>=6,<8
   - filelock>=3.15,<4
+  - lazy-loader>=0.4,<1
+  - platformdirs>=4,<5
   - tqdm>=4.66,<5
   - cloudpickle>=3,<4
   - jinja2>=3.1,<4

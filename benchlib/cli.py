@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 import benchlib
+from benchlib.arguments import argument_of
 from benchlib.errors import BenchlibError, check_names, printable
 from benchlib.system import atomic
-from benchlib.text import argument_of
 
 _MORE = "Any other argument of benchlib.{} is a flag too, as in: {}"
 
@@ -37,17 +37,18 @@ def _options(flags: Sequence[str], function: Callable[..., Any] | None) -> dict[
 
 
 def _bench(args: argparse.Namespace, flags: Sequence[str]) -> int:
-    from benchlib.loaders.ranks import rank_and_world_size, under_torchrun
-    from benchlib.notebook import import_plugins, verdict
-    from benchlib.report import words
+    from benchlib.bench.runner import check_something_ran
+    from benchlib.loading.ranks import rank_and_world_size, under_torchrun
+    from benchlib.loading.registry import import_plugins
+    from benchlib.results import summary
 
     import_plugins(args.plugin)
     options = {"source": args.source, "baseline": True, **_options(flags, benchlib.run)}
     table = benchlib.run(**{"ranks": "torchrun" if under_torchrun() else 1, **options})
-    verdict(table, {"backend": "all", **options})
+    check_something_ran(table, {"backend": "all", **options})
     if rank_and_world_size()[0] == 0:
-        print(words.readable(table).to_string(index=False), "", *words.not_timed(table), sep="\n")
-        print(*words.conclusion(table), f"Results: {printable(table.attrs['path'])}", sep="\n")
+        print(summary.readable(table).to_string(index=False), "", *summary.not_timed(table), sep="\n")
+        print(*summary.conclusion(table), f"Results: {printable(table.attrs['path'])}", sep="\n")
     return int((table["status"] == "failed").any())
 
 
@@ -70,7 +71,7 @@ def _inspect(args: argparse.Namespace, flags: Sequence[str]) -> int:
 
 
 def _compare(args: argparse.Namespace, flags: Sequence[str]) -> int:
-    from benchlib.report import changes
+    from benchlib.results import changes
 
     options = _options(flags, benchlib.compare)
     table = benchlib.compare(args.old, args.new, **options)

@@ -13,7 +13,7 @@ from benchlib.limits import usable_cores
 from benchlib.system import cache_dir
 
 _LEAST_SHARED_BYTES = 1 << 30
-_IMPORT = "from benchlib.loaders.table import BACKENDS; BACKENDS[{!r}].loader_class()"
+_IMPORT = "from benchlib.loading.registry import BACKENDS; BACKENDS[{!r}].loader_class()"
 
 Finding = tuple[bool, str, str]  # whether all is well, with what, and the details
 
@@ -27,7 +27,7 @@ def _packages(names: tuple[str, ...], remedy: str) -> Iterator[Finding]:
 
 
 def _backends() -> Iterator[Finding]:
-    from benchlib.loaders.table import BACKENDS
+    from benchlib.loading.registry import BACKENDS
 
     for name, backend in BACKENDS.items():
         try:
@@ -47,7 +47,7 @@ def _backends() -> Iterator[Finding]:
 
 
 def _machine() -> Iterator[Finding]:
-    from benchlib.data import turbojpeg
+    from benchlib.sources import turbojpeg
 
     slower = (
         "not found, so native decodes more slowly. To get it: conda install -c conda-forge 'libjpeg-turbo>=3'"

@@ -5,12 +5,12 @@ import math
 import time
 from collections.abc import Sequence
 
+from benchlib.advice import ranking
+from benchlib.advice.recommend import recommend
+from benchlib.bench.runner import run
 from benchlib.limits import usable_cores
-from benchlib.measurement.recommend import recommend
-from benchlib.measurement.runner import run
-from benchlib.report import advice
-from benchlib.report.table import read_results
-from benchlib.report.words import label
+from benchlib.results.summary import label
+from benchlib.results.table import read_results
 
 _BATCH_SIZE = 64
 
@@ -36,10 +36,10 @@ def main(argv: Sequence[str] | None = None) -> None:
     print(f"{found.why}\nThat took {time.perf_counter() - began:.0f} s.")
 
     cases, pick = sweep.attrs["cases"], found.table.iloc[0]
-    job = advice.Job(
+    job = ranking.Job(
         cases[0]["dataset"]["samples"], args.epochs, _BATCH_SIZE / args.step_s if args.step_s else math.inf
     )
-    table = advice.judged(sweep, cases, job, advice.Limits())
+    table = ranking.judged(sweep, cases, job, ranking.Limits())
     best = table.loc[table["job_s"].idxmin()]
     same = table[
         (table[["case", "reads", "workers"]] == pick[["case", "reads", "workers"]]).all(axis=1)

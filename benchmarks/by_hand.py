@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import torch  # noqa: F401 - before DALI
 
-from benchlib.data.folder import scan
-from benchlib.data.recipe import Recipe
+from benchlib.recipes.recipe import Recipe
+from benchlib.sources.folder import scan
 
 MEAN, STD = 255 * np.array(Recipe().mean), 255 * np.array(Recipe().std)
 
@@ -39,7 +39,7 @@ def _flip_in_place() -> Any:
     from ffcv.pipeline.compiler import Compiler
     from ffcv.pipeline.operation import Operation
 
-    from benchlib.loaders.ffcv_ops import mirror_in_place
+    from benchlib.backends.ffcv.decoder import mirror_in_place
 
     class Flip(Operation):
         def declare_state_and_memory(self, previous_state: Any) -> tuple[Any, None]:

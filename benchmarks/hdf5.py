@@ -12,11 +12,11 @@ import numpy as np
 from torchvision import datasets, transforms
 
 import benchlib
-from benchlib.data.folder import scan
-from benchlib.data.samples import spread
-from benchlib.formats.codecs import filter_arguments, parse_codec
+from benchlib.formats.hdf5.codecs import filter_arguments, parse_codec
 from benchlib.formats.source import locate
-from benchlib.report.words import workers_text
+from benchlib.results.summary import workers_text
+from benchlib.sources.folder import scan
+from benchlib.sources.samples import spread
 from benchmarks.rounds import arguments, compare, rates_of
 
 BIG_CHUNK = 500

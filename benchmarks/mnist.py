@@ -9,9 +9,9 @@ import torch
 from torch import nn
 
 from benchlib.errors import Unavailable
-from benchlib.loaders.base import Loader
-from benchlib.loaders.load import load
-from benchlib.loaders.table import BACKENDS
+from benchlib.loading.load import load
+from benchlib.loading.loader import Loader
+from benchlib.loading.registry import BACKENDS
 
 
 def _accuracy(train: Loader, test: Loader, epochs: int, seed: int) -> float:

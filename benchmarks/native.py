@@ -12,16 +12,16 @@ import numpy as np
 import pandas as pd
 from torchvision.datasets import CIFAR10
 
-from benchlib.data.decode import to_array
+from benchlib.advice.stages import stages_of_plan
+from benchlib.backends.native import worker
+from benchlib.bench.isolation import Isolation
+from benchlib.bench.jobs import prepare, time_repeat
+from benchlib.bench.resources import Resources
 from benchlib.formats.convert import convert
 from benchlib.formats.source import open_source
 from benchlib.formats.storage import Storage
-from benchlib.loaders import native_worker
-from benchlib.loaders.plan import Plan, make_plan
-from benchlib.measurement.isolation import Isolation
-from benchlib.measurement.jobs import prepare, time_repeat
-from benchlib.measurement.resources import Resources
-from benchlib.measurement.stages import stages_of_plan
+from benchlib.loading.plan import Plan, make_plan
+from benchlib.sources.decode import to_array
 from benchmarks.by_hand import ffcv_by_hand, ffcv_cifar_by_hand
 from benchmarks.rounds import arguments, compare, in_rounds
 
@@ -68,7 +68,7 @@ def _contenders(case: str, source: Any, workers: int) -> tuple[dict[str, Plan], 
 
 def _outside_the_kernel(plan: Plan) -> tuple[float, list[float]]:
     """CPU seconds per image outside the kernel, a bound on holding the GIL; and MB after each epoch."""
-    fill, inside = native_worker.compiled_fill(), []
+    fill, inside = worker.compiled_fill(), []
 
     def timed(*given: int) -> int:
         began = time.thread_time()
@@ -76,7 +76,7 @@ def _outside_the_kernel(plan: Plan) -> tuple[float, list[float]]:
         inside.append(time.thread_time() - began)
         return result
 
-    native_worker.compiled_fill = lambda: timed  # type: ignore[assignment]  # this process ends with the job
+    worker.compiled_fill = lambda: timed  # type: ignore[assignment]  # this process ends with the job
     outside, memory = [], []
     with plan.open() as loader:
         for _ in range(_EPOCHS):

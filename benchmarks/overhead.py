@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from benchlib.loaders.plan import make_plan
-from benchlib.measurement.isolation import Isolation
-from benchlib.measurement.jobs import time_repeat
+from benchlib.bench.isolation import Isolation
+from benchlib.bench.jobs import time_repeat
+from benchlib.loading.plan import make_plan
 from benchmarks.by_hand import dali_by_hand, ffcv_by_hand
 from benchmarks.rounds import arguments, compare, in_rounds
 

@@ -15,13 +15,13 @@ import numpy as np
 import psutil
 from PIL import Image
 
+from benchlib.bench.isolation import Isolation
+from benchlib.bench.resources import Resources
 from benchlib.formats.convert import convert
 from benchlib.formats.source import open_source
-from benchlib.formats.split import split_hdf5
 from benchlib.limits import usable_cores
-from benchlib.loaders.load import load
-from benchlib.measurement.isolation import Isolation
-from benchlib.measurement.resources import Resources
+from benchlib.loading.load import load
+from benchlib.regression.split import split_hdf5
 
 _FILES_PER_CLASS = 1300
 

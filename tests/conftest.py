@@ -6,6 +6,8 @@ import pytest
 from hypothesis import settings
 from PIL import Image
 
+from benchlib.loading.registry import BACKENDS
+from tests.broken import BROKEN
 from tests.support import write_coded_tree
 
 matplotlib.use("Agg")
@@ -41,3 +43,9 @@ def varied_tree(tmp_path_factory):
         picture = Image.fromarray(patches).resize((60, 44), Image.Resampling.BICUBIC)
         picture.save(folder / f"{sample:03}.jpg", quality=95)
     return root
+
+
+@pytest.fixture
+def broken(monkeypatch):
+    monkeypatch.setitem(BACKENDS, "broken", BROKEN)
+    return {"backend": "broken", "image_size": 32, "batch_size": 16, "workers": 0}

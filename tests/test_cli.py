@@ -6,8 +6,8 @@ import pytest
 
 from benchlib import doctor
 from benchlib.cli import main
-from benchlib.loaders.table import BACKENDS
-from tests.formats.test_split import write
+from benchlib.loading.registry import BACKENDS
+from tests.regression.test_split import write
 from tests.support import ROOT
 
 

@@ -12,9 +12,9 @@ import torch
 from torchvision import datasets, transforms
 
 import benchlib
-from benchlib.loaders.table import BACKENDS
-from tests.formats.test_split import write
+from benchlib.loading.registry import BACKENDS
 from tests.named_files import write_small_datasets
+from tests.regression.test_split import write
 from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "results" / "README.md", *sorted(ROOT.glob("docs/*.md"))]

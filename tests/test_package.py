@@ -1,4 +1,5 @@
 import ast
+import re
 import subprocess
 import sys
 import tomllib
@@ -10,13 +11,17 @@ from tests.support import ROOT
 
 # What each part may import, beyond itself and the top-level helpers.
 LAYERS = {
-    "data": set(),
     "order": set(),
-    "report": set(),
-    "formats": {"data", "order"},
-    "kernels": {"data"},
-    "loaders": {"kernels", "formats", "data", "order"},
-    "measurement": {"loaders", "formats", "data", "order", "report"},
+    "recipes": {"sources"},
+    "results": set(),
+    "sources": {"recipes"},
+    "formats": {"sources", "order"},
+    "loading": {"formats", "sources", "recipes", "order"},
+    "backends": {"loading", "formats", "sources", "recipes", "order"},
+    "regression": {"loading", "formats", "sources", "order", "results"},
+    "verification": {"loading", "formats", "sources", "recipes", "order", "results"},
+    "bench": {"verification", "loading", "formats", "sources", "recipes", "results"},
+    "advice": {"bench", "verification", "loading", "formats", "sources", "results"},
 }
 
 
@@ -49,12 +54,24 @@ def test_reports_and_conversion_need_no_torch():
     assert "torch" not in modules
 
 
+def parts_used_by(path, depth=1):
+    """The packages at that depth below benchlib that a module or a folder imports."""
+    names = [
+        name.split(".")
+        for file in ([path] if path.is_file() else path.rglob("*.py"))
+        for name in imports_of(file)
+    ]
+    return {".".join(name[1 : depth + 1]) for name in names if name[0] == "benchlib"}
+
+
+def test_every_package_has_its_place_in_the_order_of_imports():
+    assert {path.parent.name for path in (ROOT / "benchlib").glob("*/__init__.py")} == {*LAYERS, "notebook"}
+    assert "notebook" not in parts_used_by(ROOT / "benchlib" / "cli.py")
+
+
 @pytest.mark.parametrize("layer", LAYERS)
 def test_imports_run_one_way(layer):
-    files = list((ROOT / "benchlib" / layer).glob("*.py"))
-    used = {name.split(".")[1] for file in files for name in imports_of(file) if name.startswith("benchlib.")}
-    assert len(files) > 1
-    assert used & {*LAYERS, "benchmarks", "notebook"} <= LAYERS[layer] | {layer}
+    assert parts_used_by(ROOT / "benchlib" / layer) & {*LAYERS, "notebook"} <= LAYERS[layer] | {layer}
 
 
 def test_backends_do_not_import_each_other():
@@ -66,12 +83,20 @@ def test_backends_do_not_import_each_other():
         ]
 
 
-def test_every_public_name_exists_and_is_documented():
+RELEASED = """
+    BenchlibError Recipe RegressionDataset RegressionSampler check_regression clear_cache collect_results
+    compare convert dataset_info diagnose export_results inspect list_cache load load_regression measure
+    plot_samples plot_scaling plot_throughput prefetch read_results recommend register_backend run
+    split_hdf5 verify
+"""
+
+
+def test_every_released_name_is_still_public_and_documented():
     manual = (ROOT / "docs" / "api.md").read_text()
+    assert set(RELEASED.split()) <= set(benchlib.__all__)
     for name in benchlib.__all__:
-        assert callable(getattr(benchlib, name))
-        assert name in manual
-    assert not hasattr(benchlib, "loda")
+        assert getattr(benchlib, name).__name__ == name  # not a submodule of the same name
+        assert re.search(rf"`(benchlib\.)?{name}`", manual), name
 
 
 def test_every_subpackage_goes_into_the_wheel():

@@ -11,15 +11,15 @@ from typing import Any, BinaryIO
 import numpy as np
 from PIL import Image
 
-from benchlib.data.decode import decode, from_array, with_channels
-from benchlib.data.label_column import label_column
-from benchlib.data.samples import Samples, file_stamp, numbered_classes
-from benchlib.data.versions import FileVersions
 from benchlib.errors import BenchlibError
 from benchlib.formats.storage import Storage, describe
 from benchlib.formats.version import read_record, write_record
 from benchlib.parallel import ordered_map, spans
 from benchlib.progress import ConversionBar
+from benchlib.sources.decode import decode, from_array, with_channels
+from benchlib.sources.label_column import label_column
+from benchlib.sources.local_files import FileVersions
+from benchlib.sources.samples import Samples, file_stamp, numbered_classes
 
 JPEG, RAW = 0, 1
 

@@ -4,14 +4,14 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any, Literal
 
-from benchlib.data.samples import Samples
 from benchlib.errors import BenchlibError, check_bool, check_int
 from benchlib.formats.beton import Beton, write_beton
-from benchlib.formats.hdf5_read import Hdf5Images
-from benchlib.formats.hdf5_write import write_hdf5
+from benchlib.formats.hdf5.read import Hdf5Images
+from benchlib.formats.hdf5.write import write_hdf5
 from benchlib.formats.source import SUFFIXES, Source, as_path, open_source
 from benchlib.formats.storage import Storage, storage_for
 from benchlib.limits import usable_cores
+from benchlib.sources.samples import Samples
 from benchlib.system import atomic, scratch
 
 

@@ -6,15 +6,15 @@ from pathlib import Path
 
 import h5py
 
-from benchlib.data.catalogue import DATASETS, dataset_info
-from benchlib.data.demo import demo_folder
-from benchlib.data.folder import SPLIT_FOLDERS, scan, scan_unlabelled
-from benchlib.data.samples import Samples
-from benchlib.data.screen import without_bad_files
-from benchlib.data.suspicion import check_brightness, check_class_folders, check_labels
 from benchlib.errors import BenchlibError, check_bool, check_choice
 from benchlib.formats.beton import Beton
-from benchlib.formats.hdf5_read import Hdf5Images
+from benchlib.formats.hdf5.read import Hdf5Images
+from benchlib.sources.bad_files import without_bad_files
+from benchlib.sources.catalogue import DATASETS, dataset_info
+from benchlib.sources.demo import demo_folder
+from benchlib.sources.folder import SPLIT_FOLDERS, scan, scan_unlabelled
+from benchlib.sources.misreads import check_brightness, check_class_folders, check_labels
+from benchlib.sources.samples import Samples
 from benchlib.system import cache_dir
 
 Source = str | os.PathLike[str]
@@ -75,7 +75,7 @@ def _ready_made_beton(root: Path, name: str, train: bool) -> Path | None:
 
 
 def _open_named(root: Path, name: str, split: str, exif: bool, prefer_beton: bool) -> Samples:
-    from benchlib.data import imagenet, named  # these import torch
+    from benchlib.sources import imagenet, named  # these import torch
 
     train = split == "train"
 

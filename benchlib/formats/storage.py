@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from benchlib.data.decode import is_plain_jpeg, with_channels
-from benchlib.data.samples import Samples
 from benchlib.errors import BenchlibError, check_bool, check_choice, check_int, check_names
-from benchlib.formats.codecs import parse_codec
+from benchlib.formats.hdf5.codecs import parse_codec
 from benchlib.order.epoch import shuffled
+from benchlib.sources.decode import is_plain_jpeg, with_channels
+from benchlib.sources.samples import Samples
 
 RESIZERS = {
     "nearest": Image.Resampling.NEAREST,

@@ -6,8 +6,7 @@ compare.ipynb runs without torch, so whatever needs that is imported where it is
 import ast
 import os
 import sys
-from collections.abc import Callable, Iterable, Mapping
-from importlib import import_module
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +14,10 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from benchlib.errors import BenchlibError, check_names, printable
+from benchlib.arguments import argument_of
+from benchlib.errors import check_names, printable
 from benchlib.limits import usable_cores
-from benchlib.report import words
-from benchlib.text import argument_of
+from benchlib.results import summary
 
 _RUN_ONLY = (
     "repeats", "seconds", "baseline", "cores", "timeout_s", "results_dir", "progress", "cache", "step",
@@ -34,18 +33,6 @@ def _injected_names() -> list[str]:
     return [node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)]
 
 
-def import_plugins(modules: Iterable[str]) -> None:
-    """Modules that register backends. They may be in the working directory."""
-    for module in modules:
-        sys.path += [] if os.getcwd() in sys.path else [os.getcwd()]
-        try:
-            import_module(module)
-        except ImportError as error:
-            raise BenchlibError(
-                f"Cannot import the plugin {module}: {error}. Give a module's name."
-            ) from error
-
-
 def parameters(**given: Any) -> dict[str, Any]:
     """Turns a notebook's parameters into arguments. "auto" leaves one to its default, or is a backend.
 
@@ -56,9 +43,12 @@ def parameters(**given: Any) -> dict[str, Any]:
     if parsed.get("workers") == "auto" and "step" not in parsed:  # a diagnosis is of all cores
         ranks = parsed["ranks"] if isinstance(parsed.get("ranks"), int) else 1
         parsed["workers"] = sorted({1, max(1, usable_cores() // max(1, ranks))})
-    import_plugins(
+    if plugins := [
         name for name in np.atleast_1d(parsed.pop("plugin", None)).tolist() if name not in (None, "auto")
-    )
+    ]:
+        from benchlib.loading.registry import import_plugins
+
+        import_plugins(plugins)
     if os.environ.get("BENCHLIB_QUICK"):
         least: dict[str, Any] = {
             "repeats": 1,
@@ -81,25 +71,15 @@ def parameters(**given: Any) -> dict[str, Any]:
     return {name: value for name, value in parsed.items() if value != "auto" or name == "backend"}
 
 
-def _alone(arguments: Mapping[str, Any]) -> str | None:
-    from benchlib.formats.source import locate
-    from benchlib.measurement.cases import chosen_backends
-
-    chosen = chosen_backends(
-        arguments.get("backend", "auto"), locate(arguments["source"], arguments.get("root")).format, {}
-    )
-    return chosen[0].name if len(chosen) == 1 else None
-
-
 def check(arguments: Mapping[str, Any]) -> None:
     """Fails at once for a bad value, and for a backend that was asked for alone and cannot run."""
-    from benchlib.measurement.cases import expand
+    from benchlib.bench.cases import backend_asked_alone, expand
 
     options = {
         name: value for name, value in arguments.items() if name not in (*_RUN_ONLY, "source", "backend")
     }
     cases = expand(arguments["source"], arguments.get("backend", "auto"), options, baseline=False)
-    if _alone(arguments):
+    if backend_asked_alone(arguments):
         next(case.plan for case in cases if case.plan).backend.loader_class()
 
 
@@ -122,12 +102,11 @@ def describe_source(arguments: Mapping[str, Any]) -> str:
 
 
 def verdict(table: pd.DataFrame, arguments: Mapping[str, Any]) -> str:
-    """Says which cases failed. Raises if none was timed, or none of a backend that was asked for alone."""
-    alone = _alone(arguments)
-    asked = table[table["backend"] == alone] if alone else table
-    if not (asked["status"] == "ok").any():
-        raise BenchlibError("Nothing that was asked for could run.\n" + "\n".join(words.not_timed(asked)))
-    failed = words.not_timed(table[table["status"] == "failed"])
+    """Says which cases failed, and raises if nothing that was asked for ran."""
+    from benchlib.bench.runner import check_something_ran
+
+    check_something_ran(table, arguments)
+    failed = summary.not_timed(table[table["status"] == "failed"])
     return "\n".join(failed) or "No case failed: each one that ran passed verification."
 
 
@@ -143,9 +122,9 @@ def display(shown: pd.DataFrame) -> None:
         print(f"\n{text}\n")
 
 
-def show(table: pd.DataFrame, readable: Callable[[pd.DataFrame], pd.DataFrame] = words.readable) -> None:
+def show(table: pd.DataFrame, readable: Callable[[pd.DataFrame], pd.DataFrame] = summary.readable) -> None:
     display(readable(table))
-    for line in words.not_timed(table):
+    for line in summary.not_timed(table):
         print(line)
 
 
@@ -166,5 +145,5 @@ def locations(table: pd.DataFrame) -> str:
 
 
 def conclude(table: pd.DataFrame, arguments: Mapping[str, Any]) -> str:
-    code = words.code_for_fastest(table, arguments["source"], arguments.get("root"))
-    return "\n".join([*words.conclusion(table), "", f"loader = {code}", locations(table)])
+    code = summary.code_for_fastest(table, arguments["source"], arguments.get("root"))
+    return "\n".join([*summary.conclusion(table), "", f"loader = {code}", locations(table)])

@@ -10,19 +10,19 @@ import pandas as pd
 from IPython.display import HTML, Image, display
 from matplotlib.axes import Axes
 
-from benchlib.data.recipe import RECIPES
+from benchlib.bench.cases import as_list, chosen_backends
+from benchlib.bench.runner import Request
 from benchlib.errors import BenchlibError, printable
 from benchlib.formats.source import open_source
 from benchlib.limits import usable_cores
-from benchlib.loaders.settings import DTYPES
-from benchlib.loaders.table import BACKENDS
-from benchlib.measurement.cases import as_list, chosen_backends
-from benchlib.measurement.runner import Request
-from benchlib.measurement.survey import SHOWN_IMAGES, survey, through_each_backend
-from benchlib.report import dataset, words
-from benchlib.report.plots import plot_scaling, plot_throughput
-from benchlib.report.style import png_of
-from benchlib.report.table import read_results
+from benchlib.loading.registry import BACKENDS
+from benchlib.loading.settings import DTYPES
+from benchlib.notebook.survey import SHOWN_IMAGES, survey, through_each_backend
+from benchlib.recipes.recipe import RECIPES
+from benchlib.results import dataset, summary
+from benchlib.results.plots import plot_scaling, plot_throughput
+from benchlib.results.style import png_of
+from benchlib.results.table import read_results
 
 _WIDE = {"description_width": "7em"}
 
@@ -156,20 +156,20 @@ class Explorer:
             table = request.measure(self._watch)
         except _Stopped:
             table = read_results(request.saved[0])
-        if words.ranked(table).empty:
-            return [_text("No case was timed.", *words.not_timed(table))]
+        if summary.ranked(table).empty:
+            return [_text("No case was timed.", *summary.not_timed(table))]
         self.table, bars = table, len(table.groupby(["case", "reads"]))
         shown = [
-            _text(*words.conclusion(table)),
+            _text(*summary.conclusion(table)),
             _plot(lambda ax: plot_throughput(table, ax), 1.4 + 0.52 * bars),
         ]
-        if words.ranked(table)["workers"].nunique() > 1:
+        if summary.ranked(table)["workers"].nunique() > 1:
             shown.append(_plot(lambda ax: plot_scaling(table, ax), 4.6))
-        rows = words.readable(table).to_html(index=False, escape=True, border=0)
+        rows = summary.readable(table).to_html(index=False, escape=True, border=0)
         wrapped = (
             f"<div class='jp-RenderedHTMLCommon' style='white-space: nowrap; overflow-x: auto'>{rows}</div>"
         )
-        return [*shown, widgets.HTML(wrapped), _text(*words.not_timed(table))]
+        return [*shown, widgets.HTML(wrapped), _text(*summary.not_timed(table))]
 
     def _show_dataset(self) -> list[widgets.Widget]:
         found = survey(open_source(self._source, **self._chosen("split", "root")), self._max_images)

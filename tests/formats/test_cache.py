@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import benchlib
-from benchlib.formats.cache import converted
+from benchlib.formats.conversions import converted
 from benchlib.formats.source import open_source
 from benchlib.formats.storage import Storage
 from tests.support import CLASSES, COUNT, coded_picture

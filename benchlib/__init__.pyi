@@ -1,0 +1,30 @@
+# The public API. lazy_loader reads this file too.
+from .advice.diagnose import diagnose as diagnose
+from .advice.recommend import recommend as recommend
+from .backends.custom import register_backend as register_backend
+from .bench.measure import measure as measure
+from .bench.runner import run as run
+from .errors import BenchlibError as BenchlibError
+from .formats.conversions import clear_cache as clear_cache
+from .formats.conversions import list_cache as list_cache
+from .formats.convert import convert as convert
+from .formats.hdf5.inspection import inspect as inspect
+from .loading.load import load as load
+from .loading.prefetch import prefetch as prefetch
+from .recipes.recipe import Recipe as Recipe
+from .regression.dataset import RegressionDataset as RegressionDataset
+from .regression.loader import load_regression as load_regression
+from .regression.sampler import RegressionSampler as RegressionSampler
+from .regression.split import split_hdf5 as split_hdf5
+from .results.compare import check_regression as check_regression
+from .results.compare import collect_results as collect_results
+from .results.compare import compare as compare
+from .results.export import export_results as export_results
+from .results.plots import plot_samples as plot_samples
+from .results.plots import plot_scaling as plot_scaling
+from .results.plots import plot_throughput as plot_throughput
+from .results.table import read_results as read_results
+from .sources.catalogue import dataset_info as dataset_info
+from .verification.verify import verify as verify
+
+__version__: str

@@ -1,0 +1,134 @@
+"""The rule by which `recommend` picks a loader from measurements, and its reasons in words."""
+
+import math
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from benchlib.errors import BenchlibError, check_positive
+from benchlib.results.summary import label, not_timed, workers_text
+
+AS_GOOD = 0.05  # jobs that take at most this much longer than the shortest
+OVER_MEMORY = "max_memory_gb"
+
+
+@dataclass(frozen=True)
+class Job:
+    samples: int
+    epochs: int
+    images_per_s: float  # what the training step can take
+
+
+@dataclass(frozen=True)
+class Limits:
+    max_disk_gb: float | None = None
+    max_memory_gb: float | None = None
+    max_pixel_error: float | None = None
+
+    def __post_init__(self) -> None:
+        for limit in fields(self):
+            value = getattr(self, limit.name)
+            try:
+                if value is not None and value != 0:
+                    check_positive(limit.name, value)
+            except BenchlibError:
+                raise BenchlibError(f"{limit.name}={value!r} is not valid. Give 0 or more.") from None
+
+
+def judged(table: pd.DataFrame, cases: list[dict[str, Any]], job: Job, limits: Limits) -> pd.DataFrame:
+    """Adds what each case would cost for the whole job, scaled up from the images that it was measured on."""
+    scale = job.samples / np.array([case.get("dataset", {}).get("samples", math.nan) for case in cases])
+    table = table.copy()
+    table["full_convert_s"] = table["convert_s"] * scale
+    table["extra_disk_gb"] = (table["disk_bytes"] * scale / 1e9).where(table["convert_s"] != 0, 0.0)
+    table["fed"] = table["images_per_s"] >= job.images_per_s
+    for column, rate in (("job_s", ""), ("job_s_low", "_high"), ("job_s_high", "_low")):
+        rates = table[f"images_per_s{rate}"].fillna(table["images_per_s"]).clip(upper=job.images_per_s)
+        table[column] = table["full_convert_s"] + job.epochs * job.samples / rates
+    table["over_limit"] = ""
+    for limit, values in (
+        (OVER_MEMORY, table["peak_memory_mb"] / 1000),
+        ("max_pixel_error", table["pixel_error"]),
+        ("max_disk_gb", table["extra_disk_gb"]),
+    ):
+        if (most := getattr(limits, limit)) is not None:
+            table.loc[values > most, "over_limit"] = limit
+    return table
+
+
+def in_order_of_merit(table: pd.DataFrame) -> pd.DataFrame:
+    """Those that finish about as soon as any, cheapest first; then the others, soonest first."""
+    allowed = table[(table["status"] == "ok") & (table["over_limit"] == "")].sort_values("job_s")
+    good = allowed["job_s"] <= (1 + AS_GOOD) * allowed["job_s"].min()
+    costs = ["fed", "extra_disk_gb", "workers", "cpu_s_per_image"]
+    return pd.concat([allowed[good].sort_values(costs, ascending=[False, True, True, True]), allowed[~good]])
+
+
+def _option(row: pd.Series) -> str:
+    return f"{label(row)} with {workers_text(row['workers'])}"
+
+
+def ties(ranking: pd.DataFrame) -> tuple[str, ...]:
+    """Options that cost no more than the pick and do as well, or that the noise cannot tell from it."""
+    pick, others = ranking.iloc[0], ranking.iloc[1:]
+    as_cheap = (others["extra_disk_gb"] <= pick["extra_disk_gb"]) & (others["workers"] <= pick["workers"])
+    as_soon = (others["job_s"] <= (1 + AS_GOOD) * pick["job_s"]) | (others["job_s_low"] <= pick["job_s_high"])
+    tied = as_soon & (as_cheap & others["fed"] if pick["fed"] else True)
+    return tuple(_option(row) for _, row in others[tied].iterrows())
+
+
+def duration(seconds: float) -> str:
+    unit, size = ("s", 1) if seconds < 120 else ("min", 60) if seconds < 7200 else ("h", 3600)
+    return f"{seconds / size:,.{int(seconds < 10 * size)}f} {unit}"
+
+
+def why(ranking: pd.DataFrame, job: Job, tied: tuple[str, ...]) -> str:
+    pick = ranking.iloc[0]
+    rate, need = f"{pick['images_per_s']:,.0f} images/s", f"{job.images_per_s:,.0f}"
+    total = f"{job.epochs} epoch{'s' * (job.epochs > 1)} in about {duration(pick['job_s'])}"
+    if pick["fed"]:
+        reason = f"it delivers {rate} where the step takes {need}, and nothing cheaper keeps up"
+    elif math.isinf(job.images_per_s):
+        reason = f"at {rate} it loads {total}, and nothing cheaper comes close"
+    elif ranking["fed"].any():
+        reason = f"its {rate} fall short of the step's {need}, but converting would not pay: it runs {total}"
+    else:
+        reason = f"nothing reaches the step's {need} images/s, and with {rate} it runs {total}"
+    cost = (
+        f"Converting takes about {duration(pick['full_convert_s'])} and {pick['extra_disk_gb']:,.2f} GB"
+        if pick["convert_s"]
+        else "It needs no conversion"
+    )
+    tie = f" It ties with: {'; '.join(tied)}." if tied else ""
+    pixels = f"its pixels are {pick['pixel_error']:.1f}/255 from torchvision's"
+    return f"Use {_option(pick)}: {reason}. {cost}, and {pixels}.{tie}"
+
+
+def cautions(table: pd.DataFrame, not_reached: str) -> list[str]:
+    missed = table[(table["reason"] == not_reached) & (table["over_limit"] == "")]
+    found = []
+    if len(missed):
+        found.append(f"Time ran out before: {'; '.join(map(_option, missed.iloc))}. Raise budget_s.")
+    if in_order_of_merit(table)["repeats"].iloc[0] < 3:
+        found.append("The pick was timed fewer than three times. Raise budget_s to be sure of it.")
+    return found
+
+
+def why_not(table: pd.DataFrame) -> list[str]:
+    over = table["over_limit"] != ""
+    return [f"over {row['over_limit']}: {_option(row)}" for row in table[over].iloc] + not_timed(table[~over])
+
+
+def readable(table: pd.DataFrame) -> pd.DataFrame:
+    """The options that were timed, as text."""
+    rows = table[table["status"] == "ok"]
+    shown = rows[["case", "reads", "workers", "repeats"]].copy()
+    shown["images/s"] = rows["images_per_s"].map("{:,.0f}".format)
+    shown["step fed"] = rows["fed"].map({True: "yes", False: "no"})
+    shown["whole job"] = rows["job_s"].map(duration)
+    shown["extra GB"] = rows["extra_disk_gb"].map("{:,.2f}".format)
+    shown["memory MB"] = rows["peak_memory_mb"].map("{:,.0f}".format)
+    shown["pixel error /255"] = rows["pixel_error"].map("{:.2f}".format)
+    return shown.assign(**{"over limit": rows["over_limit"]})

@@ -1,0 +1,205 @@
+"""`benchlib.recommend`: a search over backends, formats and workers, within a time budget."""
+
+import copy
+import math
+import time
+import warnings
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import pandas as pd
+
+from benchlib.advice import ranking
+from benchlib.bench.benchmark import Benchmark, bar_watcher
+from benchlib.bench.cases import Case, expand, on_sample
+from benchlib.bench.entries import NOT_REACHED, Entry, entries_for
+from benchlib.bench.runner import results_folder
+from benchlib.errors import BenchlibError, check_bool, check_choice, check_int, check_positive
+from benchlib.formats.source import Source
+from benchlib.limits import free_memory
+from benchlib.loading.load import load
+from benchlib.loading.loader import Loader
+from benchlib.loading.ranks import cores_per_rank
+from benchlib.results.summary import code_for
+from benchlib.results.table import read_results, table_of
+from benchlib.verification.verify import FEW_SAMPLES
+
+_FINALISTS = 3
+_FINAL_ROUNDS = 4
+_SECONDS = 1.0  # per repeat
+
+
+@dataclass(frozen=True, repr=False)
+class Advice:
+    """`table` has every option that was tried, best first. `ties` names those that do as well as the pick."""
+
+    table: pd.DataFrame
+    why: str
+    code: str
+    ties: tuple[str, ...]
+    warnings: tuple[str, ...]
+    _arguments: dict[str, Any] = field(default_factory=dict)
+
+    def load(self, **changes: Any) -> Loader:
+        """The recommended loader, over the whole source. `changes` are arguments of `benchlib.load`."""
+        return load(**{**self._arguments, **changes})
+
+    def __repr__(self) -> str:
+        return "\n".join([self.why, *self.warnings, "", self.code])
+
+
+class _OutOfTime(Exception):
+    pass
+
+
+class _Search:
+    def __init__(self, benchmark: Benchmark, job: ranking.Job, limits: ranking.Limits) -> None:
+        self._benchmark, self._job, self._limits = benchmark, job, limits
+
+    def table(self) -> pd.DataFrame:
+        records = [entry.record for entry in self._benchmark.entries]
+        return ranking.judged(table_of(records), records, self._job, self._limits)
+
+    def _within_limits(self, entry: Entry) -> bool:
+        return entry.alive and not self.table()["over_limit"][self._benchmark.entries.index(entry)]
+
+    def try_each_once(self) -> None:
+        """One repeat each, with all workers. What needs no conversion goes first, in case time runs out."""
+        alive = [entry for entry in self._benchmark.entries if entry.alive]
+        self._benchmark.total_steps = 3 * len(alive) + (1 + _FINAL_ROUNDS) * _FINALISTS
+        for entry in sorted(alive, key=lambda entry: entry.converts):
+            self._benchmark.prepare([entry])
+            if self._within_limits(entry):
+                self._benchmark.verify([entry])
+            if self._within_limits(entry):
+                self._benchmark.time(entry)
+
+    def _with_workers(self, entry: Entry, workers: int) -> Entry:
+        case = Case(
+            entry.case.backend,
+            {**entry.case.options, "workers": workers},
+            entry.plan.with_settings(workers=workers),
+        )
+        record = {**copy.deepcopy(entry.record), "status": "skipped", "reason": NOT_REACHED, "repeats": []}
+        record["options"]["workers"] = record["settings"]["workers"] = workers
+        record["cores"] = min(record["cores"], workers)
+        return replace(entry, case=case, record=record)
+
+    def try_fewer_workers(self) -> None:
+        """As few as should feed the step. Else half, which may be as fast, or fit into memory."""
+        table = self.table()
+        timed = table[table["status"] == "ok"].sort_values("job_s")
+        too_large = timed[timed["over_limit"] == ranking.OVER_MEMORY]
+        for index, row in pd.concat(
+            [timed[timed["over_limit"] == ""][: 2 * _FINALISTS], too_large]
+        ).iterrows():
+            workers, entry = int(row["workers"]), self._benchmark.entries[index]
+            enough = (
+                math.ceil(workers * self._job.images_per_s / row["images_per_s"])
+                if row["fed"]
+                else workers // 2
+            )
+            while 0 < enough < workers:
+                self._benchmark.add(fewer := self._with_workers(entry, enough))
+                self._benchmark.time(fewer)
+                found = self.table().loc[len(self._benchmark.entries) - 1]
+                if found["over_limit"]:
+                    enough //= 2
+                else:
+                    enough = enough + max(1, enough // 4) if row["fed"] and not found["fed"] else 0
+
+    def decide(self) -> None:
+        for number in range(1, 1 + _FINAL_ROUNDS):  # anew each round, since a lucky first repeat fades
+            finalists = ranking.in_order_of_merit(self.table())[:_FINALISTS].index
+            self._benchmark.time_round([self._benchmark.entries[index] for index in finalists], number)
+
+
+def _page_cache_warning(row: pd.Series, job: ranking.Job, cold: bool) -> list[str]:
+    whole, free = row["bytes_per_image"] * job.samples, free_memory()
+    if cold or whole <= free:
+        return []
+    return [
+        f"What was measured fits in the page cache, but the whole set ({whole / 1e9:,.1f} GB in this format) "
+        f"will not ({free / 1e9:,.1f} GB are free). To keep this speed the disk must deliver "
+        f"{row['bytes_per_image'] * min(row['images_per_s'], job.images_per_s) / 1e6:,.0f} MB/s. "
+        "Check with cache='cold'."
+    ]
+
+
+def recommend(
+    source: Source,
+    *,
+    step_s: float | None = None,
+    epochs: int = 90,
+    budget_s: float = 180.0,
+    max_disk_gb: float | None = None,
+    max_memory_gb: float | None = None,
+    max_pixel_error: float | None = None,
+    sample: int = 2000,
+    backend: str | list[str] = "all",
+    cache: str = "warm",
+    results_dir: Source | None = None,
+    progress: bool = True,
+    **options: Any,
+) -> Advice:
+    """Finds the cheapest loader that keeps a training step of `step_s` per batch fed, or else the fastest.
+
+    It tries each backend and format on at most `sample` images, for about `budget_s` in all. `options` are
+    those of `load`; without `workers`, that is searched too. docs/choosing.md gives the rule.
+    """
+    began, budget_s = time.monotonic(), check_positive("budget_s", budget_s)
+    check_bool("progress", progress)
+    check_choice("cache", cache, ("warm", "cold"))
+    limits = ranking.Limits(max_disk_gb, max_memory_gb, max_pixel_error)
+    # A training step is done with a batch before it asks for the next, and FFCV is faster for knowing that.
+    cases = expand(source, backend, {"workers": cores_per_rank(), "copy": False, **options}, baseline=False)
+    cases, samples = on_sample(cases, sample)
+    batch_size = next(case.plan.settings.batch_size for case in cases if case.plan)
+    needed = math.inf if step_s is None else batch_size / check_positive("step_s", step_s)
+    job = ranking.Job(samples, check_int("epochs", epochs, 1), needed)
+
+    method = {
+        "repeats": 1 + _FINAL_ROUNDS,
+        "seconds": min(_SECONDS, budget_s / 100),
+        "timeout_s": max(budget_s, 120.0),
+        "verified_samples": FEW_SAMPLES,
+    }
+    with bar_watcher(progress) as show:
+
+        def watch(done: int, total: int, text: str) -> None:
+            answered = any(entry.record["status"] == "ok" for entry in entries)
+            if text != "done" and answered and time.monotonic() > deadline:
+                raise _OutOfTime
+            show(done, total, text)
+
+        entries = entries_for(cases, caches=[cache])
+        with Benchmark(entries, results_folder(results_dir), method, watch) as benchmark:
+            search = _Search(benchmark, job, limits)
+            # Each phase has until its share of the budget is gone.
+            phases = {search.try_each_once: 0.75, search.try_fewer_workers: 0.85, search.decide: 1.0}
+            if "workers" in options:
+                del phases[search.try_fewer_workers]
+            for phase, share in phases.items():
+                deadline = began + share * budget_s
+                with suppress(_OutOfTime):
+                    phase()
+
+    assert benchmark.file is not None
+    table = ranking.judged(read_results(benchmark.file.path), benchmark.file.cases, job, limits)
+    ranked = ranking.in_order_of_merit(table)
+    if ranked.empty:
+        raise BenchlibError("No loader ran within the limits.\n" + "\n".join(ranking.why_not(table)))
+    pick, entry = ranked.iloc[0], entries[ranked.index[0]]
+    cautions = _page_cache_warning(pick, job, cache == "cold") + ranking.cautions(table, NOT_REACHED)
+    for caution in cautions:
+        warnings.warn(caution, stacklevel=2)
+    root = options.get("root")
+    code = f"loader = {code_for(entry.record, str(source), root and str(root))}"
+    if not entry.plan.settings.copy:
+        code += "\n# With copy=False, clone a batch that you keep after asking for the next."
+    ties = ranking.ties(ranked)
+    ordered = pd.concat([ranked, table.drop(ranked.index)])
+    ordered.attrs = table.attrs
+    arguments = {"source": source, "backend": entry.case.backend, **entry.case.options}
+    return Advice(ordered, ranking.why(ranked, job, ties), code, ties, tuple(cautions), arguments)

@@ -1,0 +1,104 @@
+"""Gives DALI only the kinds of file that it is known to read as Pillow does.
+
+DALI can crash the process on a file that it cannot decode, and delivers a truncated JPEG padded with gray.
+So each file's header and end are checked once. A bad file is refused by name, and a good one of any other
+kind gets a PNG to stand in for it.
+"""
+
+import os
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from filelock import FileLock
+from PIL import ExifTags, Image
+
+from benchlib.limits import usable_cores
+from benchlib.parallel import ordered_map, spans
+from benchlib.progress import Bar
+from benchlib.sources import tiff
+from benchlib.sources.decode import MOST_PIXELS
+from benchlib.sources.folder import ImageFiles
+from benchlib.sources.samples import digest
+from benchlib.system import atomic, cache_dir
+
+_FILES_PER_TASK = 1024
+_ENDINGS = {"JPEG": b"\xff\xd9", "MPO": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
+_RULES_VERSION = 2  # raise it with any change to what DALI is given: it names the folder in the cache
+_TAIL_BYTES = 1 << 14
+_KNOWN_FRAMES = {0xC0, 0xC1, 0xC2, 0xC9}  # baseline, extended, progressive, arithmetic
+_ORIENTATION_AS_SHORT = (b"\x01\x12\x00\x03", b"\x12\x01\x03\x00")
+_LATE_TAGS = (b"eXIf", b"tiff:Orientation", b"Raw profile type exif")
+
+
+def _jpeg_header_is_tidy(file: BinaryIO) -> bool:
+    """Whether one segment follows the other up to the pixels, with no stray bytes, and in a known coding."""
+    file.seek(2)
+    markers = set[int]()
+    while len(head := file.read(4)) == 4 and head[0] == 0xFF and head[1] != 0xFF:
+        if head[1] == 0xDA:
+            return bool(markers & _KNOWN_FRAMES)
+        markers.add(head[1])
+        file.seek(max(0, int.from_bytes(head[2:]) - 2), os.SEEK_CUR)
+    return False
+
+
+def _is_known(image: Any, file: BinaryIO, tail: bytes, exif: bool) -> bool:
+    # Pillow decodes a whole PNG to look for a late tag, unless asked through the base class.
+    upright = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1) == 1
+    if image.format in ("JPEG", "MPO"):  # DALI heeds EXIF, but not XMP
+        in_exif = any(entry in image.info.get("exif", b"") for entry in _ORIENTATION_AS_SHORT)
+        return (upright or in_exif or not exif) and _jpeg_header_is_tidy(file)
+    if not upright:
+        return False
+    if image.format == "PNG":
+        return not any(tag in tail for tag in _LATE_TAGS)
+    if image.mode not in ("RGB", "L"):
+        return False
+    if image.format == "WEBP":
+        return not image.is_animated
+    tile = image.tile[0]
+    bytes_as_they_are = (tile.args if isinstance(tile.args, str) else tile.args[0]) in ("RGB", "BGR", "L")
+    if image.format == "TIFF":
+        lossless = image.info["compression"] in ("raw", "tiff_lzw", "tiff_adobe_deflate", "packbits")
+        return bytes_as_they_are and lossless and not tiff.needs_own_reader(image)
+    return image.format in ("BMP", "PPM") and tile.codec_name == "raw" and bytes_as_they_are
+
+
+def _look(name: str, exif: bool) -> tuple[bool, bool]:
+    """Whether DALI gives the right picture for this kind of file, and whether the file ends as it should."""
+    with suppress(Exception), open(name, "rb") as file:  # whatever is wrong, a full decode will name it
+        name.encode()  # DALI takes only names that are valid UTF-8
+        image = Image.open(file)
+        if image.width * image.height > MOST_PIXELS:
+            return False, False
+        file.seek(max(0, os.fstat(file.fileno()).st_size - _TAIL_BYTES))
+        tail, ending = file.read(), _ENDINGS.get(image.format or "")
+        return _is_known(image, file, tail, exif), ending is not None and tail.endswith(ending)
+    return False, False
+
+
+def _check_some(files: ImageFiles, folder: Path, indices: range) -> int:
+    for index in indices:
+        suits, complete = _look(files.name(index), files.exif)
+        if not (suits and complete):
+            image = files.image(index)
+            if not suits:
+                image.info.clear()
+                image.save(folder / f"{index}.png", compress_level=1)
+    return len(indices)
+
+
+def standins(files: ImageFiles) -> dict[int, str]:
+    """The path to read instead, for each sample that needs one."""
+    folder = cache_dir("standins") / digest(_RULES_VERSION, files.stamp)
+    with FileLock(folder.with_suffix(".lock")):
+        if not folder.is_dir():
+            tasks = spans(len(files), _FILES_PER_TASK)
+            with atomic(folder) as unfinished, Bar("Checking files", len(files)) as bar:
+                unfinished.mkdir()
+                work = partial(_check_some, files, unfinished)
+                for count in ordered_map(work, tasks, min(usable_cores(), len(tasks))):
+                    bar.update(count)
+    return {int(path.stem): str(path) for path in folder.iterdir()}

@@ -1,0 +1,216 @@
+"""The `ffcv` backend: FFCV's compiled pipeline over a `.beton` file.
+
+FFCV's own epoch thread hangs its caller on any exception, leaks when an epoch is left early, and allocates
+its buffers anew for each epoch. So this module runs the pipeline from a thread of its own.
+"""
+
+import fcntl
+import math
+import mmap
+import os
+import signal
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from typing import Any, BinaryIO
+
+import numba
+import numba.typed
+import numpy as np
+import torch
+
+from benchlib.errors import BenchlibError
+from benchlib.formats.beton import Beton
+from benchlib.loading.epochs import Batches
+from benchlib.loading.loader import Batch, Loader
+from benchlib.loading.settings import Settings
+from benchlib.order.epoch import sample_seeds
+from benchlib.parallel import call_off
+
+
+@contextmanager
+def _torch_threads_kept() -> Iterator[None]:
+    """FFCV sets torch's thread count when it is imported, and again for each loader."""
+    threads = torch.get_num_threads()
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+@contextmanager
+def _swapped(module: object, name: str, value: object) -> Iterator[None]:
+    usual = getattr(module, name)
+    setattr(module, name, value)
+    try:
+        yield
+    finally:
+        setattr(module, name, usual)
+
+
+def _unpinned_buffer(query: Any, batch_size: int, slots: int) -> np.ndarray:
+    """FFCV pins every buffer, even the scratch memory for whole decoded photos, which no GPU ever reads."""
+    shape, dtype = (slots, batch_size, *query.shape), np.dtype(query.dtype)
+    return (
+        torch.empty(math.prod(map(int, shape)) * dtype.itemsize, dtype=torch.uint8)
+        .numpy()
+        .view(dtype)
+        .reshape(shape)
+    )
+
+
+# On import FFCV compiles a Numba dict for two constants that only Python reads. That takes seconds.
+with _torch_threads_kept(), _swapped(numba.typed, "Dict", dict):
+    import ffcv
+    from ffcv.loader import OrderOption
+    from ffcv.loader.epoch_iterator import EpochIterator
+    from ffcv.pipeline import graph
+    from ffcv.transforms import NormalizeImage
+    from ffcv.traversal_order import QuasiRandom
+
+    from benchlib.backends.ffcv.decoder import RecipeDecoder
+
+_BATCHES_AHEAD = 3  # FFCV's default; its ring has two more slots
+_users: set[int] = set()  # the processes that have made a loader: this one, or those that it was forked from
+
+
+def _check_not_forked() -> None:
+    if _users - {os.getpid()}:
+        raise BenchlibError(
+            "FFCV was used before this process was forked, and Numba's threads do not survive that. "
+            "Start the process by spawn, or use backend='native'."
+        )
+    _users.add(os.getpid())
+
+
+@contextmanager
+def _writers_held_back(file: BinaryIO) -> Iterator[None]:
+    """Reading a mapped file that shrinks kills the process. With a lease, a writer waits until it ends.
+
+    Only Linux has leases, and it grants them to a file's owner, on most local file systems.
+    """
+    leased = False
+    with suppress(OSError, AttributeError):
+        fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)  # ignored, where the usual signal would kill
+        leased = not fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+    try:
+        yield
+    finally:
+        if leased:
+            with suppress(OSError):  # the system has ended it
+                fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+
+
+class _Ring(EpochIterator):
+    """FFCV's ring of buffers and its `run_pipeline`, without its thread."""
+
+    def start(self) -> None:
+        pass
+
+
+class FfcvLoader(Loader):
+    samples: Beton
+    batches_ahead = _BATCHES_AHEAD
+
+    def __init__(self, samples: Beton, settings: Settings, *, order: str = "random") -> None:
+        super().__init__(samples, settings)
+        _check_not_forked()
+        self.fully_random = order != "quasi-random"
+        # FFCV takes 0 for all cores, and refuses more threads than Numba has.
+        threads = min(max(1, settings.workers), numba.config.NUMBA_NUM_THREADS)
+        holds_originals = samples.record.get("size", 0) is None  # any other JPEG was encoded with its tables
+        self._decoder = RecipeDecoder(self._shape(), settings.recipe, settings.augment, holds_originals)
+        # On a GPU, FFCV normalises with CuPy. Sending uint8 to the shared last step needs none.
+        self._normalises = settings.dtype != "uint8" and self.device.type == "cpu" and self.channels == 3
+        steps = [self._decoder, self._normaliser()] if self._normalises else [self._decoder]
+        pipelines = dict.fromkeys(samples.fields) | {samples.image_field: steps}
+        with _torch_threads_kept():
+            self._ffcv = ffcv.Loader(
+                str(samples.path),
+                batch_size=min(settings.batch_size, len(samples)),
+                num_workers=threads,
+                os_cache=True,
+                order=OrderOption.SEQUENTIAL,  # unused: `_order` decides
+                seed=settings.seed % 2**31,
+                pipelines=pipelines,
+                batches_ahead=_BATCHES_AHEAD,
+            )
+        # FFCV looks a size up by its offset, which an empty field shares with the image after it.
+        regions = self._ffcv.memory_manager
+        regions.ptrs, regions.sizes = regions.ptrs[regions.sizes > 0], regions.sizes[regions.sizes > 0]
+        with _swapped(graph, "allocate_query", _unpinned_buffer):
+            self._ring = _Ring(self._ffcv, [])
+        self._file, self._slot = samples.open(), 0  # which also checks that FFCV has mapped the same file
+        self._quasi_random: QuasiRandom | None = None
+        self._thread = ThreadPoolExecutor(1, "benchlib-ffcv", numba.set_num_threads, (threads,))
+
+    def _shape(self) -> tuple[int, int]:
+        if recipe := self.settings.recipe:
+            return recipe.size, recipe.size
+        if self.samples.shapes_differ:
+            raise BenchlibError(
+                f"A batch needs images of one shape, but those in {self.samples.path} differ. "
+                "Use a recipe that crops."
+            )
+        return int(self.samples.images["height"][0]), int(self.samples.images["width"][0])
+
+    def _normaliser(self) -> NormalizeImage:
+        mean, std = (255 * np.array(values) for values in self.settings.mean_std(3))
+        if self.settings.dtype == "float32":
+            return NormalizeImage(mean, std, np.float32)
+        # It looks 16-bit results up in a table of int16 bit patterns, which serves bfloat16 as well.
+        normaliser = NormalizeImage(mean, std, np.float16)
+        table = torch.from_numpy((np.arange(256)[:, None] - mean) / std).to(self.settings.torch_dtype)
+        normaliser.lookup_table = table.view(torch.int16).numpy()
+        return normaliser
+
+    def _order(self, epoch: int) -> np.ndarray:
+        if self.fully_random or not self.settings.shuffle:
+            return super()._order(epoch)
+        self._quasi_random = self._quasi_random or QuasiRandom(self._ffcv)
+        # It shuffles this table in place, so that no epoch could be replayed.
+        pages = self._quasi_random.page_to_samples_array.copy()
+        order = self._quasi_random.sample_order(epoch)
+        self._quasi_random.page_to_samples_array = pages
+        return self._shard(order[np.isin(order, self._indices)])
+
+    def _make(self, indices: np.ndarray, epoch: int, slot: int) -> Batch:
+        settings = self.settings
+        (node,) = self._ffcv.graph.operation_to_node[self._decoder]
+        notes = self._ring.memory_allocations["operation"][node.id][-1][slot][: len(indices), 0]
+        notes[:] = sample_seeds(indices, settings.seed, epoch)
+        with _writers_held_back(self._file):
+            self.samples.check_unchanged()
+            (pixels,) = self._ring.run_pipeline(0, np.ascontiguousarray(indices), slot, None)
+        if notes.any():
+            name = self.samples.name(indices[notes.nonzero()[0][0]])
+            raise BenchlibError(f"FFCV cannot decode {name}: its JPEG is damaged. Write the file again.")
+        pixels = pixels[..., : self.channels]
+        images = torch.from_numpy(pixels.copy() if settings.copy else np.ascontiguousarray(pixels))
+        if self._normalises:
+            images = images.view(settings.torch_dtype)
+        return images.permute(0, 3, 1, 2), self.samples.labels[indices]
+
+    def _batches(self, batches: list[np.ndarray], epoch: int) -> Batches:
+        _check_not_forked()
+        pending: deque[Future[Batch]] = deque()
+        try:
+            for indices in batches:
+                self._slot = (self._slot + 1) % (_BATCHES_AHEAD + 2)
+                pending.append(self._thread.submit(self._make, indices, epoch, self._slot))
+                if len(pending) > _BATCHES_AHEAD:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+        finally:
+            call_off(pending)
+
+    def unmap(self) -> None:
+        self._ring.memory_context.mmap.base.madvise(mmap.MADV_DONTNEED)
+
+    def _release(self) -> None:
+        self._thread.shutdown()
+        self._file.close()
+        # FFCV's objects refer to each other, so the file would stay mapped until a garbage collection.
+        self._ring.storage_state = self._ring.memory_allocations = self._ring.memory_context.mmap = None

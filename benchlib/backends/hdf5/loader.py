@@ -1,0 +1,131 @@
+"""The `hdf5` backend: h5py under a DataLoader.
+
+Where one image cannot be read without decompressing many, the workers decompress each chunk once, into a
+ring buffer that they share, and make their batches from there. `windows` plans this.
+"""
+
+import math
+from collections import deque
+from typing import Any
+
+import numpy as np
+import torch.distributed as dist
+
+from benchlib.backends.hdf5.worker import Hdf5Worker
+from benchlib.formats.hdf5.read import Hdf5Images
+from benchlib.loading.chunk_aware import ChunkAware
+from benchlib.loading.epochs import Batches
+from benchlib.loading.settings import Settings
+from benchlib.loading.workers.loader import DataLoaderBackend
+from benchlib.loading.workers.pool import Task
+from benchlib.order.chunked import Schedule
+from benchlib.order.epoch import sample_seeds
+from benchlib.parallel import SharedArray
+
+_BYTES_PER_FILL = 8_000_000  # small chunks go to a worker several at a time
+
+
+class Hdf5Loader(DataLoaderBackend, ChunkAware):
+    samples: Hdf5Images
+
+    def __init__(
+        self,
+        samples: Hdf5Images,
+        settings: Settings,
+        *,
+        order: str | None = None,
+        buffer_mb: float | None = None,
+        mode: str = "disk",
+        **hooks: Any,
+    ) -> None:
+        super().__init__(samples, settings, **hooks)
+        self._local: Hdf5Worker | None = None  # the original of the workers' copies
+        self._untouched = all(
+            step is None for step in (settings.recipe, hooks.get("transform"), hooks.get("target_transform"))
+        )
+        if mode == "memory":
+            shape = samples.handle[samples.x].shape
+            samples.hold_in_memory(self._shared(shape, "Use mode='disk'."))
+            self.reads = samples.reads
+        self._plan_windows(samples, order, buffer_mb)
+
+    def _shared(self, shape: tuple[int, ...], remedy: str) -> SharedArray:
+        self._check_memory(shape, remedy)
+        return SharedArray(shape, self._start_method if self.settings.workers else "fork")
+
+    def _worker(self) -> Hdf5Worker:
+        ring = None
+        if self._windowed:
+            shape = (min(self._ring_rows, len(self.samples)), *self.samples.row_shape)
+            ring = self._shared(shape, "Lower buffer_mb.")
+        self._local = Hdf5Worker(self.assembler, self.samples, ring, self._untouched)
+        return self._local
+
+    def _batches(self, batches: list[np.ndarray], epoch: int) -> Batches:
+        if not self._windowed:
+            yield from super()._batches(batches, epoch)
+            return
+        plan, size = self._schedule(epoch), self.batch_size
+        per_window = plan.window // size
+        # A pass ends only when all of its tasks have. That keeps the ring's readers and writers apart.
+        yield from self._pass([], plan, 0)
+        for following, first in enumerate(range(0, len(batches), per_window), 1):
+            serve = [
+                (
+                    "batch_from_ring",
+                    batches[n],
+                    sample_seeds(batches[n], self.settings.seed, epoch),
+                    plan.delivery[n * size : (n + 1) * size],
+                )
+                for n in range(first, min(first + per_window, len(batches)))
+            ]
+            yield from self._pass(serve, plan, following)
+
+    def _pass(self, serve: list[Task], plan: Schedule, window: int) -> Batches:
+        """Yields the batches of `serve`, while `window` is read into the ring."""
+        reads = [
+            (plan.sequence[r.start : r.stop], r.start)
+            for part in plan.reads[window : window + 1]
+            for r in part
+        ]
+        workers = max(1, self.settings.workers)
+        if self._untouched:
+            # Such a batch is a mere copy, cheaper to make here than to hand over. The workers only read.
+            fills = [("fill", reads[worker::workers]) for worker in range(workers)]
+            results = self._results([("fill", []), *fills])
+            next(results)  # the empty fill returns at once, with the others under way
+            assert self._local is not None
+            yield from (self._local.batch_from_ring(*task[1:]) for task in serve)
+            deque(results, maxlen=0)
+            return
+        # Results come in turn, so fills go out one per worker at a time, spread among the batches.
+        size = sum(len(indices) for indices, _ in reads) * self._row_bytes
+        rounds = max(1, min(math.ceil(len(reads) / workers), math.ceil(size / _BYTES_PER_FILL / workers)))
+        tasks: list[Task] = []
+        for number, part in enumerate(np.array_split(np.arange(len(serve)), rounds)):
+            tasks += [serve[index] for index in part]
+            tasks += [
+                ("fill", reads[number * workers + worker :: rounds * workers]) for worker in range(workers)
+            ]
+        yield from (batch for batch in self._results(tasks) if batch is not None)
+
+    def _release(self) -> None:
+        super()._release()
+        self._local = None
+
+    def _refresh(self) -> None:
+        if not self.samples.swmr:
+            return
+        known = len(self.samples)
+        self.samples.refresh()
+        if self.world_size > 1:  # ranks look at different moments, and must agree
+            counts: list[Any] = [None] * self.world_size
+            dist.all_gather_object(counts, len(self.samples))
+            self.samples.labels = self.samples.labels[: min(counts)]
+        if len(self.samples) != known:
+            self._release()  # workers hold the old labels and extents
+            self._indices, self.classes = np.arange(len(self.samples)), list(self.samples.classes)
+
+    def close(self) -> None:
+        super().close()
+        self.samples.memory = None

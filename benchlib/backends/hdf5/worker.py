@@ -1,0 +1,58 @@
+"""What the `hdf5` backend's workers do."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from torch.utils.data import get_worker_info
+
+from benchlib.formats.hdf5.read import Hdf5Images
+from benchlib.loading.chunk_aware import fill_ring
+from benchlib.loading.workers.assemble import Assembler, new_batch
+from benchlib.loading.workers.loader import Worker
+from benchlib.parallel import SharedArray
+from benchlib.system import keep_freed_memory
+
+
+class Hdf5Worker(Worker):
+    """Each opens the file for itself (see `Handle`), whether it was forked or spawned."""
+
+    def __init__(
+        self, assembler: Assembler, samples: Hdf5Images, ring: SharedArray | None, untouched: bool
+    ) -> None:
+        """`untouched` says that batches are the stored pixels, with no recipe or hook."""
+        super().__init__(assembler)
+        self._samples, self._ring, self._untouched = samples, ring, untouched
+
+    def batch(self, indices: np.ndarray, seeds: np.ndarray) -> tuple[Any, Any]:
+        if self._samples.offsets is not None:
+            return super().batch(indices, seeds)
+        return self._assemble(indices, seeds, map(self._samples.read, indices.tolist()))
+
+    def fill(self, reads: list[tuple[np.ndarray, int]]) -> None:
+        """Puts each read's samples, which lie in one chunk, into the ring from its position on."""
+        assert self._ring is not None
+        if get_worker_info() is not None:
+            keep_freed_memory()  # HDF5 allocates twice the size of a chunk to decompress one
+        for indices, position in reads:
+            fill_ring(self._ring.array, indices, position, self._samples.read_into)
+
+    def batch_from_ring(
+        self, indices: np.ndarray, seeds: np.ndarray, positions: np.ndarray
+    ) -> tuple[Any, Any]:
+        assert self._ring is not None
+        ring = self._ring.array
+        return self._assemble(indices, seeds, (ring[position % len(ring)] for position in positions.tolist()))
+
+    def _assemble(
+        self, indices: np.ndarray, seeds: np.ndarray, rows: Iterable[np.ndarray]
+    ) -> tuple[Any, Any]:
+        samples = self._samples
+        if not self._untouched:
+            return self.assembler.batch(indices, seeds, map(samples.picture, rows))
+        images = new_batch((len(indices), *samples.row_shape))
+        for slot, row in zip(images.numpy(), rows, strict=True):
+            slot[...] = row
+        if samples.layout != "nchw":
+            images = images.view(*images.shape[:3], -1).permute(0, 3, 1, 2)
+        return images, samples.labels[indices]

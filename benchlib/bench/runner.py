@@ -1,0 +1,141 @@
+"""`benchlib.run`: convert, verify and time every case, and store the results as they come."""
+
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+import pandas as pd
+
+from benchlib.bench.benchmark import Benchmark, Watcher, bar_watcher
+from benchlib.bench.cases import Case, as_list, backend_asked_alone, expand, on_sample
+from benchlib.bench.entries import entries_for
+from benchlib.bench.launch import launch
+from benchlib.bench.team import Ranks, Team
+from benchlib.bench.training_steps import training_step
+from benchlib.errors import BenchlibError, check_bool, check_choice, check_int, check_positive
+from benchlib.formats.source import Source, as_path
+from benchlib.results.store import default_folder
+from benchlib.results.summary import not_timed
+from benchlib.results.table import read_results, table_of
+from benchlib.verification.verify import FEW_SAMPLES, SAMPLES
+
+
+def results_folder(results_dir: Source | None) -> Path:
+    return default_folder() if results_dir is None else as_path("results_dir", results_dir)
+
+
+@dataclass(frozen=True)
+class Request:
+    """The arguments of `run`."""
+
+    source: Source
+    backend: str | list[str] = "all"
+    repeats: int = 3
+    seconds: float = 2.0
+    baseline: bool = False
+    cores: int | None = None
+    timeout_s: float = 120.0
+    results_dir: Source | None = None
+    cache: str | list[str] = "warm"
+    step: Any = None
+    ranks: int | str = 1
+    options: Mapping[str, Any] = field(default_factory=dict)
+    sample: int | None = None
+    saved: list[Path] = field(default_factory=list)  # gets the results file, for a caller that stops the run
+
+    @cached_property
+    def cases(self) -> tuple[list[Case], int | None]:
+        """With a `sample`, also the size of the whole source."""
+        cases = expand(self.source, self.backend, self.options, baseline=self.baseline)
+        return (cases, None) if self.sample is None else on_sample(cases, self.sample)
+
+    def measure(self, watcher: Watcher) -> pd.DataFrame:
+        method = {
+            "repeats": check_int("repeats", self.repeats, 1),
+            "seconds": check_positive("seconds", self.seconds),
+            "timeout_s": check_positive("timeout_s", self.timeout_s),
+            "verified_samples": FEW_SAMPLES if self.sample or self.seconds < 0.1 else SAMPLES,
+        }
+        cores = None if self.cores is None else check_int("cores", self.cores, 1)
+        check_bool("baseline", self.baseline)
+        for cache in (caches := as_list("cache", self.cache)):
+            check_choice("cache", cache, ("warm", "cold"))
+        steps = [training_step(step) for step in as_list("step", self.step)]
+        folder = results_folder(self.results_dir)
+        cases = self.cases[0]
+        if self.ranks != "torchrun" and (count := check_int("ranks", self.ranks, 1)) > 1:
+            each = replace(self, ranks="torchrun", results_dir=folder)
+            return read_results(launch(lambda told: each.measure(told).attrs.get("path"), count, watcher))
+
+        team = Ranks() if self.ranks == "torchrun" else Team()
+        entries = entries_for(cases, cores=cores, caches=caches, steps=steps, ranks=team.size)
+        benchmark = Benchmark(entries, folder, method, watcher, team)
+        if benchmark.file:
+            self.saved.append(benchmark.file.path)
+        try:
+            with benchmark:
+                benchmark.measure_all(self.repeats)
+        except KeyboardInterrupt:
+            if benchmark.file:
+                kept = f"benchlib.read_results({str(benchmark.file.path)!r})"
+                print(f"\nInterrupted. What was done is kept: {kept}", file=sys.stderr)
+            raise
+        return read_results(benchmark.file.path) if benchmark.file else table_of([e.record for e in entries])
+
+
+def run(
+    source: Source = "demo",
+    *,
+    backend: str | list[str] = "all",
+    repeats: int = 3,
+    seconds: float = 2.0,
+    baseline: bool = False,
+    cores: int | None = None,
+    timeout_s: float = 120.0,
+    results_dir: Source | None = None,
+    progress: bool = True,
+    cache: str | list[str] = "warm",
+    step: Any = None,
+    ranks: int | Literal["torchrun"] = 1,
+    **options: Any,
+) -> pd.DataFrame:
+    """Measures every combination of `backend` and `options`, and returns one row per case.
+
+    `options` are those of `load`, each a value or a list; one that a backend lacks is left out for it. Each
+    case is verified, then timed `repeats` times for about `seconds`, each time in a fresh process that is
+    confined to `cores` cores (default: one per worker). A step that makes no progress for `timeout_s` fails
+    its case. `baseline` adds textbook PyTorch, which speed-ups refer to. Results are saved under
+    `results_dir` after every step; `table.attrs["path"]` names the file.
+
+    `cache="cold"` evicts the data from the page cache before each timed epoch. `step` feeds a training step,
+    as in `diagnose`. `ranks` is a number of processes that load together on this machine, or "torchrun" in a
+    program that torchrun started, where every rank must make this call.
+    """
+    check_bool("progress", progress)
+    request = Request(
+        source,
+        backend,
+        repeats,
+        seconds,
+        baseline,
+        cores,
+        timeout_s,
+        results_dir,
+        cache,
+        step,
+        ranks,
+        options,
+    )
+    with bar_watcher(progress) as watcher:
+        return request.measure(watcher)
+
+
+def check_something_ran(table: pd.DataFrame, arguments: Mapping[str, Any]) -> None:
+    """Raises if no case was timed, or none of a backend that was asked for alone."""
+    alone = backend_asked_alone(arguments)
+    asked = table[table["backend"] == alone] if alone else table
+    if not (asked["status"] == "ok").any():
+        raise BenchlibError("Nothing that was asked for could run.\n" + "\n".join(not_timed(asked)))

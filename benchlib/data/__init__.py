@@ -1,1 +1,0 @@
-"""What the samples are: class folders, the demo set, decoding and recipes."""

@@ -1,0 +1,99 @@
+"""Reads an HDF5 dataset around h5py, whose one lock would let only one thread work at a time."""
+
+import math
+import os
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from benchlib.errors import BenchlibError
+from benchlib.formats.hdf5.file import filters_of, reading
+from benchlib.formats.hdf5.read import Hdf5Images
+
+# By filter id. Others, such as Blosc2, are left to h5py.
+_DECODERS = {1: "deflate_decode", 32000: "lzf_decode", 32004: "lz4h5_decode", 32015: "zstd_decode"}
+_SHUFFLE = 2  # does nothing to single bytes
+
+
+class Chunks:
+    """Where the chunks of the image dataset lie. A contiguous dataset counts as one chunk."""
+
+    def __init__(self, samples: Hdf5Images, direct: bool) -> None:
+        """Unless `direct`, everything goes through h5py."""
+        self._samples, self.file = samples, None
+        self._decode: Any = None
+        with reading(samples.path):
+            dataset = samples.handle[samples.x]
+            self.rows = dataset.chunks[0] if dataset.chunks else len(dataset)
+            self.row_bytes = math.prod(dataset.shape[1:])
+            self._table = self._locate(dataset) if direct else None
+            if self._table is not None:
+                # The very file that HDF5 has open, which is another one behind an external link.
+                self.file = os.fdopen(os.dup(dataset.file.id.get_vfd_handle()), "rb", buffering=0)
+        if self._table is not None and self.file:
+            (offsets, sizes, _), end = self._table.T, os.fstat(self.file.fileno()).st_size
+            whole = self._decode is not None or (sizes == self.rows * self.row_bytes).all()
+            if not whole or ((offsets < 0) | (sizes <= 0) | (sizes > end - offsets)).any():
+                self.file.close()
+                raise self.damaged("a chunk lies outside it, or has the wrong size")
+
+    def damaged(self, cause: object) -> BenchlibError:
+        return BenchlibError(f"Cannot read {self._samples.path}: {cause}. It is damaged: write it again.")
+
+    def _locate(self, dataset: Any) -> np.ndarray | None:
+        """Each chunk's offset, size, and whether it was stored without its compression."""
+        if dataset.is_virtual or dataset.external or dataset.file.userblock_size:
+            return None
+        if dataset.chunks is None:
+            offset = dataset.id.get_offset()
+            return None if offset is None else np.array([[offset, dataset.id.get_storage_size(), 0]])
+        filters = [(n, code) for n, (code, _, _) in enumerate(filters_of(dataset)) if code != _SHUFFLE]
+        known = len(filters) <= 1 and all(code in _DECODERS for _, code in filters)
+        if not known or dataset.chunks[1:] != dataset.shape[1:] or not hasattr(dataset.id, "chunk_iter"):
+            return None
+        table, skipped = np.zeros((-(-len(dataset) // self.rows), 3), np.int64), 0
+        for position, code in filters:
+            self._decode, skipped = getattr(import_module("imagecodecs"), _DECODERS[code]), 1 << position
+
+        def note(chunk: Any) -> None:
+            if (number := chunk.chunk_offset[0] // self.rows) < len(table):
+                table[number] = chunk.byte_offset % 2**63, chunk.size % 2**63, chunk.filter_mask & skipped
+
+        dataset.id.chunk_iter(note)
+        return table if table[:, 1].all() else None  # h5py knows what to put for a chunk never written
+
+    def offsets_of(self, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
+        """The offset of each range of rows, or -1 unless it lies in the file as it is, in one piece."""
+        if self._table is None or self._decode is not None:
+            return np.full(len(starts), -1)
+        offsets, first = self._table[:, 0], starts // self.rows
+        gaps = np.cumsum(np.diff(offsets, prepend=0) != self.rows * self.row_bytes)
+        in_one_piece = gaps[first] == gaps[(stops - 1) // self.rows]
+        return np.where(in_one_piece, offsets[first] + starts % self.rows * self.row_bytes, -1)
+
+    def read_into(self, start: int, out: np.ndarray) -> None:
+        """Fills `out` with the rows from `start` on, which lie in one chunk. Any thread may call it."""
+        if self._table is None:
+            self._samples.read_into(start, out)
+            return
+        offset, size, plain = self._table[start // self.rows].tolist()
+        within, flat = start % self.rows * self.row_bytes, out.reshape(-1)
+        if plain or self._decode is None:
+            flat[:] = np.frombuffer(self._read(offset + within, len(flat)), np.uint8)
+            return
+        chunk = flat if len(out) == self.rows else np.empty(self.rows * self.row_bytes, np.uint8)
+        try:
+            if len(self._decode(self._read(offset, size), out=chunk)) != len(chunk):
+                raise ValueError("too few bytes")
+        except (RuntimeError, ValueError, MemoryError) as error:
+            raise self.damaged(f"the chunk of sample {start} does not decompress ({error})") from error
+        if chunk is not flat:
+            flat[:] = chunk[within : within + len(flat)]
+
+    def _read(self, offset: int, size: int) -> bytes:
+        assert self.file is not None
+        data = os.pread(self.file.fileno(), size, offset)
+        if len(data) != size:
+            raise self.damaged("it was cut short")
+        return data

@@ -1,0 +1,142 @@
+"""Writing labelled images to HDF5. docs/formats.md has the layouts."""
+
+import io
+import math
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+from benchlib.errors import BenchlibError
+from benchlib.formats.hdf5.codecs import filter_arguments
+from benchlib.formats.hdf5.file import create
+from benchlib.formats.storage import Storage
+from benchlib.formats.version import write_record
+from benchlib.limits import free_memory
+from benchlib.parallel import bulk_map, ordered_map, spans
+from benchlib.progress import ConversionBar
+from benchlib.sources.decode import to_array
+from benchlib.sources.samples import Samples
+
+DATASET_NAMES = {"nhwc": ("imgs", "labels"), "nchw": ("data", "label")}
+
+_IMAGES_PER_TASK = 16
+_JPEG_CHUNK_BYTES = 1 << 16
+_MOST_CHUNK_BYTES = (1 << 32) - 1  # HDF5 1.x cannot read larger ones
+
+
+def _room(chunks: tuple[int, ...]) -> int:
+    """For a stored chunk. A codec makes noise slightly larger."""
+    return int(1.02 * math.prod(chunks)) + 4096
+
+
+def _filtered(dataset: h5py.Dataset, start: int, chunk: np.ndarray, out: np.ndarray) -> tuple[int, int]:
+    """Puts the chunk into `out` as the file stores it, and returns its filter mask and its size."""
+    try:
+        dataset[start : start + len(chunk)] = chunk
+    except OSError as error:
+        # On HDF5 2, the Blosc2 filter fails on a chunk that it makes larger. The mask stores it unfiltered.
+        if "too small after filter" not in str(error):
+            raise
+        out[: chunk.size] = chunk.reshape(-1)
+        return 1, chunk.size
+    mask, data = dataset.id.read_direct_chunk((start, 0, 0, 0), out=out)
+    return mask, len(data)
+
+
+@dataclass(frozen=True)
+class _Rows:
+    """Makes the rows of the image dataset, in a worker process."""
+
+    samples: Samples
+    storage: Storage
+    order: np.ndarray
+
+    def pixels(self, row: int) -> np.ndarray:
+        pixels = to_array(self.storage.fitted(self.samples.image(self.order[row])))
+        return pixels.transpose(2, 0, 1) if self.storage.layout == "nchw" else pixels
+
+    def block(self, shape: tuple[int, ...], rows: range, out: np.ndarray) -> None:
+        for row, slot in zip(rows, out.reshape(-1, *shape), strict=False):
+            pixels = self.pixels(row)
+            if pixels.shape != shape:
+                first, other = (self.samples.name(self.order[i]) for i in (0, row))
+                raise BenchlibError(
+                    f"Raw HDF5 needs images of one shape, but {first} gives {shape} and {other} gives "
+                    f"{pixels.shape}. Give a size with fit='crop' or 'stretch', or use encoding='jpeg'."
+                )
+            slot[...] = pixels
+
+    def compressed(self, chunks: tuple[int, ...], rows: range, out: np.ndarray) -> list[tuple[int, int]]:
+        """HDF5 compresses under a lock, so each worker does it in a file of its own, held in memory."""
+        starts = range(0, len(rows), chunks[0])
+        block = np.zeros((len(starts) * chunks[0], *chunks[1:]), np.uint8)
+        self.block(chunks[1:], rows, block)
+        with h5py.File(io.BytesIO(), "w", rdcc_nbytes=0) as scratch:
+            filters = filter_arguments(self.storage.compression)
+            dataset = scratch.create_dataset("x", block.shape, np.uint8, chunks=chunks, **filters)
+            slots = zip(starts, out.reshape(-1, _room(chunks)), strict=False)
+            return [
+                _filtered(dataset, start, block[start : start + chunks[0]], slot) for start, slot in slots
+            ]
+
+    def encoded(self, rows: range) -> list[bytes]:
+        return [self.storage.jpeg(self.samples, self.order[row], plain=False)[0] for row in rows]
+
+
+def _write_raw(file: h5py.File, rows: _Rows, workers: int, bar: ConversionBar) -> None:
+    storage, count, shape = rows.storage, len(rows.order), rows.pixels(0).shape
+    chunks = (min(storage.chunk, count), *shape) if storage.chunk else None
+    if chunks and math.prod(chunks) > _MOST_CHUNK_BYTES:
+        most = _MOST_CHUNK_BYTES // math.prod(shape)
+        raise BenchlibError(f"chunk={storage.chunk} makes chunks of over 4 GiB. Use at most {most}.")
+    name, filters = DATASET_NAMES[storage.layout][0], filter_arguments(storage.compression)
+    dataset = file.create_dataset(name, (count, *shape), np.uint8, chunks=chunks, **filters)
+
+    if not (chunks and filters):
+        tasks = spans(count, _IMAGES_PER_TASK)
+        blocks = bulk_map(partial(rows.block, shape), tasks, workers, _IMAGES_PER_TASK * math.prod(shape))
+        for task, (_, block) in zip(tasks, blocks, strict=True):
+            with bar.saving(len(task), len(task) * math.prod(shape)):
+                dataset[task.start : task.stop] = block.reshape(-1, *shape)[: len(task)]
+        return
+
+    per_task = max(1, _IMAGES_PER_TASK // chunks[0])
+    tasks = spans(count, chunks[0] * per_task)
+    # A chunk is in memory about six times on its way: as pixels, in HDF5's buffers, stored, and handed over.
+    affordable = free_memory() // 2 // (6 * math.prod(chunks))
+    results = bulk_map(
+        partial(rows.compressed, chunks), tasks, min(workers, affordable), per_task * _room(chunks)
+    )
+    for task, (stored, slots) in zip(tasks, results, strict=True):
+        with bar.saving(len(task), sum(size for _, size in stored)):
+            for start, (mask, size), slot in zip(
+                task[:: chunks[0]], stored, slots.reshape(per_task, -1), strict=False
+            ):
+                dataset.id.write_direct_chunk((start, 0, 0, 0), slot[:size], mask)
+
+
+def _write_jpeg(file: h5py.File, rows: _Rows, workers: int, bar: ConversionBar) -> None:
+    flat = file.create_dataset("jpeg", (0,), np.uint8, maxshape=(None,), chunks=(_JPEG_CHUNK_BYTES,))
+    sizes = np.zeros(len(rows.order) + 1, np.int64)
+    tasks = spans(len(rows.order), _IMAGES_PER_TASK)
+    for task, images in zip(tasks, ordered_map(rows.encoded, tasks, min(workers, len(tasks))), strict=True):
+        data = np.frombuffer(b"".join(images), np.uint8)
+        with bar.saving(len(task), data.nbytes):
+            flat.resize((len(flat) + len(data),))
+            flat[-len(data) :] = data
+        sizes[task.start + 1 : task.stop + 1] = [len(image) for image in images]
+    file["offsets"] = sizes.cumsum()
+
+
+def write_hdf5(samples: Samples, path: Path, storage: Storage, workers: int) -> None:
+    rows = _Rows(samples, storage, storage.rows(len(samples)))
+    with create(path) as file, ConversionBar(len(samples)) as bar:
+        (_write_jpeg if storage.encoding == "jpeg" else _write_raw)(file, rows, workers, bar)
+        file[DATASET_NAMES[storage.layout][1]] = samples.labels[rows.order]
+        # A folder name need not be valid UTF-8. Its bytes are kept as they are.
+        names = [name.encode(errors="surrogateescape") for name in samples.classes]
+        file.create_dataset("classes", (len(names),), h5py.string_dtype(), names)
+        file.attrs["benchlib"] = write_record(exif=samples.exif, **storage.record("hdf5"))

@@ -1,1 +1,0 @@
-"""One module per backend, behind one base class and one table."""

@@ -1,0 +1,144 @@
+"""What all loaders share, for images and for regression: the life of an epoch, and of the loader."""
+
+import os
+import weakref
+from abc import ABC, abstractmethod
+from collections.abc import Generator, Iterator
+from inspect import GEN_CLOSED, getgeneratorstate
+from typing import Any, Self
+
+import numpy as np
+import torch
+
+from benchlib.errors import BenchlibError, check_int
+from benchlib.loading.transfer import CudaSender
+from benchlib.parallel import never_collect
+
+Batches = Generator[Any, None, None]
+
+_epochs = weakref.WeakSet[Batches]()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: never_collect(list(_epochs)))
+
+
+class EpochLoader(ABC):
+    """Each `iter()` starts a whole new epoch, and ends any that is under way."""
+
+    # For the clock: the most batches that can be ready before they are asked for, and after how many
+    # batches the pattern of waiting repeats.
+    batches_ahead = 0
+    batches_per_cycle = 1
+
+    device = torch.device("cpu")
+    _makes_on_gpu = False
+
+    def __init__(self, batch_size: int, drop_last: bool) -> None:
+        self.batch_size, self._drop_last = batch_size, drop_last
+        self._next_epoch = 0
+        self._resume = (0, 0)  # an epoch, and how many of its batches the next `iter()` leaves out
+        self._closed = False
+        self._running: weakref.ref[Batches] | None = None
+        self._pid = os.getpid()
+
+    @abstractmethod
+    def _count(self) -> int:
+        """How many samples this rank gets per epoch."""
+
+    @abstractmethod
+    def _order(self, epoch: int) -> np.ndarray:
+        """This rank's samples, in the order of delivery."""
+
+    @abstractmethod
+    def _batches(self, batches: list[np.ndarray], epoch: int) -> Batches:
+        """Yields one batch for each array of indices. Closing the generator must stop its work."""
+
+    @abstractmethod
+    def _as_tensors(self, batch: Any) -> Any:
+        """A batch from `_batches`, ready to go to the device."""
+
+    def _finished(self, batch: Any) -> Any:
+        """That batch, on the device, as the caller gets it."""
+        return batch
+
+    def _refresh(self) -> None:  # noqa: B027 - most data does not change
+        """Takes in samples that were added since the last epoch."""
+
+    def _release(self) -> None:  # noqa: B027 - a loader may hold nothing between epochs
+        """Ends the loader's threads and processes."""
+
+    def _restart_after_fork(self) -> None:  # noqa: B027 - likewise
+        """Replaces threads and processes, which a fork leaves with the parent."""
+
+    def _join_ranks(self) -> None:  # noqa: B027 - a loader need not be shared among ranks
+        """Takes its place in a process group that has been made since."""
+
+    def _notice_fork(self) -> None:
+        if self._pid != os.getpid():
+            self._restart_after_fork()
+            self._pid, self._running = os.getpid(), None
+
+    def _between_epochs(self) -> bool:
+        running = self._running and self._running()
+        return not running or getgeneratorstate(running) == GEN_CLOSED
+
+    def set_epoch(self, epoch: int) -> None:
+        """Makes the next `iter()` deliver this epoch, and those after it count on from there."""
+        self._next_epoch = check_int("epoch", epoch, 0)
+
+    def __len__(self) -> int:
+        if self._between_epochs():
+            self._join_ranks()
+        return self._count() // self.batch_size if self._drop_last else -(-self._count() // self.batch_size)
+
+    def __iter__(self) -> Iterator[Any]:
+        if self._closed:
+            raise BenchlibError("This loader is closed. Make a new one.")
+        self.stop_epoch()
+        self._join_ranks()
+        self._refresh()
+        epoch, self._next_epoch = self._next_epoch, self._next_epoch + 1
+        first, self._resume = self._resume[1] if self._resume[0] == epoch else 0, (0, 0)
+        if first >= len(self):
+            return iter(())
+        order, size = self._order(epoch), self.batch_size
+        batches = self._batches([order[i * size : (i + 1) * size] for i in range(first, len(self))], epoch)
+        self._running = weakref.ref(batches)  # weak, so that a `break` ends the epoch's work at once
+        _epochs.add(batches)
+        return self._deliver(batches, len(self) - first)
+
+    def _deliver(self, batches: Batches, count: int) -> Iterator[Any]:
+        pid = os.getpid()
+        tensors = map(self._as_tensors, batches)
+        if self.device.type == "cuda" and not self._makes_on_gpu:
+            finished = CudaSender(self.device, self._finished, pins_anew=True).one_ahead(tensors)
+        else:
+            finished = map(self._finished, tensors)
+        for batch in finished:
+            count -= 1
+            yield batch
+            if os.getpid() != pid:
+                raise BenchlibError(
+                    "This epoch began before a fork, and belongs to the parent. Start a new one."
+                )
+        if count > 0 and (self._running is None or self._running() is not batches):
+            raise BenchlibError(
+                "A later iter() or close() ended this epoch. For two epochs at a time, use two loaders."
+            )
+
+    def stop_epoch(self) -> None:
+        self._notice_fork()
+        running, self._running = self._running() if self._running else None, None
+        if running is not None:
+            running.close()
+
+    def close(self) -> None:
+        """Ends all threads and processes, and closes all files."""
+        self._closed = True
+        self.stop_epoch()
+        self._release()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: Any) -> None:
+        self.close()

@@ -1,0 +1,50 @@
+"""`benchlib.load`."""
+
+import sys
+from typing import Any
+
+import torch
+
+from benchlib.formats.source import Source
+from benchlib.loading.loader import Loader
+from benchlib.loading.plan import COMMON, make_plan
+from benchlib.recipes.recipe import Recipe
+
+
+def load(
+    source: Source,
+    *,
+    backend: str = "auto",
+    split: str = "train",
+    root: Source | None = None,
+    recipe: Recipe | str | None = None,
+    image_size: int | None = None,
+    batch_size: int = 64,
+    workers: int | None = None,
+    shuffle: bool | None = None,
+    seed: int = 0,
+    drop_last: bool = False,
+    dtype: str | torch.dtype = "float32",
+    device: str | torch.device | None = None,
+    channels_last: bool | None = None,
+    copy: bool = True,
+    exif: bool = True,
+    on_error: str = "raise",
+    x: str | None = None,
+    y: str | None = None,
+    unlabelled: bool = False,
+    **options: Any,
+) -> Loader:
+    """Opens `source` as a loader of `(images, labels)` batches.
+
+    `source` is a folder of class folders, an HDF5 file, a `.beton` file, "demo", or the name of a dataset
+    under `root`. A backend that reads another format converts it once, into the cache.
+    `options` are the backend's own (such as `variant`,
+    `transform` or `order`) and those of that conversion (such as `size` or `encoding`). docs/api.md
+    describes every argument, and what every loader promises.
+    """
+    arguments = locals()
+    loader = make_plan(source, backend, {name: arguments[name] for name in COMMON} | options).open()
+    if backend == "auto" and loader.rank == 0:
+        print(f"benchlib: backend='auto' chose {loader.backend}", file=sys.stderr)
+    return loader

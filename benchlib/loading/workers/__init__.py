@@ -1,0 +1,1 @@
+"""Making batches in a DataLoader's worker processes."""

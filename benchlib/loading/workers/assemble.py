@@ -1,0 +1,100 @@
+"""What a DataLoader worker does: it makes a whole batch from indices and their seeds."""
+
+import math
+import random
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch.utils.data import default_collate, get_worker_info
+
+from benchlib.errors import BenchlibError
+from benchlib.sources.decode import to_array
+from benchlib.sources.samples import Samples
+
+Hook = Callable[[Any], Any]
+
+
+@contextmanager
+def _callers_randomness_kept() -> Iterator[None]:
+    """With `workers=0`, seeding each sample would otherwise reset the training loop's random streams."""
+    if get_worker_info() is not None:
+        yield
+        return
+    states = torch.get_rng_state(), np.random.get_state(), random.getstate()
+    try:
+        yield
+    finally:
+        torch.set_rng_state(states[0])
+        np.random.set_state(states[1])
+        random.setstate(states[2])
+
+
+@dataclass(frozen=True)
+class Assembler:
+    samples: Samples
+    transform: Hook
+    target_transform: Hook | None
+    users_transform: bool  # which may draw from NumPy or `random`, and not only from torch
+
+    def batch(
+        self, indices: np.ndarray, seeds: np.ndarray, pictures: Iterable[Image.Image]
+    ) -> tuple[Any, Any]:
+        images, targets = [], []
+        with _callers_randomness_kept():
+            for index, seed, picture in zip(indices, seeds.tolist(), pictures, strict=True):
+                torch.default_generator.manual_seed(seed)
+                if self.users_transform or self.target_transform:
+                    np.random.seed(seed)
+                    random.seed(seed)
+                images.append(self.transformed(picture))
+                if images[-1].shape != images[0].shape:
+                    raise BenchlibError(
+                        f"A batch needs images of one shape, but {self.samples.name(indices[0])} gives "
+                        f"{tuple(images[0].shape)} and {self.samples.name(index)} gives "
+                        f"{tuple(images[-1].shape)}. Use a recipe or transform that crops."
+                    )
+                if self.target_transform:
+                    targets.append(self.target_transform(int(self.samples.labels[index])))
+        # An array travels in the message. A tensor would need shared memory of its own, which costs more.
+        labels = default_collate(targets) if targets else self.samples.labels[indices]
+        return self.stacked(images), labels
+
+    @staticmethod
+    def stacked(images: list[Any]) -> torch.Tensor:
+        # Stacking pictures in their own order (HWC) is a plain copy, and gives a channels-last batch.
+        if isinstance(images[0], np.ndarray):
+            batch = new_batch((len(images), *images[0].shape))
+            np.stack(images, out=batch.numpy())
+            return batch.permute(0, 3, 1, 2)
+        return default_collate(images)
+
+    def transformed(self, picture: Image.Image) -> Any:
+        image = self.transform(picture)
+        if isinstance(image, Image.Image) and image.mode in ("RGB", "L", "RGBA"):
+            return to_array(image)
+        if (
+            isinstance(image, np.ndarray)
+            and image.dtype == np.uint8
+            and image.ndim == 3
+            and image.shape[2] <= 4
+        ):
+            return image
+        if isinstance(image, torch.Tensor):
+            return image
+        raise BenchlibError(
+            f"The transform returned {type(image).__name__}. "
+            "Return a (C, H, W) tensor, an 8-bit PIL image, or an (H, W, C) uint8 array."
+        )
+
+
+def new_batch(shape: tuple[int, ...]) -> torch.Tensor:
+    """Empty uint8. In a worker it starts in shared memory, as in default_collate, and is not copied there."""
+    if get_worker_info() is None:
+        return torch.from_numpy(np.empty(shape, np.uint8))
+    storage = torch.UntypedStorage._new_shared(math.prod(shape))
+    return torch.empty(0, dtype=torch.uint8).set_(storage).view(shape)

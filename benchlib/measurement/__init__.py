@@ -1,1 +1,0 @@
-"""Cases, the runner, the clock and verification. (`benchlib.measure` is taken by the function.)"""

@@ -1,0 +1,107 @@
+"""A look at a dataset, and at one of its images through each backend."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from benchlib.bench.cases import expand
+from benchlib.bench.entries import entries_for
+from benchlib.bench.isolation import Isolation, JobFailed
+from benchlib.errors import BenchlibError, check_int
+from benchlib.formats.source import Source
+from benchlib.limits import usable_cores
+from benchlib.loading.plan import Plan
+from benchlib.parallel import ordered_map, spans
+from benchlib.sources.decode import BadImage, check_intact, to_array
+from benchlib.sources.samples import Samples, spread
+
+SHOWN_IMAGES = 8  # that `through_each_backend` can choose from
+
+
+@dataclass(frozen=True)
+class Survey:
+    class_counts: pd.Series
+    sizes: pd.DataFrame  # width, height and count, among the images that were looked at
+    bad: list[str]  # what is wrong with each that cannot be read
+    looked_at: int
+
+    def __str__(self) -> str:
+        total = self.class_counts.sum()
+        among = "" if self.looked_at == total else f" among {self.looked_at:,} evenly spread"
+        found = f"{total:,} images in {len(self.class_counts):,} classes; {len(self.bad):,} bad{among}"
+        return "\n".join([found, *self.bad[:20], *["..."] * (len(self.bad) > 20)])
+
+
+def _look(samples: Samples, indices: np.ndarray) -> list[tuple[int, int] | str]:
+    found: list[tuple[int, int] | str] = []
+    for index in indices.tolist():
+        try:
+            size = samples.image(index).size
+            check_intact(samples.encoded(index), samples.name(index))
+            found.append(size)
+        except BadImage as error:
+            found.append(str(error))
+    return found
+
+
+def survey(samples: Samples, most: int) -> Survey:
+    """Counts all labels, and decodes at most `most` images."""
+    chosen = spread(len(samples), check_int("max_images", most, 1))
+    tasks = [chosen[span] for span in spans(len(chosen), 64)]
+    found = [
+        one
+        for part in ordered_map(partial(_look, samples), tasks, min(usable_cores(), len(tasks)))
+        for one in part
+    ]
+    samples.close()
+    sizes = Counter(one for one in found if not isinstance(one, str))
+    counts = np.bincount(samples.labels[samples.labels >= 0], minlength=len(samples.classes))
+    return Survey(
+        pd.Series(counts, samples.classes),
+        pd.DataFrame([(*size, count) for size, count in sizes.items()], columns=["width", "height", "count"]),
+        [one for one in found if isinstance(one, str)],
+        len(chosen),
+    )
+
+
+def _evaluated(plan: Plan, index: int) -> np.ndarray:
+    with plan.open() as loader:
+        loader.restrict(np.array([index]))
+        return np.array(next(iter(loader))[0][0].cpu().permute(1, 2, 0).numpy())
+
+
+def through_each_backend(
+    source: Source, backend: Any, image: int, **options: Any
+) -> dict[str, np.ndarray | str]:
+    """One image as each case evaluates it, or why it cannot. The first entry is torchvision's.
+
+    Only a few images are converted, so this is quick on any dataset.
+    """
+    options |= {"dtype": "uint8", "workers": 1, "shuffle": False}
+    cases = [case for case in expand(source, backend, options, baseline=False) if case.plan]
+    plans = [case.plan.with_settings(augment=False) for case in cases if case.plan]
+    whole = plans[0].source()
+    few = whole.sample(SHOWN_IMAGES)
+    image = check_int("image", image, 0, len(few) - 1)
+    pictures: dict[str, np.ndarray | str] = {
+        "torchvision": to_array(plans[0].settings.transform(few.image(image)))
+    }
+    whole.close()
+    sampled = [
+        replace(case, plan=plan.on_sample(whole, few)) for case, plan in zip(cases, plans, strict=True)
+    ]
+    with Isolation(timeout_s=120) as isolation:
+        for entry in entries_for(sampled):
+            plan = entry.plan
+            index = int(spread(len(whole), SHOWN_IMAGES)[image]) if plan.stand_in is None else image
+            name = f"{plan.backend.name}\n{entry.record['reads']}"
+            try:
+                if entry.alive and name not in pictures:
+                    pictures[name] = isolation.call(partial(_evaluated, plan, index), 1)
+            except (JobFailed, BenchlibError) as error:
+                pictures[name] = str(error)
+    return pictures

@@ -1,0 +1,1 @@
+"""Continuous targets: the hash split, the dataset, histogram sampling and the loader."""

@@ -1,0 +1,142 @@
+"""`benchlib.RegressionDataset`."""
+
+import math
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import Dataset
+
+from benchlib.errors import BenchlibError, check_choice, check_positive
+from benchlib.formats.hdf5.file import Handle
+from benchlib.formats.source import Source, as_path
+from benchlib.limits import free_memory
+from benchlib.loading.ranks import rank_and_world_size
+from benchlib.regression.columns import Columns
+
+Names = str | Sequence[str]
+
+
+def memory_budget(memory_mb: float | None) -> float:
+    """In bytes. By default, the ranks on a machine share half of its free memory."""
+    if memory_mb is None:
+        return min(32e9, free_memory() / 2 / int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+    return 0.0 if memory_mb == 0 else 1e6 * check_positive("memory_mb", memory_mb)
+
+
+class RegressionDataset(Dataset):
+    """A map-style dataset of float32 `(x, y)` from one HDF5 file or several.
+
+    `x` and `y` each name a dataset, or list columns to stack. An index `(i, j)` gives a pair: both inputs,
+    and the first target minus the second. Inputs are held in memory if they fit `memory_mb`, and are read
+    from disk otherwise. `targets` is always in memory, as float64. With `on_error="skip"`, rows whose target
+    is NaN or infinite are left out, and `skipped` holds their numbers.
+    """
+
+    def __init__(
+        self,
+        path: Source | Sequence[Source],
+        *,
+        x: Names,
+        y: Names,
+        memory_mb: float | None = None,
+        on_error: str = "raise",
+    ) -> None:
+        check_choice("on_error", on_error, ("raise", "skip"))
+        budget = memory_budget(memory_mb)
+        paths = [
+            as_path("path", one) for one in (path if isinstance(path, list | tuple) and path else [path])
+        ]
+        self._handles = [Handle(one) for one in paths]
+        self._x, targets = Columns("x", x, self._handles), Columns("y", y, self._handles)
+        for one, inputs, outputs in zip(paths, self._x.lengths, targets.lengths, strict=True):
+            if inputs != outputs:
+                raise BenchlibError(f"In {one}, x={x!r} has {inputs:,} rows but y={y!r} has {outputs:,}.")
+        where = str(paths[0]) + f" and {len(paths) - 1} more" * (len(paths) > 1)
+        self.targets = targets.read_all(np.dtype(np.float64))
+        self._rows: np.ndarray | None = None  # each sample's row, where some are left out
+        self.skipped = self._leave_out_bad_targets(where, on_error)
+
+        # The size as held, which for compressed data is far from the size of the file.
+        size = sum(self._x.lengths) * math.prod(self._x.row_shape) * self._x.compact_dtype.itemsize
+        self.nbytes = size + self.targets.nbytes
+        self.in_memory = self.nbytes <= budget
+        self._held = self._x.read_all(self._x.compact_dtype) if self.in_memory else None
+        self._where, self._warned = where, False
+        if self._held is None:
+            self._x.cache_chunks(budget / 8)
+        else:
+            self.warn_if_not_finite(self._held)
+        if rank_and_world_size()[0] == 0:
+            how = (
+                "in memory"
+                if self.in_memory
+                else f"read from disk (the memory budget is {budget / 1e6:,.1f} MB)"
+            )
+            name = paths[0].name + " and others" * (len(paths) > 1)
+            left_out = f"; {len(self.skipped):,} with bad targets are left out" * bool(len(self.skipped))
+            print(
+                f"benchlib: {len(self):,} rows of {name}, {self.nbytes / 1e6:,.1f} MB, are {how}{left_out}",
+                file=sys.stderr,
+            )
+
+    def _leave_out_bad_targets(self, where: str, on_error: str) -> np.ndarray:
+        usable = np.abs(self.targets) <= np.finfo(np.float32).max
+        usable = usable.all(axis=1) if usable.ndim > 1 else usable
+        bad = np.flatnonzero(~usable)
+        if len(bad) and on_error == "raise":
+            raise BenchlibError(
+                f"{len(bad):,} of {len(usable):,} targets in {where} are NaN, infinite or marked as "
+                f"missing, the first in row {bad[0]}. Mend them, or leave those rows out with "
+                "on_error='skip'."
+            )
+        if not usable.any():
+            raise BenchlibError(f"{where} has no row with a finite target. Check y.")
+        if len(bad):
+            self._rows, self.targets = np.flatnonzero(usable), self.targets[usable]
+        return bad
+
+    def warn_if_not_finite(self, inputs: np.ndarray) -> None:
+        """Once. Some models take NaN for a missing value, so it is no error."""
+        if not self._warned and inputs.size and not np.isfinite([inputs.min(), inputs.max()]).all():
+            self._warned = True
+            warnings.warn(
+                f"Some inputs in {self._where} are NaN, infinite or marked as missing. They are delivered "
+                "as NaN or infinite, which spoils most models' loss. Fill them in.",
+                stacklevel=3,
+            )
+
+    def __len__(self) -> int:
+        return len(self.targets)
+
+    def batch(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For indices shaped (N,), or (N, 2) for pairs."""
+        targets = self.targets.take(indices, axis=0)  # first, since it checks the indices
+        rows = indices if self._rows is None else self._rows[indices]
+        if self._held is not None:
+            inputs = self._held.take(rows, axis=0).astype(np.float32, copy=False)
+        else:
+            inputs = self._x.read(rows.reshape(-1) % sum(self._x.lengths)).reshape(
+                *rows.shape, *self._x.row_shape
+            )
+        # Subtracted in float64: close targets of a large size would cancel to noise in float32.
+        return inputs, (targets[:, 0] - targets[:, 1] if indices.ndim == 2 else targets).astype(np.float32)
+
+    def __getitems__(self, indices: Sequence[Any]) -> list[tuple[torch.Tensor, torch.Tensor]]:
+        """A DataLoader calls this, so that a batch is one read."""
+        batch = self.batch(np.asarray(indices))
+        if not self.in_memory:
+            self.warn_if_not_finite(batch[0])
+        return list(zip(*map(torch.from_numpy, batch), strict=True))
+
+    def __getitem__(self, index: int | tuple[int, int]) -> tuple[torch.Tensor, torch.Tensor]:
+        return self.__getitems__([index])[0]
+
+    def close(self) -> None:
+        """Closes the files. They open again on the next read."""
+        for handle in self._handles:
+            handle.close()

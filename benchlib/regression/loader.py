@@ -1,0 +1,144 @@
+"""`benchlib.load_regression`."""
+
+import inspect
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from benchlib.errors import BenchlibError, check_bool, check_int, check_names
+from benchlib.formats.source import Source
+from benchlib.limits import usable_cores
+from benchlib.loading.epochs import Batches, EpochLoader
+from benchlib.loading.settings import device_name, resolve_device
+from benchlib.loading.workers.pool import PREFETCH_FACTOR, Pool
+from benchlib.regression.dataset import Names, RegressionDataset, memory_budget
+from benchlib.regression.sampler import RegressionSampler
+
+_BALANCING = ("weighting", "strength", "smoothing", "max_repeats", "draws")
+
+
+class RegressionLoader(EpochLoader):
+    """Iterates over float32 `(x, y)` batches, one epoch per `iter()`. `benchlib.load_regression` makes one.
+
+    Public: iteration, `len`, `with`, `set_epoch`, `close`, and the attributes `dataset` and `sampler`.
+    """
+
+    def __init__(
+        self,
+        dataset: RegressionDataset,
+        sampler: RegressionSampler,
+        *,
+        batch_size: int,
+        workers: int,
+        device: str | None,
+        drop_last: bool,
+        weighted: bool,
+    ) -> None:
+        super().__init__(batch_size, drop_last)
+        self.dataset, self.sampler = dataset, sampler
+        self._device_name, self.device = device, resolve_device(device)
+        self._weights = sampler.weights if weighted else None
+        # Gathering a batch in memory takes less time than handing it over from another process would.
+        self._workers = 0 if dataset.in_memory else workers
+        self._pool = Pool(self._workers, None, pin_memory=False)
+        self.batches_ahead, self.batches_per_cycle = PREFETCH_FACTOR * self._workers, max(1, self._workers)
+
+    def _count(self) -> int:
+        return len(self.sampler)
+
+    def _order(self, epoch: int) -> np.ndarray:
+        return self.sampler.indices(epoch)
+
+    def _worker(self) -> RegressionDataset:
+        self.dataset.close()  # the processes that are about to start must not inherit an open file
+        return self.dataset
+
+    def _batches(self, batches: list[np.ndarray], epoch: int) -> Batches:
+        if self._workers:
+            made: Any = self._pool.results(self._worker, (("batch", indices) for indices in batches))
+        else:
+            made = map(self.dataset.batch, batches)
+        for indices, batch in zip(batches, made, strict=True):
+            if not self.dataset.in_memory:
+                self.dataset.warn_if_not_finite(batch[0])
+            yield batch if self._weights is None else (*batch, self._weights[indices])
+
+    def _as_tensors(self, batch: tuple[np.ndarray, ...]) -> tuple[torch.Tensor, ...]:
+        return tuple(map(torch.from_numpy, batch))
+
+    def _release(self) -> None:
+        self._pool.stop()
+        self.dataset.close()
+
+    def _restart_after_fork(self) -> None:
+        self._pool.leave_to_parent()
+
+    def _join_ranks(self) -> None:
+        if self.sampler.join_ranks():
+            self.device = resolve_device(self._device_name)
+
+
+def load_regression(
+    path: Source | Sequence[Source],
+    *,
+    x: Names,
+    y: Names,
+    test: Source | Sequence[Source] | None = None,
+    split: str = "train",
+    sampling: str = "shuffle",
+    bins: int | None = None,
+    pairs: int | None = None,
+    batch_size: int = 64,
+    seed: int = 0,
+    workers: int | None = None,
+    device: str | torch.device | None = None,
+    drop_last: bool = False,
+    weighted: bool = False,
+    memory_mb: float | None = None,
+    on_error: str = "raise",
+    **balancing: Any,
+) -> Any:
+    """Opens one HDF5 file, or several, as a loader of float32 `(x, y)` batches.
+
+    With `test`, it returns `(train_loader, test_loader)`; the second is never shuffled or balanced. `bins`
+    is 64 for rows and 256 for `pairs`. `weighted` adds a weight for the loss to each training batch.
+    `balancing` takes `weighting`, `strength`, `smoothing`, `max_repeats` and `draws`. docs/regression.md
+    describes every argument.
+    """
+    check_names(
+        "option", balancing, [*list(inspect.signature(load_regression).parameters)[1:-1], *_BALANCING]
+    )
+    check_bool("drop_last", drop_last)
+    check_bool("weighted", weighted)
+    if weighted and sampling == "histogram":
+        raise BenchlibError(
+            "weighted=True with sampling='histogram' would balance twice. Choose one of the two."
+        )
+    if not weighted and sampling != "histogram" and balancing.keys() - {"draws"}:
+        RegressionSampler([0.0], sampling=sampling)  # names a misspelt `sampling` first
+        raise BenchlibError(
+            f"{', '.join(balancing)} would have no effect. Add sampling='histogram' or weighted=True."
+        )
+    options: dict[str, Any] = {"sampling": sampling, "bins": bins, "pairs": pairs, "seed": seed, **balancing}
+    common: dict[str, Any] = {
+        "batch_size": check_int("batch_size", batch_size, 1),
+        "workers": usable_cores() if workers is None else check_int("workers", workers, 0),
+        "device": device_name(device),
+    }
+    resolve_device(common["device"])  # raises before the data is read
+    budget = memory_budget(memory_mb)
+
+    def loader(files: Any, side: str, budget: float) -> RegressionLoader:
+        dataset = RegressionDataset(files, x=x, y=y, memory_mb=budget / 1e6, on_error=on_error)
+        sampler = RegressionSampler(dataset.targets, split=side, **options)
+        training = side == "train"
+        return RegressionLoader(
+            dataset, sampler, drop_last=drop_last and training, weighted=weighted and training, **common
+        )
+
+    first = loader(path, split, budget)
+    if test is None:
+        return first
+    return first, loader(test, "test", max(0.0, budget - first.dataset.nbytes * first.dataset.in_memory))

@@ -1,1 +1,0 @@
-"""Stored results, tables and plots. Never imports torch."""

@@ -1,0 +1,1 @@
+"""Results, their store, tables and plots. Never imports torch."""

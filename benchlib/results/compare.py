@@ -1,0 +1,198 @@
+"""Stored runs side by side: one tidy table of them, what changed between two, and a gate for CI."""
+
+import json
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import pandas as pd
+
+from benchlib.errors import BenchlibError, check_choice, check_positive
+from benchlib.results.store import default_folder, runs_in
+from benchlib.results.summary import label
+from benchlib.results.table import read_results
+
+Run: TypeAlias = str | os.PathLike[str] | pd.DataFrame
+
+LEAST_REPEATS = 3  # with two on each side, one comparison in three would be outside the noise by chance
+_WORKLOAD = (
+    "split",
+    "recipe",
+    "batch_size",
+    "dtype",
+    "device",
+    "shuffle",
+    "drop_last",
+    "channels_last",
+    "copy",
+)
+_NOT_IDENTITY = (*_WORKLOAD, "image_size", "workers", "seed")
+_RECIPE_DEFAULTS = {"pad": 0, "rotate": 0.0}  # what a stored recipe that lacks them means
+
+
+def _machine(table: pd.DataFrame) -> str:
+    machine = table.attrs["machine"]
+    return ", ".join([machine["cpu"], f"{machine['cores']} cores", *dict.fromkeys(machine["gpus"])])
+
+
+def collect_results(*paths: str | os.PathLike[str], on_error: str = "raise") -> pd.DataFrame:
+    """Every case of every run in these files and folders (default: your own runs), oldest first.
+
+    It has the columns of `run`, after `run`, `started`, `machine`, `dataset` and `fingerprint`. With
+    `on_error="skip"`, files that cannot be read are left out, and listed in `attrs["skipped"]`.
+    """
+    check_choice("on_error", on_error, ("raise", "skip"))
+    files = dict.fromkeys(
+        f.resolve() for path in paths or [default_folder()] for f in runs_in(Path(path).expanduser())
+    )
+    tables, skipped = [], []
+    for file in files:
+        try:
+            table = read_results(file)
+        except BenchlibError as error:
+            if on_error == "raise":
+                raise
+            skipped.append(str(error))
+            continue
+        datasets = [case.get("dataset", {}) for case in table.attrs["cases"]]
+        about = {
+            "run": file.stem,
+            "started": pd.Timestamp(table.attrs["started"]),
+            "machine": _machine(table),
+        }
+        about |= {
+            "dataset": [d.get("name") for d in datasets],
+            "fingerprint": [d.get("fingerprint") for d in datasets],
+        }
+        table.attrs = {}
+        tables.append(pd.concat([pd.DataFrame(about), table], axis=1).assign(path=str(file)))
+    if not tables:
+        raise BenchlibError("No results could be read.\n" + "\n".join(skipped))
+    tidy = pd.concat(tables, ignore_index=True).sort_values("started", kind="stable", ignore_index=True)
+    tidy.attrs["skipped"] = skipped
+    return tidy
+
+
+def _table(run: Run) -> pd.DataFrame:
+    table = run if isinstance(run, pd.DataFrame) else read_results(run)
+    if "cases" not in table.attrs:
+        raise BenchlibError("This table is not one run. Give what run or read_results returned, or a path.")
+    return table
+
+
+def _loader(case: dict[str, Any]) -> str:
+    """What makes two cases the same loader."""
+    options = {name: value for name, value in case["options"].items() if name not in _NOT_IDENTITY}
+    return json.dumps([case["backend"], options, case.get("settings", {}).get("workers")], sort_keys=True)
+
+
+def _conditions(case: dict[str, Any]) -> dict[str, Any]:
+    """What must agree for two speeds to be comparable."""
+    dataset, settings = case.get("dataset", {}), case.get("settings", {})
+    return {
+        "data": (dataset.get("fingerprint"), dataset.get("samples")),
+        "reads": case.get("reads"),
+        **{name: settings.get(name) for name in _WORKLOAD},
+        "recipe": settings.get("recipe") and _RECIPE_DEFAULTS | settings["recipe"],
+        **{name: case.get(name, usual) for name, usual in (("cache", "warm"), ("step", None), ("ranks", 1))},
+    }
+
+
+def _differences(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
+    before, after = _conditions(old), _conditions(new)
+    return [name for name in before if before[name] != after[name]]
+
+
+def _verdict(old: pd.Series, new: pd.Series, differs: list[str], threshold: float) -> str:
+    if old["status"] == "ok" and new["status"] == "failed":
+        return "broken"
+    if old["status"] != "ok" or new["status"] != "ok":
+        return "not timed"
+    if differs:
+        return "not comparable"
+    if min(old["repeats"], new["repeats"]) < LEAST_REPEATS:
+        return "too few repeats"
+    change = new["images_per_s"] / old["images_per_s"] - 1
+    if abs(change) < threshold:
+        return "same"
+    if new["images_per_s_low"] > old["images_per_s_high"]:
+        return "faster"
+    return "slower" if new["images_per_s_high"] < old["images_per_s_low"] else "within noise"
+
+
+def _pairs(old: pd.DataFrame, new: pd.DataFrame) -> Iterable[tuple[Any, Any]]:
+    """Row labels. Cases that agree in everything pair off first, and either may be None."""
+    cases = old.attrs["cases"], new.attrs["cases"]
+    candidates = sorted(
+        (len(_differences(cases[0][a], cases[1][b])), a, b)
+        for a in old.index
+        for b in new.index
+        if _loader(cases[0][a]) == _loader(cases[1][b])
+    )
+    partner: dict[Any, Any] = {}
+    for _, a, b in candidates:
+        if b not in partner and a not in partner.values():
+            partner[b] = a
+    return [(partner.get(b), b) for b in new.index] + [
+        (a, None) for a in old.index if a not in partner.values()
+    ]
+
+
+def compare(old: Run, new: Run, *, threshold: float = 0.10) -> pd.DataFrame:
+    """One row per case of two runs, each a table, a file or a folder's newest.
+
+    `verdict` is `faster` or `slower` only where the `change` is at least `threshold` and the two intervals do
+    not overlap. Where the data or the workload differ, it is `not comparable`, and `differs` says in what.
+    """
+    old, new, threshold = _table(old), _table(new), check_positive("threshold", threshold)
+    rows = []
+    for a, b in _pairs(old, new):
+        row = {
+            name: (old.loc[a] if b is None else new.loc[b])[name]
+            for name in ("case", "backend", "reads", "workers")
+        }
+        for side, table, index in (("old", old, a), ("new", new, b)):
+            for name in ("images_per_s", "images_per_s_low", "images_per_s_high"):
+                row[f"{side}_{name}"] = float("nan") if index is None else table.loc[index, name]
+        row["change"] = row["new_images_per_s"] / row["old_images_per_s"] - 1
+        if a is None or b is None:
+            rows.append({**row, "verdict": "only in old" if b is None else "only in new", "differs": ""})
+            continue
+        differs = _differences(old.attrs["cases"][a], new.attrs["cases"][b])
+        rows.append(
+            {
+                **row,
+                "verdict": _verdict(old.loc[a], new.loc[b], differs, threshold),
+                "differs": ", ".join(differs),
+            }
+        )
+    changes = pd.DataFrame(rows)
+    was, now = old.attrs["libraries"], new.attrs["libraries"]
+    changes.attrs = {
+        "threshold": threshold,
+        "runs": [f"{table.attrs['started']} on {_machine(table)}" for table in (old, new)],
+        "same_machine": _machine(old) == _machine(new),
+        "libraries": {name: (was[name], now[name]) for name in was if name in now and was[name] != now[name]},
+    }
+    return changes
+
+
+def check_regression(old: Run, new: Run, *, threshold: float = 0.10) -> pd.DataFrame:
+    """Returns `compare`'s table. Raises if a case is slower or broken, or if none could be compared."""
+    changes = compare(old, new, threshold=threshold)
+    worse = changes[changes["verdict"].isin(["slower", "broken"])]
+    if len(worse):
+        lines = [
+            f"{label(row)}, workers={row['workers']}: "
+            + ("fails now" if row["verdict"] == "broken" else f"{row['change']:+.0%}")
+            for row in worse.iloc
+        ]
+        raise BenchlibError("Loading has regressed:\n" + "\n".join(lines))
+    if not changes["verdict"].isin(["same", "faster", "within noise"]).any():
+        causes = ", ".join(dict.fromkeys(filter(None, [*changes["verdict"], *changes["differs"]])))
+        raise BenchlibError(
+            f"No case can be compared ({causes}). Measure the same cases on the same data, with at least "
+            f"{LEAST_REPEATS} repeats."
+        )
+    return changes

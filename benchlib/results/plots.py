@@ -1,0 +1,114 @@
+"""Plots of a table from `run` or `read_results`. Each takes and returns Axes."""
+
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.ticker import StrMethodFormatter
+from PIL import Image
+
+from benchlib.results.style import LINES, MARKERS, MUTED, axes, colour, log_scale, title
+from benchlib.results.summary import error_bars, headline, label, ranked, two_line_label
+
+
+def _rate_label(table: pd.DataFrame) -> str:
+    repeats = ranked(table)["repeats"]
+    if repeats.empty or repeats.max() == 1:
+        return "images/s"
+    interval = "range" if repeats.max() < 9 else "95% interval"
+    return f"images/s (median of {repeats.max()} repeats, with {interval})"
+
+
+def plot_throughput(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
+    """One bar per case, at its fastest number of workers, with its interval and what it reads."""
+    rows = ranked(table).drop_duplicates(["case", "reads"])
+    timed = set(zip(rows["case"], rows["reads"], strict=True))
+    others = [
+        row
+        for _, row in table.drop_duplicates(["case", "reads"]).iterrows()
+        if (row["case"], row["reads"]) not in timed
+    ]
+    ax = axes(ax, 1.4 + 0.52 * (len(rows) + len(others)))
+    colours = [colour(backend) for backend in rows["backend"]]
+    if len(rows):
+        ax.barh(range(len(rows)), rows["images_per_s"], 0.66, xerr=error_bars(rows), color=colours, capsize=3)
+    ends = rows[["images_per_s", "images_per_s_high"]].max(axis=1)
+    notes = [
+        f"{row['images_per_s']:,.0f}"
+        + (f" ({row['speedup']:.1f}x)" if row["speedup"] > 0 else "")
+        + ", noisy" * row["noisy"]
+        for _, row in rows.iterrows()
+    ]
+    for y, (x, note) in enumerate([*zip(ends, notes, strict=True), *((0, row["status"]) for row in others)]):
+        ax.annotate(
+            note, (x, y), (6, 0), textcoords="offset points", va="center", color="black" if x else MUTED
+        )
+    names = [two_line_label(row) for _, row in rows.iterrows()]
+    names += [f"{row['case']}\n{row['reads']}" for row in others]
+    ax.set_yticks(range(len(names)), names, fontsize=9, parse_math=False)
+    ax.set(ylim=(len(names) - 0.4, -0.6), xlim=(0, 1.3 * max(ends, default=1)), xlabel=_rate_label(table))
+    ax.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+    ax.grid(axis="x", alpha=0.3)
+    title(ax, headline(table))
+    return ax
+
+
+def plot_scaling(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
+    """Throughput against the number of workers, one line per case. On the log scale, slope is scaling."""
+    ax = axes(ax, 4.6)
+    rows, drawn, gains = ranked(table), Counter[str](), []
+    for _, line in rows.groupby(["case", "reads"], sort=False):
+        line, first = line.sort_values("workers"), line.iloc[0]
+        style = drawn[first["backend"]]
+        drawn[first["backend"]] += 1
+        ax.errorbar(
+            line["workers"],
+            line["images_per_s"],
+            error_bars(line),
+            color=colour(first["backend"]),
+            marker=MARKERS[style % len(MARKERS)],
+            linestyle=LINES[style % len(LINES)],
+            capsize=3,
+            label=label(first),
+        )
+        if (
+            list(line["workers"].iloc[[0, -1]]) == [rows["workers"].min(), rows["workers"].max()]
+            and len(line) > 1
+        ):
+            gains.append(line["images_per_s"].iloc[-1] / line["images_per_s"].iloc[0])
+    counts = sorted(rows["workers"].dropna().unique())
+    ax.set(xlabel="workers", ylabel=_rate_label(table).replace(" (", "\n("), xticks=counts)
+    if len(rows):
+        log_scale(ax, "y")
+        ax.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, fontsize=9)
+    ax.grid(axis="y", alpha=0.3)
+    factors = " to ".join(dict.fromkeys(f"{gain:.1f}x" for gain in (min(gains), max(gains)))) if gains else ""
+    finding = (
+        f"Going from {counts[0]} to {counts[-1]} workers gives {factors}"
+        if gains
+        else "No scaling to show: it takes several numbers of workers"
+    )
+    title(ax, finding)
+    return ax
+
+
+def plot_samples(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
+    """The start of each case's first batch as verification saw it, with the normalisation undone."""
+    strips = {}
+    for index, row in table.iterrows():
+        name = table.attrs["cases"][index].get("samples_file") if "cases" in table.attrs else None
+        if name and (file := Path(table.attrs["path"]).parent / name).is_file():
+            with Image.open(file) as image:
+                caption = f"{row['case']}\n{row['reads']}" + "\n(failed)" * (row["status"] == "failed")
+                strips[caption] = np.asarray(image.convert("RGB"))
+    ax = axes(ax, 0.6 + 0.98 * max(1, len(strips)))
+    for y, strip in enumerate(strips.values()):
+        ax.imshow(strip, extent=(0, 0.94 * strip.shape[1] / strip.shape[0], y + 0.47, y - 0.47))
+    ax.set_yticks(range(len(strips)), list(strips), fontsize=9, parse_math=False)
+    ax.set(xticks=[], ylim=(max(1, len(strips)) - 0.5, -0.5))
+    ax.tick_params(length=0)
+    ax.spines[:].set_visible(False)
+    title(ax, "The first images that each case delivers" if strips else "No sample images were kept")
+    return ax

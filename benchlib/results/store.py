@@ -1,0 +1,108 @@
+"""Results on disk. results/README.md has the schema."""
+
+import json
+import re
+import secrets
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from benchlib import __version__
+from benchlib.errors import BenchlibError
+from benchlib.system import atomic
+
+FORMAT_VERSION = 1
+
+
+def default_folder() -> Path:
+    """`results/local`, which git ignores: in the checkout when working inside one, else here."""
+    here = Path.cwd()
+    checkout = next(
+        (p for p in (here, *here.parents) if (p / "benchlib" / "results" / "store.py").is_file()), here
+    )
+    return checkout / "results" / "local"
+
+
+class RunFile:
+    """One run's JSON file. Its pictures go into a folder of the same name."""
+
+    def __init__(
+        self,
+        folder: Path,
+        machine: dict[str, Any],
+        libraries: dict[str, Any],
+        method: dict[str, Any],
+        cases: list[dict[str, Any]],
+    ) -> None:
+        started = datetime.now(UTC)
+        name = re.sub(r"[^a-z0-9]+", "-", f"{machine['cpu']} {machine['cores']} cores".lower())
+        self.path = folder / name / f"{started:%Y%m%d-%H%M%S}-{secrets.token_hex(2)}.json"
+        self._pictures = 0
+        self.cases = cases
+        self._content = {
+            "format_version": FORMAT_VERSION,
+            "benchlib_version": __version__,
+            "started": started.isoformat(timespec="seconds"),
+            "finished": False,
+            "machine": machine,
+            "libraries": libraries,
+            "method": method,
+            "cases": cases,
+        }
+        self.save()
+
+    def save(self, finished: bool = False) -> None:
+        """Writes the cases as they now are. A crash at any moment leaves the last save whole."""
+        self._content["finished"] = finished
+        text = json.dumps(self._content, indent=1, allow_nan=False)
+        # One line per list of numbers, not one per number.
+        text = re.sub(r"\[\n[-\d\s.,e]+\]", lambda numbers: "".join(numbers[0].split()), text)
+        with atomic(self.path) as unfinished:
+            unfinished.write_text(text + "\n")
+
+    def save_samples(self, images: np.ndarray) -> str:
+        """Saves (N, H, W, C) images side by side, and returns the name relative to the JSON file."""
+        self._pictures += 1
+        name = f"{self.path.stem}/samples-{self._pictures}.png"
+        spaced = np.pad(
+            images, ((0, 0), (0, 0), (0, max(1, images.shape[2] // 32)), (0, 0)), constant_values=255
+        )
+        strip = np.concatenate(list(spaced), axis=1)
+        with atomic(self.path.parent / name) as unfinished:
+            Image.fromarray(strip[..., 0] if strip.shape[2] == 1 else strip).save(
+                unfinished, "PNG", compress_level=1
+            )
+        return name
+
+
+def runs_in(path: Path) -> list[Path]:
+    """`path` itself if it is a file, else the runs below it, oldest first."""
+    if not path.is_dir():
+        return [path]
+    runs = [file for file in path.rglob("*.json") if re.fullmatch(r"\d{8}-\d{6}-\w+", file.stem)]
+    if not runs:
+        raise BenchlibError(f"There are no results in {path}. Run a benchmark first.")
+    return sorted(runs, key=lambda file: (file.stem[:15], file.stat().st_mtime_ns))
+
+
+def read_run(path: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(path.read_text(encoding="utf-8-sig"))
+        newer = content["format_version"] > FORMAT_VERSION
+    except OSError as error:
+        raise BenchlibError(
+            f"Cannot read {path}: {error.strerror}. Give a results file or folder."
+        ) from error
+    except (ValueError, KeyError, TypeError) as error:
+        raise BenchlibError(
+            f"{path} is damaged or is not a results file ({error!r}). Run the benchmark again."
+        ) from error
+    if newer:
+        raise BenchlibError(
+            f"{path} has format version {content['format_version']}, and this benchlib reads up to "
+            f"{FORMAT_VERSION}. Upgrade benchlib."
+        )
+    return dict(content)

@@ -1,0 +1,1 @@
+"""What the samples are: class folders, named datasets, the demo set, and decoding."""

@@ -1,0 +1,60 @@
+"""Finds ImageNet's class folders, and unpacks its archives into them where there are none."""
+
+from pathlib import Path
+
+from torchvision.datasets import imagenet
+
+from benchlib.errors import BenchlibError
+from benchlib.sources.folder import SPLIT_FOLDERS
+from benchlib.sources.named import one_at_a_time
+from benchlib.system import atomic
+
+
+def _archives(root: Path, train: bool) -> list[Path]:
+    return [root / imagenet.ARCHIVE_META[part][0] for part in (["train"] if train else ["val", "devkit"])]
+
+
+def _unpacked(root: Path, train: bool) -> bool:
+    names = SPLIT_FOLDERS["train" if train else "val"]
+    return root.is_dir() and any(path.name.lower() in names for path in root.iterdir())
+
+
+def _home(root: Path, train: bool) -> Path | None:
+    below = [path for path in root.iterdir() if path.name.lower() == "imagenet"] if root.is_dir() else []
+    for folder in (*below, root):
+        if _unpacked(folder, train) or all(path.is_file() for path in _archives(folder, train)):
+            return folder
+    return None
+
+
+def on_disk(root: Path, train: bool) -> bool:
+    return _home(root, train) is not None
+
+
+def imagenet_folder(root: Path, train: bool) -> Path:
+    """The folder that holds train/ or val/: `root`, or imagenet/ within it."""
+    home, split = _home(root, train), "train" if train else "val"
+    if home is None:
+        raise BenchlibError(
+            f"ImageNet is not in {root}, and cannot be downloaded without an account at image-net.org. Put "
+            f"its class folders in {root / split}, or these files in place:"
+            + "".join(f"\n  {path}" for path in _archives(root, train))
+        )
+    if not _unpacked(home, train):
+        with one_at_a_time(home):
+            if not _unpacked(home, train):
+                _unpack(home, split)
+    return home
+
+
+def _unpack(home: Path, split: str) -> None:
+    print(f"benchlib: unpacking ImageNet into {home / split}, once")
+    try:
+        with atomic(home / split) as unfinished:  # half a folder must never pass for the dataset
+            if split == "train":
+                imagenet.parse_train_archive(home, folder=unfinished.name)
+            else:
+                imagenet.parse_devkit_archive(home)
+                imagenet.parse_val_archive(home, folder=unfinished.name)
+    except RuntimeError as error:
+        raise BenchlibError(f"Cannot unpack ImageNet: {error}") from error

@@ -1,0 +1,96 @@
+"""Takes delivery of a loader's batches for verification, and checks their form and number on the way."""
+
+import math
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from benchlib import progress
+from benchlib.errors import WrongData
+from benchlib.loading.loader import Loader
+from benchlib.verification.pictures import denormalised, thumbnail
+
+
+class Census:
+    """Checks that each whole epoch has as many samples of each label as the source."""
+
+    def __init__(self, labels: np.ndarray) -> None:
+        self._expected, self._seen = np.sort(labels), list[np.ndarray]()
+
+    def add(self, labels: torch.Tensor) -> None:
+        self._seen.append(labels.cpu().numpy().copy())
+
+    def end_epoch(self) -> None:
+        seen, self._seen = np.sort(np.concatenate([self._expected[:0], *self._seen])), []
+        if len(seen) != len(self._expected):
+            raise WrongData(f"an epoch has {len(seen):,} samples, not {len(self._expected):,}")
+        if (seen != self._expected).any():
+            raise WrongData("an epoch's labels are not those of the source")
+
+
+@dataclass(frozen=True)
+class Epoch:
+    pixels: list[np.ndarray]  # uint8
+    thumbs: np.ndarray
+    labels: np.ndarray
+
+
+def _check_form(batch: Any, loader: Loader, remaining: int) -> None:
+    progress.report("Verifying")
+    settings = loader.settings
+    if not (isinstance(batch, tuple | list) and len(batch) == 2 and all(map(torch.is_tensor, batch))):
+        raise WrongData("a batch is not a pair of tensors")
+    if not remaining:
+        raise WrongData("an epoch goes on after its last sample")
+    images, labels = batch
+    count = min(settings.batch_size, remaining)
+    sides = (settings.recipe.size,) * 2 if settings.recipe else tuple(images.shape[-2:])
+    wanted = ((count, loader.channels, *sides), settings.torch_dtype, (count,), torch.int64)
+    got = (tuple(images.shape), images.dtype, tuple(labels.shape), labels.dtype)
+    if got != wanted:
+        form = "images {} {} and labels {} {}"
+        raise WrongData(f"a batch has {form.format(*got)}, not {form.format(*wanted)}")
+
+
+def collect(loader: Loader, true_labels: np.ndarray, epoch: int, batches: int | None = None) -> Epoch:
+    """An epoch, or its first `batches`."""
+    census, pixels, thumbs, labels = Census(true_labels), list[np.ndarray](), list[np.ndarray](), []
+    kept, count = None, 0
+    loader.set_epoch(epoch)
+    for count, batch in enumerate(loader, 1):
+        _check_form(batch, loader, len(true_labels) - len(pixels))
+        floats = denormalised(batch[0], loader.settings)
+        if not np.isfinite(floats).all():
+            raise WrongData("a batch holds NaN or infinite pixels")
+        thumbs += map(thumbnail, floats)
+        pixels += list(np.rint(floats).clip(0, 255).astype(np.uint8))
+        labels += batch[1].tolist()
+        census.add(batch[1])
+        kept = kept or (batch, [tensor.clone() for tensor in batch])
+        if count == batches:
+            break
+    else:
+        census.end_epoch()
+        if len(loader) != count:
+            raise WrongData(f"an epoch has {count} batches, but len() says {len(loader)}")
+    if kept and loader.settings.copy and not all(map(torch.equal, *kept)):
+        raise WrongData("a batch changed after it was delivered, although copy=True")
+    return Epoch(pixels, np.array(thumbs), np.array(labels))
+
+
+def count_whole_epoch(loader: Loader, true_labels: np.ndarray, seconds: float) -> tuple[bool, float]:
+    """Whether it got through, and a rough rate if not. It stops once the epoch clearly outlasts `seconds`."""
+    census, remaining, began = Census(true_labels), len(true_labels), 0.0
+    for later_batches, batch in enumerate(loader):
+        _check_form(batch, loader, remaining)
+        census.add(batch[1])
+        remaining -= len(batch[1])
+        began = began or time.perf_counter()
+        elapsed = time.perf_counter() - began
+        if remaining and elapsed > seconds / 8 and elapsed * len(loader) > seconds * later_batches > 0:
+            return False, later_batches * loader.settings.batch_size / elapsed
+    census.end_epoch()
+    return True, math.inf

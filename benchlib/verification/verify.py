@@ -1,0 +1,188 @@
+"""`benchlib.verify`: does a loader deliver the right batches?"""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from benchlib import progress
+from benchlib.errors import WrongData, check_int, check_positive
+from benchlib.formats.source import Source
+from benchlib.formats.storage import Storage
+from benchlib.loading.loader import Loader
+from benchlib.loading.plan import Plan, make_plan
+from benchlib.order.quality import shuffle_quality
+from benchlib.recipes.recipe import Recipe
+from benchlib.recipes.reference import geometry
+from benchlib.sources.decode import from_array, to_array
+from benchlib.sources.samples import Samples, spread
+from benchlib.verification.delivery import Epoch, collect, count_whole_epoch
+from benchlib.verification.pictures import colour_mismatch, identify, render, thumbnail
+
+SAMPLES = 250  # no multiple of a usual batch size, so the last batch is short
+FEW_SAMPLES = 70  # where time is short; still enough for every check
+_ENOUGH = 32  # samples, for a statistical check
+_POOR_SHUFFLE = 0.5
+_SHOWN = 8
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """True if nothing is wrong. Pixel errors are distances from torchvision's evaluation, out of 255."""
+
+    problems: tuple[str, ...] = ()
+    samples_compared: int = 0
+    whole_epoch_counted: bool = False
+    pixel_error: float | None = None  # mean over images
+    pixel_error_worst: float | None = None  # the worst image's mean
+    shuffle_quality: float | None = None  # labels per batch, relative to a true shuffle
+    first_images: np.ndarray | None = field(default=None, repr=False, compare=False)  # (N, H, W, C) uint8
+
+    @property
+    def ok(self) -> bool:
+        return not self.problems
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+
+class _Truth:
+    """What torchvision makes of some samples of the source."""
+
+    def __init__(
+        self, source: Samples, indices: np.ndarray, storage: Storage | None, recipe: Recipe | None
+    ) -> None:
+        evaluate, self._augment = (geometry(recipe, augment=on) for on in (False, True))
+
+        def versions(index: int) -> list[Image.Image]:
+            progress.report("Verifying")
+            original = source.image(index)
+            stored = storage.fitted(original) if storage else original
+            reference = evaluate(original if recipe else stored)
+            expected = evaluate(stored) if storage and recipe else reference
+            # For the control below only: at full size, a few hundred photos would take gigabytes.
+            return [reference, expected, stored.reduce(max(1, min(stored.size) // 128))]
+
+        self.references, expected, self._small = render(versions, indices)
+        source.close()
+        # Samples are recognised against what the conversion was asked to store: fit="stretch" is no mistake.
+        self.thumbs = np.array([thumbnail(pixels) for pixels in expected])
+        self.shape, self.labels = expected[0].shape, source.labels[indices]
+
+    def augmented_thumbs(self) -> np.ndarray:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)
+            return np.array(
+                [thumbnail(to_array(self._augment(from_array(pixels)))) for pixels in self._small]
+            )
+
+
+def _check_order(loader: Loader, plain: Epoch, truth: _Truth, identities: np.ndarray) -> None:
+    count = len(identities)
+    if not loader.settings.shuffle:
+        in_place, best = (
+            np.abs(plain.thumbs - truth.thumbs[i]).mean(axis=(1, 2, 3)) for i in (slice(None), identities)
+        )
+        if (in_place > 2 * best + 1).any():
+            raise WrongData("the samples are out of order, although shuffle is off")
+    elif count >= 2 * _ENOUGH and loader.fully_random:
+        # Stretches of the stored order stand in for classes, which a few samples out of many cannot show.
+        quality = shuffle_quality(identities * 16 // count, 16)
+        if quality < _POOR_SHUFFLE:
+            raise WrongData(f"the order is barely shuffled (quality {quality:.2f} of 1)")
+
+
+def _check_augmentation(timed: Epoch, plain: Epoch, control: np.ndarray) -> None:
+    """`control` is torchvision's augmentation of the same samples, which sets the scale for this data."""
+    if not np.array_equal(timed.labels, plain.labels):
+        raise WrongData("the order does not follow from the seed and the epoch")
+    if len(control) < _ENOUGH:
+        return
+    change, usual_change = (np.abs(thumbs - plain.thumbs).mean() for thumbs in (timed.thumbs, control))
+    if usual_change > 4 and change < usual_change / 3:
+        raise WrongData("training images are not augmented")
+    mismatch, usual = (colour_mismatch(thumbs, plain.thumbs) for thumbs in (timed.thumbs, control))
+    if usual < 0.6 and mismatch > (1 + usual) / 2:
+        raise WrongData("training images do not belong to their labels")
+
+
+def _check_epochs_differ(first: Epoch, second: Epoch) -> None:
+    """Objects to two epochs that begin alike only where chance cannot explain it."""
+    count = len(second.labels)
+    if count < _ENOUGH or not np.array_equal(first.labels[:count], second.labels):
+        return
+    same_pixels = np.array_equal(first.thumbs[:count], second.thumbs)
+    varied_pixels = len(np.unique(second.thumbs, axis=0)) > count / 2
+    varied_labels = np.count_nonzero(np.diff(second.labels)) > count / 3
+    if varied_labels or (same_pixels and varied_pixels):
+        raise WrongData("every epoch has the same order")
+
+
+def _open(plan: Plan) -> Loader:
+    loader = plan.open()
+    loader.unshard()  # the whole dataset is checked, also under torch.distributed
+    return loader
+
+
+def _check(plan: Plan, samples: int, seconds: float) -> Verdict:
+    source = plan.source()
+    storage, settings = plan.storage(source), plan.settings
+    with _open(plan) as loader:
+        if loader.classes != source.classes:
+            raise WrongData("its classes are not those of the source")
+        whole, images_per_s = count_whole_epoch(loader, source.labels, seconds)
+        quality = loader.shuffle_quality()
+        count = int(min(samples, len(source), max(_ENOUGH, images_per_s * seconds)))
+        chosen = spread(len(source), count)
+        origins = storage.rows(len(source))[chosen] if storage else chosen
+        labels = source.labels[origins]
+        loader.restrict(chosen)
+        timed = plain = collect(loader, labels, epoch=0)
+        later = collect(loader, labels, epoch=1, batches=-(-_ENOUGH // settings.batch_size))
+    augments = settings.augment and settings.recipe is not None
+    if augments:  # a random crop cannot be told from a wrong one, so the same order is loaded without
+        with _open(plan.with_settings(augment=False)) as other:
+            other.restrict(chosen)
+            plain = collect(other, labels, epoch=0)
+
+    truth = _Truth(source, origins, storage, settings.recipe)
+    if plain.pixels[0].shape != truth.shape:
+        raise WrongData(f"images are shaped {plain.pixels[0].shape}, not {truth.shape}")
+    identities, problems = identify(plain.thumbs, plain.labels, truth.thumbs, truth.labels)
+    try:
+        if not problems:
+            _check_order(loader, plain, truth, identities)
+            if augments:
+                _check_augmentation(timed, plain, truth.augmented_thumbs()[identities])
+            if settings.shuffle:
+                _check_epochs_differ(timed, later)
+    except WrongData as finding:
+        problems = [str(finding)]
+    pairs = zip(plain.pixels, identities, strict=True)
+    errors = [float(np.abs(got.astype(np.int16) - truth.references[i]).mean()) for got, i in pairs]
+    shown = np.array(timed.pixels[:_SHOWN])
+    return Verdict(tuple(problems), count, whole, float(np.mean(errors)), max(errors), quality, shown)
+
+
+def verify_plan(plan: Plan, samples: int, seconds: float) -> Verdict:
+    # There is no yardstick for a user's own transforms, so the backend is checked without them.
+    plan = plan.with_settings(drop_last=False).without_hooks()
+    try:
+        return _check(plan, samples, seconds)
+    except WrongData as finding:
+        return Verdict((str(finding),))
+
+
+def verify(
+    source: Source, *, backend: str = "auto", samples: int = SAMPLES, seconds: float = 30.0, **options: Any
+) -> Verdict:
+    """Checks the loader that `load(source, backend=backend, **options)` gives, and returns a verdict.
+
+    The labels of a whole epoch are counted if that takes less than `seconds`. Then `samples` images spread
+    over the dataset, or as many as load in `seconds`, are recognised by their pixels: each must come once,
+    with its own label, in a well shuffled order, and look as torchvision makes it.
+    """
+    samples, seconds = check_int("samples", samples, 1, 10_000), check_positive("seconds", seconds)
+    return verify_plan(make_plan(source, backend, options), samples, seconds)
