@@ -9,8 +9,8 @@ from PIL import Image
 
 from benchlib.errors import BenchlibError, Unavailable, check_bool, check_choice, check_int
 from benchlib.loading.ranks import own_gpu
-from benchlib.recipes.recipe import Recipe
-from benchlib.recipes.reference import geometry
+from benchlib.recipes.recipe import Recipe, in_torchvision
+from benchlib.recipes.steps import Step
 from benchlib.sources.folder import SPLIT_FOLDERS
 
 DTYPES = {
@@ -54,7 +54,11 @@ class Settings:
     @property
     def transform(self) -> Callable[[Image.Image], Image.Image]:
         """The recipe up to normalisation, in torchvision. It draws from torch's random generator."""
-        return geometry(self.recipe, augment=self.augment)
+        return in_torchvision(self.recipe, self.augment)
+
+    @property
+    def steps(self) -> tuple[Step, ...]:
+        return self.recipe.steps(self.augment) if self.recipe else ()
 
     def mean_std(self, channels: int) -> tuple[tuple[float, ...], tuple[float, ...]]:
         """On a scale of 0 to 1. Without a recipe, floats are only brought to that scale."""

@@ -1,11 +1,17 @@
 """What is done to each image on its way into a batch. Declared here once; every backend carries it out."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from numbers import Real
 from typing import Any
 
+from PIL import Image
+
 from benchlib.errors import BenchlibError, check_choice, check_int, check_names
+from benchlib.recipes.steps import Flip, PaddedCrop, RandomResizedCrop, ResizedCentreCrop, Rotate, Step
+from benchlib.sources.decode import with_channels
 
 # For each field: how many numbers it may have, what must hold of them, and that in words.
 _RULES: dict[str, Any] = {
@@ -75,6 +81,19 @@ class Recipe:
     def channels(self) -> int:
         return len(self.mean)
 
+    def steps(self, training: bool = True) -> tuple[Step, ...]:
+        """What is done to an image before it is normalised, in order. Not public."""
+        centre = ResizedCentreCrop(self.size, self.short_side)
+        if not training:
+            return (centre,)
+        steps = (
+            RandomResizedCrop(self.size, self.scale, self.ratio) if self.scale else centre,
+            PaddedCrop(self.size, self.pad) if self.pad else None,
+            Flip(self.flip) if self.flip else None,
+            Rotate(self.rotate) if self.rotate else None,
+        )
+        return tuple(filter(None, steps))
+
 
 _SMALL = Recipe(size=32, scale=None, crop_fraction=1, flip=0)
 _SMALL_AUGMENTED = replace(_SMALL, pad=4, rotate=15)
@@ -91,6 +110,16 @@ RECIPES = {
         _SMALL_AUGMENTED, flip=0.5, mean=(0.5071, 0.4865, 0.4409), std=(0.2673, 0.2564, 0.2762)
     ),
 }
+
+
+def in_torchvision(recipe: Recipe | None, training: bool) -> Callable[[Image.Image], Image.Image]:
+    """The recipe up to normalisation: what DataLoader workers run, and verification's yardstick."""
+    from torchvision import transforms
+
+    if recipe is None:
+        return transforms.Compose([])
+    steps = [step.in_torchvision(transforms) for step in recipe.steps(training)]
+    return transforms.Compose([partial(with_channels, channels=recipe.channels), *steps])
 
 
 def resolve_recipe(recipe: Recipe | str | None, image_size: int | None) -> Recipe | None:

@@ -14,8 +14,7 @@ from benchlib.formats.storage import Storage
 from benchlib.loading.loader import Loader
 from benchlib.loading.plan import Plan, make_plan
 from benchlib.order.quality import shuffle_quality
-from benchlib.recipes.recipe import Recipe
-from benchlib.recipes.reference import geometry
+from benchlib.recipes.recipe import Recipe, in_torchvision
 from benchlib.sources.decode import from_array, to_array
 from benchlib.sources.samples import Samples, spread
 from benchlib.verification.delivery import Epoch, collect, count_whole_epoch
@@ -54,7 +53,7 @@ class _Truth:
     def __init__(
         self, source: Samples, indices: np.ndarray, storage: Storage | None, recipe: Recipe | None
     ) -> None:
-        evaluate, self._augment = (geometry(recipe, augment=on) for on in (False, True))
+        evaluate, self._augment = (in_torchvision(recipe, on) for on in (False, True))
 
         def versions(index: int) -> list[Image.Image]:
             progress.report("Verifying")

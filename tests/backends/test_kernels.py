@@ -25,7 +25,7 @@ from benchlib.backends.native.store import Store, in_memory
 from benchlib.backends.native.worker import DTYPE_CODES, new_job
 from benchlib.loading.plan import make_plan
 from benchlib.loading.settings import DTYPES
-from benchlib.recipes.reference import geometry
+from benchlib.recipes.recipe import in_torchvision
 from benchlib.sources import turbojpeg
 from benchlib.sources.decode import from_array, to_array
 from tests.support import ROOT, real_data, require
@@ -93,13 +93,13 @@ def made(stored, recipe, augment, sample=0, dtype="uint8", planar=False, streams
 def torchvisions(picture, recipe, augment, sample=0):
     """For the same draws."""
     if not augment:
-        return functional.pil_to_tensor(geometry(recipe, augment=False)(picture))
+        return functional.pil_to_tensor(in_torchvision(recipe, training=False)(picture))
     box, mirrored, (right, down, angle) = drawn(job_for(recipe, True), sample, picture.height, picture.width)
     picture = picture.convert("RGB")
     if recipe.scale:
         picture = functional.resized_crop(picture, *box, [recipe.size] * 2)
     else:
-        picture = geometry(recipe, augment=False)(picture)
+        picture = in_torchvision(recipe, training=False)(picture)
     picture = functional.crop(picture, down, right, recipe.size, recipe.size)
     return functional.pil_to_tensor(
         functional.rotate(functional.hflip(picture) if mirrored else picture, angle)

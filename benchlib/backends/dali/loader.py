@@ -16,7 +16,7 @@ from benchlib.errors import BenchlibError
 from benchlib.loading.epochs import Batches
 from benchlib.loading.loader import Loader
 from benchlib.loading.settings import Settings, resolve_device
-from benchlib.recipes.recipe import Recipe
+from benchlib.recipes.steps import Flip, PaddedCrop, RandomResizedCrop, ResizedCentreCrop, Rotate
 from benchlib.sources.folder import ImageFiles
 
 _QUEUE_DEPTH = 2
@@ -24,28 +24,15 @@ _READ_AHEAD = _QUEUE_DEPTH + 3  # batches whose files DALI may have opened
 _TYPES = {"float32": types.FLOAT, "float16": types.FLOAT16}
 
 
-def _centre_crop(encoded: Any, images: Any, recipe: Recipe, exif: bool) -> Any:
+def _centre_crop(encoded: Any, images: Any, crop: ResizedCentreCrop, exif: bool) -> Any:
     """With torchvision's whole-pixel sizes and offsets. DALI's fractional ones land 4/255 away."""
     shape = fn.peek_image_shape(encoded, adjust_orientation=exif)[:2]
-    resized = fn.cast(shape * recipe.short_side // math.min(shape[0], shape[1]), dtype=types.INT32)
-    margin = resized - recipe.size
+    resized = fn.cast(shape * crop.short_side // math.min(shape[0], shape[1]), dtype=types.INT32)
+    margin = resized - crop.size
     half = margin // 2
     anchor = half + (margin & half & 1)  # Python's round(margin / 2): a half goes to the even side
     images = fn.resize(images, size=fn.cast(resized, dtype=types.FLOAT), interp_type=types.INTERP_LINEAR)
-    return fn.slice(images, start=anchor, shape=[recipe.size] * 2, axes=[0, 1])
-
-
-def _shifted_and_rotated(images: Any, recipe: Recipe) -> Any:
-    if recipe.pad:
-        shifts = fn.random.uniform(values=list(range(-recipe.pad, recipe.pad + 1)), shape=[2])
-        start = fn.cast(shifts, dtype=types.INT32)
-        images = fn.slice(
-            images, start=start, shape=[recipe.size] * 2, axes=[0, 1], out_of_bounds_policy="pad"
-        )
-    if recipe.rotate:
-        angle = fn.random.uniform(range=[-recipe.rotate, recipe.rotate])
-        images = fn.rotate(images, angle=angle, keep_size=True, fill_value=0, interp_type=types.INTERP_NN)
-    return images
+    return fn.slice(images, start=anchor, shape=[crop.size] * 2, axes=[0, 1])
 
 
 class DaliLoader(Loader):
@@ -59,7 +46,7 @@ class DaliLoader(Loader):
         self._standins = standins(samples)
 
     def _pipeline(self, order: np.ndarray, epoch: int) -> Pipeline:
-        settings, recipe, gpu = self.settings, self.settings.recipe, self._makes_on_gpu
+        settings, gpu = self.settings, self._makes_on_gpu
         pipeline = Pipeline(
             batch_size=min(settings.batch_size, len(order)),
             num_threads=max(1, settings.workers),
@@ -68,35 +55,54 @@ class DaliLoader(Loader):
             prefetch_queue_depth=_QUEUE_DEPTH,
             exec_dynamic=True,  # hands its outputs over for good, so `copy=True` needs no copy
         )
-        decoding = {
-            "device": "mixed" if gpu else "cpu",
-            "output_type": types.RGB if self.channels == 3 else types.GRAY,
-            "adjust_orientation": self.samples.exif,
-        }
         with pipeline:
             names = [self._standins.get(index) or self.samples.name(index) for index in order.tolist()]
             # The "labels" are positions in the order, so an image can never part from its real label.
             encoded, positions = fn.readers.file(
                 files=names, labels=list(range(len(order))), dont_use_mmap=True
             )
-            mirror = 0
-            if recipe and settings.augment and recipe.scale:
-                images = fn.decoders.image_random_crop(
-                    encoded, random_area=recipe.scale, random_aspect_ratio=recipe.ratio, **decoding
-                )
-                images = fn.resize(images, size=[recipe.size] * 2, interp_type=types.INTERP_LINEAR)
-            else:
-                images = fn.decoders.image(encoded, **decoding)
-                images = _centre_crop(encoded, images, recipe, self.samples.exif) if recipe else images
-            if recipe and settings.augment:
-                # Mirroring comes last, which changes nothing since the angles are symmetric.
-                images, mirror = (
-                    _shifted_and_rotated(images, recipe),
-                    fn.random.coin_flip(probability=recipe.flip),
-                )
-            pipeline.set_outputs(self._normalised(images, mirror), positions)
+            pipeline.set_outputs(self._normalised(*self._transformed(encoded)), positions)
         pipeline.build()
         return pipeline
+
+    def _transformed(self, encoded: Any) -> tuple[Any, Any]:
+        """The images, and whether to mirror each. That comes last, which symmetric angles allow."""
+        decoding = {
+            "device": "mixed" if self._makes_on_gpu else "cpu",
+            "output_type": types.RGB if self.channels == 3 else types.GRAY,
+            "adjust_orientation": self.samples.exif,
+        }
+        images, flip = None, 0.0
+        for step in self.settings.steps:
+            match step:
+                case RandomResizedCrop(size, scale, ratio):
+                    images = fn.decoders.image_random_crop(
+                        encoded, random_area=scale, random_aspect_ratio=ratio, **decoding
+                    )
+                    images = fn.resize(images, size=[size] * 2, interp_type=types.INTERP_LINEAR)
+                case ResizedCentreCrop():
+                    images = _centre_crop(
+                        encoded, fn.decoders.image(encoded, **decoding), step, self.samples.exif
+                    )
+                case PaddedCrop(size, pad):
+                    start = fn.cast(
+                        fn.random.uniform(values=list(range(-pad, pad + 1)), shape=[2]), dtype=types.INT32
+                    )
+                    images = fn.slice(
+                        images, start=start, shape=[size] * 2, axes=[0, 1], out_of_bounds_policy="pad"
+                    )
+                case Flip(probability):
+                    flip = probability
+                case Rotate(degrees):
+                    angle = fn.random.uniform(range=[-degrees, degrees])
+                    images = fn.rotate(
+                        images, angle=angle, keep_size=True, fill_value=0, interp_type=types.INTERP_NN
+                    )
+                case _:
+                    raise NotImplementedError(step)
+        if images is None:
+            return fn.decoders.image(encoded, **decoding), 0
+        return images, fn.random.coin_flip(probability=flip) if self.settings.augment else 0
 
     def _gpu_index(self) -> int:
         return self.device.index if self.device.type == "cuda" else resolve_device("cuda").index

@@ -7,7 +7,7 @@ stock flip's copy of every image, and most of the time that the pipeline takes t
 
 import io
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from ffcv.pipeline.compiler import Compiler
 from PIL import Image
 
 from benchlib.formats.beton import JPEG
-from benchlib.recipes.recipe import Recipe
+from benchlib.recipes.steps import Flip, PaddedCrop, RandomResizedCrop, ResizedCentreCrop, Rotate, Step
 
 
 def _jpeg_with_standard_tables() -> np.ndarray:
@@ -75,27 +75,32 @@ class RecipeDecoder(ResizedCropRGBImageDecoder):
     """
 
     def __init__(
-        self, shape: tuple[int, int], recipe: Recipe | None, augment: bool, resets_tables: bool
+        self, shape: tuple[int, int], steps: Iterable[Step], channels: int, resets_tables: bool
     ) -> None:
         """Without `resets_tables`, FFCV gives a JPEG that has no Huffman tables those of the last one."""
         super().__init__(shape)
-        self._resets_tables = resets_tables
-        self._recipe, self._augment = recipe, augment and recipe is not None
-        self._crops_at_random = self._augment and recipe is not None and recipe.scale is not None
-
-    @property
-    def _moves(self) -> bool:
-        return bool(self._augment and self._recipe and (self._recipe.pad or self._recipe.rotate))
+        self._channels, self._resets_tables = channels, resets_tables
+        self._box: tuple[Any, Any, Any] = _whole_image, np.ones(2), 1.0  # a function, its scale and its ratio
+        self._pad, self._flip, self._degrees = 0, 0.0, 0.0
+        for step in steps:
+            match step:
+                case RandomResizedCrop(_, scale, ratio):
+                    self._box = get_random_crop, np.array(scale), np.array(ratio)
+                case ResizedCentreCrop(size, short_side):
+                    self._box = get_center_crop, np.ones(2), size / short_side
+                case PaddedCrop(_, pad):
+                    self._pad = pad
+                case Flip(probability):
+                    self._flip = probability
+                case Rotate(degrees):
+                    self._degrees = degrees
+                case _:
+                    raise NotImplementedError(step)
+        self._moves = bool(self._pad or self._degrees)
 
     @property
     def get_crop_generator(self) -> Callable[..., tuple[int, int, int, int]]:
-        return (
-            _whole_image
-            if self._recipe is None
-            else get_random_crop
-            if self._crops_at_random
-            else get_center_crop
-        )
+        return self._box[0]
 
     def declare_state_and_memory(self, previous_state: Any) -> tuple[Any, Any]:
         state, buffers = super().declare_state_and_memory(previous_state)
@@ -103,17 +108,16 @@ class RecipeDecoder(ResizedCropRGBImageDecoder):
         return state, (*buffers, unmoved, AllocationQuery((1,), np.dtype(np.int64)))
 
     def generate_code(self) -> Callable[..., np.ndarray]:
-        read, each, augment = self.memory_read, Compiler.get_iterator(), self._augment
-        recipe, moves = self._recipe or Recipe(), self._moves
+        read, each, moves = self.memory_read, Compiler.get_iterator(), self._moves
         steps = (self.get_crop_generator, _decode_jpeg, resize_crop, mirror_in_place)
         choose_box, decode_jpeg, resize, mirror = map(Compiler.compile, steps)
         # A step that the recipe lacks is not compiled, which would add to FFCV's start-up time.
         shift_and_rotate = Compiler.compile(
             shift_and_turn if moves else lambda image, out, pad, degrees: None
         )
-        gray = Compiler.compile(gray_in_place if recipe.channels == 1 else lambda image: None)
-        scale, flip, pad, degrees = np.array(recipe.scale or (1, 1)), recipe.flip, recipe.pad, recipe.rotate
-        ratio = np.array(recipe.ratio) if self._crops_at_random else recipe.size / recipe.short_side
+        gray = Compiler.compile(gray_in_place if self._channels == 1 else lambda image: None)
+        (_, scale, ratio), flip, pad, degrees = self._box, self._flip, self._pad, self._degrees
+        draws = bool(moves or flip or self.get_crop_generator is get_random_crop)
 
         resets_tables, standard = self._resets_tables, _jpeg_with_standard_tables()
 
@@ -122,7 +126,7 @@ class RecipeDecoder(ResizedCropRGBImageDecoder):
             for slot in each(len(indices)):
                 entry = table[indices[slot]]
                 height, width = np.int64(entry["height"]), np.int64(entry["width"])
-                if augment:
+                if draws:
                     np.random.seed(notes[slot, 0])  # Numba's generator for this thread, not NumPy's
                 data = read(entry["data_ptr"], file)
                 if entry["mode"] == JPEG:
@@ -140,7 +144,7 @@ class RecipeDecoder(ResizedCropRGBImageDecoder):
                 crop = unmoved[slot] if moves else crops[slot]
                 resize(pixels, top, top + max(rows, 1), left, left + max(columns, 1), crop)
                 shift_and_rotate(crop, crops[slot], pad, degrees)
-                if augment and np.random.random() < flip:
+                if draws and np.random.random() < flip:
                     mirror(crops[slot])
                 gray(crops[slot])
             return crops[: len(indices)]

@@ -120,7 +120,7 @@ class FfcvLoader(Loader):
         # FFCV takes 0 for all cores, and refuses more threads than Numba has.
         threads = min(max(1, settings.workers), numba.config.NUMBA_NUM_THREADS)
         holds_originals = samples.record.get("size", 0) is None  # any other JPEG was encoded with its tables
-        self._decoder = RecipeDecoder(self._shape(), settings.recipe, settings.augment, holds_originals)
+        self._decoder = RecipeDecoder(self._shape(), settings.steps, self.channels, holds_originals)
         # On a GPU, FFCV normalises with CuPy. Sending uint8 to the shared last step needs none.
         self._normalises = settings.dtype != "uint8" and self.device.type == "cpu" and self.channels == 3
         steps = [self._decoder, self._normaliser()] if self._normalises else [self._decoder]

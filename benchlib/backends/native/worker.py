@@ -13,6 +13,7 @@ from benchlib.backends.native.kernels.library import compiled_fill
 from benchlib.backends.native.store import READS_FILES, Store, in_memory
 from benchlib.errors import BenchlibError
 from benchlib.loading.settings import Settings
+from benchlib.recipes.steps import Flip, PaddedCrop, RandomResizedCrop, ResizedCentreCrop, Rotate, Step
 from benchlib.sources import turbojpeg
 from benchlib.sources.decode import MOST_PIXELS, check_intact, decode_if_plain, to_array
 
@@ -25,6 +26,27 @@ DTYPE_CODES = {
 _FIRST_SCRATCH_BYTES = 1 << 20
 
 
+def _job_fields(step: Step) -> dict[str, float]:
+    match step:
+        case RandomResizedCrop(size, (scale_low, scale_high), (ratio_low, ratio_high)):
+            ranges = {
+                "scale_low": scale_low,
+                "scale_high": scale_high,
+                "ratio_low": ratio_low,
+                "ratio_high": ratio_high,
+            }
+            return {"height": size, "width": size, "short_side": size, "crops_at_random": 1, **ranges}
+        case ResizedCentreCrop(size, short_side):
+            return {"height": size, "width": size, "short_side": short_side}
+        case PaddedCrop(_, pad):
+            return {"pad": pad}
+        case Flip(probability):
+            return {"flip": probability}
+        case Rotate(degrees):
+            return {"rotate": degrees}
+    raise NotImplementedError(step)
+
+
 def new_job(store: Store, settings: Settings, **fields: Any) -> np.ndarray:
     """What the kernel needs to know of the source and the recipe, and the given `fields`."""
     libraries = {"libc": ctypes.CDLL(None), "turbojpeg": turbojpeg.library()} if READS_FILES else {}
@@ -33,13 +55,8 @@ def new_job(store: Store, settings: Settings, **fields: Any) -> np.ndarray:
         fields |= {function: ctypes.cast(at, ctypes.c_void_p).value for function, at in found.items() if at}
     fields |= {"file": store.descriptor or 0, "exif": store.samples.exif, "most_pixels": MOST_PIXELS}
     fields |= {"folder": np.frombuffer(store.folder, np.uint8).ctypes.data, "folder_size": len(store.folder)}
-    if recipe := settings.recipe:
-        fields |= {"height": recipe.size, "width": recipe.size, "short_side": recipe.short_side}
-    if recipe and settings.augment:
-        fields |= {"flip": recipe.flip, "pad": recipe.pad, "rotate": recipe.rotate}
-        if recipe.scale:
-            names = ("crops_at_random", "scale_low", "scale_high", "ratio_low", "ratio_high")
-            fields |= dict(zip(names, (1, *recipe.scale, *recipe.ratio), strict=True))
+    for step in settings.steps:
+        fields |= _job_fields(step)
     job = np.zeros(1, layout.JOB)
     for name, value in fields.items():
         job[name] = value
