@@ -18,6 +18,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from benchlib.errors import BenchlibError
+from benchlib.limits import usable_cores
+from benchlib.progress import Bar
 from benchlib.system import keep_freed_memory
 
 Task = TypeVar("Task")
@@ -167,3 +169,15 @@ def call_off(tasks: Iterable[Future[Any]]) -> None:
 def spans(count: int, step: int) -> list[range]:
     """Cuts `range(count)` into consecutive ranges of `step`."""
     return [range(start, min(start + step, count)) for start in range(0, count, step)]
+
+
+def over_spans(work: Callable[[range], Result], count: int, step: int, text: str) -> list[Result]:
+    """Calls `work` on each span of `range(count)`, on all cores and with a progress bar."""
+    tasks, results = spans(count, step), []
+    with Bar(text, count) as bar:
+        for task, result in zip(
+            tasks, ordered_map(work, tasks, min(usable_cores(), len(tasks))), strict=True
+        ):
+            results.append(result)
+            bar.update(len(task))
+    return results

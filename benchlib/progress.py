@@ -12,8 +12,14 @@ _FIRST_LINE_S = 10.0  # each later line waits twice as long as the one before
 
 
 def report(text: str) -> None:
+    """Says what a long step is doing."""
     if listener is not None:
         listener(text)
+
+
+def heartbeat() -> None:
+    """Says only that it is still moving."""
+    report("")
 
 
 class Bar:

@@ -1,4 +1,4 @@
-"""What the package needs from the machine: a cache folder, and files that appear whole."""
+"""What the package needs from the system: files that appear whole, and settings for child processes."""
 
 import ctypes
 import os
@@ -28,19 +28,6 @@ def environment_for_children() -> dict[str, str]:
     """In which they import this very benchlib."""
     search = [str(Path(__file__).parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])]
     return {**os.environ, "PYTHONPATH": os.pathsep.join(search)}
-
-
-def cache_dir(part: str) -> Path:
-    base = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "benchlib"
-    folder = Path(os.environ.get("BENCHLIB_CACHE") or base).expanduser().absolute() / part
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise BenchlibError(
-            f"Cannot make the cache folder {folder}: {error.strerror}. "
-            "Set BENCHLIB_CACHE to a folder that you can write to."
-        ) from error
-    return folder
 
 
 def remove(path: Path) -> None:

@@ -10,7 +10,7 @@ from benchlib.advice.recommend import recommend
 from benchlib.bench.runner import run
 from benchlib.limits import usable_cores
 from benchlib.results.summary import label
-from benchlib.results.table import read_results
+from benchlib.results.table import cases_of, read_results
 
 _BATCH_SIZE = 64
 
@@ -35,9 +35,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     )
     print(f"{found.why}\nThat took {time.perf_counter() - began:.0f} s.")
 
-    cases, pick = sweep.attrs["cases"], found.table.iloc[0]
+    cases, pick = cases_of(sweep), found.table.iloc[0]
     job = ranking.Job(
-        cases[0]["dataset"]["samples"], args.epochs, _BATCH_SIZE / args.step_s if args.step_s else math.inf
+        cases[0].dataset.samples or 0, args.epochs, _BATCH_SIZE / args.step_s if args.step_s else math.inf
     )
     table = ranking.judged(sweep, cases, job, ranking.Limits())
     best = table.loc[table["job_s"].idxmin()]

@@ -19,7 +19,7 @@ from benchlib.bench.jobs import prepare, time_repeat
 from benchlib.bench.resources import Resources
 from benchlib.formats.convert import convert
 from benchlib.formats.source import open_source
-from benchlib.formats.storage import Storage
+from benchlib.formats.storage import ImageStorage
 from benchlib.loading.plan import Plan, make_plan
 from benchlib.sources.decode import to_array
 from benchmarks.by_hand import ffcv_by_hand, ffcv_cifar_by_hand
@@ -35,7 +35,7 @@ Openers = dict[str, Callable[[], Any]]
 def _like_cifar(source: str, folder: Path, count: int) -> Path:
     """CIFAR-10's files and a raw beton of them. What the pixels show does not affect the speed."""
     few, home = open_source(source).sample(200), folder / CIFAR10.base_folder
-    pixels = np.array([to_array(Storage(size=32).fitted(few.image(index))) for index in range(len(few))])
+    pixels = np.array([to_array(ImageStorage(size=32).fitted(few.image(index))) for index in range(len(few))])
     part = {"data": np.resize(np.moveaxis(pixels, 3, 1), (count // 5, 3072)), "labels": [0] * (count // 5)}
     home.mkdir()
     for name, _ in CIFAR10.train_list:
@@ -103,11 +103,11 @@ def _measure(case: str, source: Any, args: Any, isolation: Isolation) -> None:
     def rate(name: str, opener: Callable[[], Any], round: int) -> float:
         cores = 1 if name == "one worker" else args.workers
         timing = isolation.call(partial(time_repeat, opener, args.seconds, round, False), cores)
-        start_s = timing["setup_s"] + timing["first_batch_s"]
+        start_s = (timing.setup_s or 0) + timing.first_batch_s
         repeats.append(
-            {"loader": name, "s to first batch": start_s, "peak MB": timing["peak_memory_bytes"] / 1e6}
+            {"loader": name, "s to first batch": start_s, "peak MB": timing.peak_memory_bytes / 1e6}
         )
-        return float(timing["images"] / timing["elapsed_s"])
+        return timing.images_per_s
 
     openers = {**{name: one.open for name, one in ours.items()}, **peers, **others}
     rates = in_rounds({name: partial(rate, name, opener) for name, opener in openers.items()}, args.rounds)

@@ -29,7 +29,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             timing = isolation.call(
                 partial(time_repeat, open_loader, args.seconds, round, False), args.workers
             )
-            return float(timing["images"] / timing["elapsed_s"])
+            return timing.images_per_s
 
         for case in args.cases:
             if case == "dali":

@@ -4,16 +4,23 @@ import ctypes
 import os
 import subprocess
 import time
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import torch
 
-from benchlib.backends.pytorch import PytorchLoader
-from benchlib.loading.registry import Backend
+from benchlib.backends.pytorch import PytorchLoader, PytorchOptions
+from benchlib.loading.backend import Backend, Options
 
-BROKEN = Backend("broken", "tests.broken:BrokenLoader", ("files",), options={"fault": None, "log": None})
+
+@dataclass(frozen=True)
+class BrokenOptions(Options):
+    fault: str = "none"
+    log: str | None = None
+
+
+BROKEN = Backend("broken", "tests.broken:BrokenLoader", ("files",), BrokenOptions)
 
 _IMAGE_FAULTS = {
     "bgr": lambda images: images.flip(1),
@@ -28,11 +35,12 @@ _IMAGE_FAULTS = {
 
 
 class BrokenLoader(PytorchLoader):
-    def __init__(self, samples, settings, fault, log=None):
+    def __init__(self, samples, settings, options):
+        fault, log = options.fault, options.log
         self.fault, self.log, self.buffer = fault, log, None
         if fault == "no-augmentation":
             settings = replace(settings, augment=False)
-        super().__init__(samples, settings, variant="textbook")
+        super().__init__(samples, settings, PytorchOptions(variant="textbook"))
         if log:
             with open(log, "a") as file:
                 print(fault, os.getpid(), len(os.sched_getaffinity(0)), file=file)

@@ -15,6 +15,8 @@ from PIL import Image
 
 import benchlib
 from benchlib import Recipe
+from benchlib.results.records import CaseResult
+from benchlib.results.table import table_of
 
 ROOT = Path(__file__).parents[1]
 CLASSES = ["Zebra", "ant", "bée 蜂"]  # sorted as torchvision sorts
@@ -47,6 +49,10 @@ def real_data(name):
     path = Path(os.environ.get("BENCHLIB_TEST_DATA", ROOT.parent / "shared" / "data")) / name
     require(path.exists(), f"the real test data is absent: {name} (set BENCHLIB_TEST_DATA)")
     return path
+
+
+def table_from(stored_cases):
+    return table_of([CaseResult.from_json(case) for case in stored_cases])
 
 
 def label_of(sample):

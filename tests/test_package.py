@@ -75,12 +75,11 @@ def test_imports_run_one_way(layer):
 
 
 def test_backends_do_not_import_each_other():
-    backends = ("pytorch", "hdf5", "ffcv", "dali", "native")
-    for backend in backends:
-        used = list(imports_of(ROOT / "benchlib" / "loaders" / f"{backend}.py"))
-        assert not [
-            name for name in used for other in backends if name.startswith(f"benchlib.loaders.{other}.")
-        ]
+    backends = list((ROOT / "benchlib" / "backends").glob("[a-z]*"))
+    assert len(backends) > 5
+    for path in backends:
+        used = {name for name in parts_used_by(path, depth=2) if name.startswith("backends.")}
+        assert used <= {f"backends.{path.stem}"}
 
 
 RELEASED = """

@@ -18,6 +18,7 @@ from benchlib.bench.training_steps import training_step
 from benchlib.errors import BenchlibError
 from benchlib.formats.source import Source
 from benchlib.results.summary import not_timed
+from benchlib.results.table import cases_of
 
 _OF_THE_RUN = ("backend", "baseline", "cores", "timeout_s", "results_dir", "cache", "ranks")
 
@@ -79,9 +80,7 @@ def diagnose(
             if case.plan and status == "ok":
                 with suppress(JobFailed):  # then it is left out of that one plot
                     stages[-1] = isolation.call(partial(stages_of_plan, case.plan), 1)
-    measured = pd.Series(
-        [case.get("dataset", {}).get("samples") for case in table.attrs["cases"][::2]], dtype=float
-    )
+    measured = pd.Series([case.dataset.samples for case in cases_of(table)[::2]], dtype=float)
     for column in ("convert_s", "disk_bytes"):
         free[column] *= whole / measured
     return Diagnosis(free, fed, stages, whole)

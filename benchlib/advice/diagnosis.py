@@ -7,8 +7,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from benchlib.advice import diagnosis_plots as plots
+from benchlib.results.records import BASELINE
 from benchlib.results.summary import label, workers_text
-from benchlib.results.table import BASELINE
 
 _FROM_FREE = ["case", "backend", "reads", "workers", "images_per_s", "cpu_s_per_image", "bytes_per_image"]
 _FROM_FED = ["utilisation", "stall_ms", "most_gain"]
@@ -38,6 +38,7 @@ class Diagnosis:
         ok = (free["status"] == "ok") & (fed["status"] == "ok")
         self._others = pd.concat([free, fed])[lambda table: table["status"] != "ok"]
         free, fed = free[ok], fed[ok]
+        self._is_baseline = (free.reindex(columns=["backend", "variant"]) == BASELINE).all(axis=1)
         self.step, self.emulated = str(fed["step"].iloc[0]), bool(fed["emulated"].iloc[0])
         # What the step would take in if it never waited.
         self.step_images_per_s = float((fed["images_per_s"] / fed["utilisation"]).median())
@@ -60,7 +61,7 @@ class Diagnosis:
     @property
     def _yours(self) -> pd.Series:
         """The user's own loader, or else textbook PyTorch, which most start from."""
-        usual = self.table[self.table["case"].str.startswith(" ".join(BASELINE))]
+        usual = self.table[self._is_baseline]
         return (usual if len(usual) else self.table).sort_values("utilisation").iloc[-1]
 
     def _bottleneck(self) -> str:

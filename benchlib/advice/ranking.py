@@ -1,13 +1,14 @@
 """The rule by which `recommend` picks a loader from measurements, and its reasons in words."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from benchlib.errors import BenchlibError, check_positive
+from benchlib.results.records import CaseResult, Status
 from benchlib.results.summary import label, not_timed, workers_text
 
 AS_GOOD = 0.05  # jobs that take at most this much longer than the shortest
@@ -37,9 +38,9 @@ class Limits:
                 raise BenchlibError(f"{limit.name}={value!r} is not valid. Give 0 or more.") from None
 
 
-def judged(table: pd.DataFrame, cases: list[dict[str, Any]], job: Job, limits: Limits) -> pd.DataFrame:
+def judged(table: pd.DataFrame, cases: Sequence[CaseResult], job: Job, limits: Limits) -> pd.DataFrame:
     """Adds what each case would cost for the whole job, scaled up from the images that it was measured on."""
-    scale = job.samples / np.array([case.get("dataset", {}).get("samples", math.nan) for case in cases])
+    scale = job.samples / np.array([case.dataset.samples or math.nan for case in cases])
     table = table.copy()
     table["full_convert_s"] = table["convert_s"] * scale
     table["extra_disk_gb"] = (table["disk_bytes"] * scale / 1e9).where(table["convert_s"] != 0, 0.0)
@@ -106,8 +107,8 @@ def why(ranking: pd.DataFrame, job: Job, tied: tuple[str, ...]) -> str:
     return f"Use {_option(pick)}: {reason}. {cost}, and {pixels}.{tie}"
 
 
-def cautions(table: pd.DataFrame, not_reached: str) -> list[str]:
-    missed = table[(table["reason"] == not_reached) & (table["over_limit"] == "")]
+def cautions(table: pd.DataFrame, cases: Sequence[CaseResult]) -> list[str]:
+    missed = table[(table["over_limit"] == "") & np.array([case.status is Status.PENDING for case in cases])]
     found = []
     if len(missed):
         found.append(f"Time ran out before: {'; '.join(map(_option, missed.iloc))}. Raise budget_s.")

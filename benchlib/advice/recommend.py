@@ -1,6 +1,5 @@
 """`benchlib.recommend`: a search over backends, formats and workers, within a time budget."""
 
-import copy
 import math
 import time
 import warnings
@@ -11,9 +10,9 @@ from typing import Any
 import pandas as pd
 
 from benchlib.advice import ranking
-from benchlib.bench.benchmark import Benchmark, bar_watcher
+from benchlib.bench.benchmark import Benchmark, Progress, bar_watcher
 from benchlib.bench.cases import Case, expand, on_sample
-from benchlib.bench.entries import NOT_REACHED, Entry, entries_for
+from benchlib.bench.entries import Entry, entries_for
 from benchlib.bench.runner import results_folder
 from benchlib.errors import BenchlibError, check_bool, check_choice, check_int, check_positive
 from benchlib.formats.source import Source
@@ -21,6 +20,7 @@ from benchlib.limits import free_memory
 from benchlib.loading.load import load
 from benchlib.loading.loader import Loader
 from benchlib.loading.ranks import cores_per_rank
+from benchlib.results.records import CaseResult, Method, Status
 from benchlib.results.summary import code_for
 from benchlib.results.table import read_results, table_of
 from benchlib.verification.verify import FEW_SAMPLES
@@ -58,8 +58,8 @@ class _Search:
         self._benchmark, self._job, self._limits = benchmark, job, limits
 
     def table(self) -> pd.DataFrame:
-        records = [entry.record for entry in self._benchmark.entries]
-        return ranking.judged(table_of(records), records, self._job, self._limits)
+        results = self._benchmark.results
+        return ranking.judged(table_of(results), results, self._job, self._limits)
 
     def _within_limits(self, entry: Entry) -> bool:
         return entry.alive and not self.table()["over_limit"][self._benchmark.entries.index(entry)]
@@ -81,10 +81,17 @@ class _Search:
             {**entry.case.options, "workers": workers},
             entry.plan.with_settings(workers=workers),
         )
-        record = {**copy.deepcopy(entry.record), "status": "skipped", "reason": NOT_REACHED, "repeats": []}
-        record["options"]["workers"] = record["settings"]["workers"] = workers
-        record["cores"] = min(record["cores"], workers)
-        return replace(entry, case=case, record=record)
+        earlier = entry.result
+        result = replace(
+            earlier,
+            status=Status.PENDING,
+            reason=CaseResult.reason,
+            repeats=(),
+            options={**earlier.options, "workers": workers},
+            settings={**earlier.settings, "workers": workers},
+            cores=min(earlier.cores or workers, workers),
+        )
+        return replace(entry, case=case, result=result)
 
     def try_fewer_workers(self) -> None:
         """As few as should feed the step. Else half, which may be as fast, or fit into memory."""
@@ -101,7 +108,7 @@ class _Search:
                 else workers // 2
             )
             while 0 < enough < workers:
-                self._benchmark.add(fewer := self._with_workers(entry, enough))
+                self._benchmark.entries.append(fewer := self._with_workers(entry, enough))
                 self._benchmark.time(fewer)
                 found = self.table().loc[len(self._benchmark.entries) - 1]
                 if found["over_limit"]:
@@ -159,19 +166,14 @@ def recommend(
     needed = math.inf if step_s is None else batch_size / check_positive("step_s", step_s)
     job = ranking.Job(samples, check_int("epochs", epochs, 1), needed)
 
-    method = {
-        "repeats": 1 + _FINAL_ROUNDS,
-        "seconds": min(_SECONDS, budget_s / 100),
-        "timeout_s": max(budget_s, 120.0),
-        "verified_samples": FEW_SAMPLES,
-    }
+    method = Method(1 + _FINAL_ROUNDS, min(_SECONDS, budget_s / 100), max(budget_s, 120.0), FEW_SAMPLES)
     with bar_watcher(progress) as show:
 
-        def watch(done: int, total: int, text: str) -> None:
-            answered = any(entry.record["status"] == "ok" for entry in entries)
-            if text != "done" and answered and time.monotonic() > deadline:
+        def watch(progress: Progress) -> None:
+            answered = any(entry.result.status is Status.OK for entry in entries)
+            if not progress.finished and answered and time.monotonic() > deadline:
                 raise _OutOfTime
-            show(done, total, text)
+            show(progress)
 
         entries = entries_for(cases, caches=[cache])
         with Benchmark(entries, results_folder(results_dir), method, watch) as benchmark:
@@ -186,16 +188,16 @@ def recommend(
                     phase()
 
     assert benchmark.file is not None
-    table = ranking.judged(read_results(benchmark.file.path), benchmark.file.cases, job, limits)
+    table = ranking.judged(read_results(benchmark.file.path), benchmark.results, job, limits)
     ranked = ranking.in_order_of_merit(table)
     if ranked.empty:
         raise BenchlibError("No loader ran within the limits.\n" + "\n".join(ranking.why_not(table)))
     pick, entry = ranked.iloc[0], entries[ranked.index[0]]
-    cautions = _page_cache_warning(pick, job, cache == "cold") + ranking.cautions(table, NOT_REACHED)
+    cautions = _page_cache_warning(pick, job, cache == "cold") + ranking.cautions(table, benchmark.results)
     for caution in cautions:
         warnings.warn(caution, stacklevel=2)
     root = options.get("root")
-    code = f"loader = {code_for(entry.record, str(source), root and str(root))}"
+    code = f"loader = {code_for(entry.result, str(source), root and str(root))}"
     if not entry.plan.settings.copy:
         code += "\n# With copy=False, clone a batch that you keep after asking for the next."
     ties = ranking.ties(ranked)

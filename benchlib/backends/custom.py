@@ -1,19 +1,21 @@
 """`benchlib.register_backend`."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
 
 from benchlib.errors import BenchlibError, check_choice, check_int
-from benchlib.formats.storage import STORAGE_OPTIONS
+from benchlib.formats.table import FORMATS, storage_option_names
+from benchlib.loading.backend import Backend, Options
 from benchlib.loading.epochs import Batches
 from benchlib.loading.loader import Loader
 from benchlib.loading.plan import COMMON
-from benchlib.loading.registry import BACKENDS, BUILT_IN_NAMES, Backend
+from benchlib.loading.registry import BACKENDS, BUILT_IN_NAMES
 from benchlib.loading.settings import Settings
 from benchlib.loading.transfer import pinned
 from benchlib.sources.samples import Samples
@@ -21,12 +23,28 @@ from benchlib.sources.samples import Samples
 MakeBatches = Callable[..., Iterable[tuple[Any, Any]]]
 
 
+@dataclass(frozen=True)
+class _UsersOptions(Options):
+    """Their names are known only once the backend is registered, and their values are not ours to check."""
+
+    given: Mapping[str, Any]
+    names: ClassVar[Sequence[str]] = ()
+
+    @classmethod
+    def choices(cls) -> dict[str, tuple[Any, ...]]:
+        return dict.fromkeys(cls.names, ())
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any]) -> Self:
+        return cls(given)
+
+
 class CustomLoader(Loader):
     def __init__(
-        self, make: MakeBatches, ahead: int, samples: Samples, settings: Settings, **options: Any
+        self, make: MakeBatches, ahead: int, samples: Samples, settings: Settings, options: _UsersOptions
     ) -> None:
         super().__init__(samples, settings)
-        self._make, self.batches_ahead = partial(make, samples, settings, **options), ahead
+        self._make, self.batches_ahead = partial(make, samples, settings, **options.given), ahead
 
     def _batches(self, batches: list[np.ndarray], epoch: int) -> Batches:
         made = iter(self._make(batches, epoch))
@@ -61,17 +79,11 @@ def register_backend(
         raise BenchlibError(f"{name!r} is one of benchlib's own backends. Choose another name.")
     if not callable(batches):
         raise BenchlibError(f"batches={batches!r} is not valid. Give a function that yields batches.")
-    check_choice("reads", reads, STORAGE_OPTIONS)
+    check_choice("reads", reads, FORMATS)
     options = [options] if isinstance(options, str) else options
-    if taken := set(options) & {
-        *COMMON,
-        *STORAGE_OPTIONS["hdf5"],
-        "format",
-        "order",
-        "mode",
-        "cache",
-        "step",
-    }:
+    if taken := {*options} & {*COMMON, *storage_option_names(), "format", "order", "mode", "cache", "step"}:
         raise BenchlibError(f"The option {min(taken)!r} has a meaning in benchlib already. Rename it.")
     loader = partial(CustomLoader, batches, check_int("ahead", ahead, 0))
-    BACKENDS[name] = Backend(name, loader, (reads,), options=dict.fromkeys(options))
+    BACKENDS[name] = Backend(
+        name, loader, (reads,), type("Options", (_UsersOptions,), {"names": tuple(options)})
+    )

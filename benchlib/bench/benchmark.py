@@ -5,7 +5,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -17,10 +17,20 @@ from benchlib.bench.team import Team, together
 from benchlib.errors import Unavailable
 from benchlib.limits import usable_cores
 from benchlib.progress import Bar
+from benchlib.results.records import CaseResult, Json, Method, Repeat, Status, Verification
 from benchlib.results.store import RunFile
+from benchlib.verification.verify import verify_plan
 
-# Is told the steps done, their total and what is going on, several times a second. It may raise, to stop.
-Watcher = Callable[[int, int, str], None]
+
+class Progress(NamedTuple):
+    done: int  # steps
+    total: int
+    text: str
+    finished: bool = False
+
+
+# Is called several times a second. Until the run has finished it may raise, to stop it.
+Watcher = Callable[[Progress], None]
 
 
 @contextmanager
@@ -29,7 +39,8 @@ def bar_watcher(shown: bool) -> Iterator[Watcher]:
     options: dict[str, Any] = {"delay": 0.01, "smoothing": 0, "miniters": 0, "mininterval": 0}
     with Bar("", None, bar_format=layout, **options) if shown else nullcontext() as bar:
 
-        def watch(done: int, total: int, text: str) -> None:
+        def watch(progress: Progress) -> None:
+            done, total, text, _ = progress
             if bar and (bar.done, bar.text) != (done, text):  # drawing while the clock runs would disturb it
                 bar.text, bar.total = text, total
                 bar.update(done - bar.done)
@@ -50,113 +61,97 @@ def grouped(entries: list[Entry]) -> list[list[Entry]]:
 
 class Benchmark:
     def __init__(
-        self,
-        entries: list[Entry],
-        folder: Path,
-        method: dict[str, Any],
-        watcher: Watcher,
-        team: Team | None = None,
+        self, entries: list[Entry], folder: Path, method: Method, watcher: Watcher, team: Team | None = None
     ) -> None:
-        """`method` holds `seconds`, `timeout_s` and `verified_samples`. Only rank 0 writes a file."""
-        self.entries, self._seconds, self._watcher, self._team = (
-            entries,
-            method["seconds"],
-            watcher,
-            team or Team(),
-        )
-        self._verified = method["verified_samples"]
-        self._records = [entry.record for entry in entries]
-        self.file = (
-            RunFile(folder, machine(), libraries(), method, self._records) if self._team.rank == 0 else None
-        )
-        self._isolation = Isolation(method["timeout_s"], self._show, as_rank=self._team.size > 1)
+        """Only rank 0 writes a file."""
+        self.entries, self._method, self._watcher, self._team = entries, method, watcher, team or Team()
+        self.file = RunFile(folder, machine(), libraries(), method) if self._team.rank == 0 else None
+        self._isolation = Isolation(method.timeout_s, self._show, as_rank=self._team.size > 1)
         self.total_steps, self._done, self._doing, self._detail = 0, 0, "", ""
+        self.save()
 
-    def add(self, entry: Entry) -> None:
-        self.entries.append(entry)
-        self._records.append(entry.record)
+    @property
+    def results(self) -> list[CaseResult]:
+        return [entry.result for entry in self.entries]
 
     def save(self, finished: bool = False) -> None:
         if self.file:
-            self.file.save(finished)
+            self.file.save(self.results, finished)
 
-    def _show(self, text: str = "") -> None:
-        if text.startswith(("Converting", "Checking", "Waiting")):
-            self._detail = f", {text}"
+    def _show(self, detail: str = "") -> None:
+        self._detail = f", {detail}" if detail else self._detail
         if self._team.rank == 0:
-            self._watcher(self._done, max(self.total_steps, self._done), self._doing + self._detail)
+            self._watcher(Progress(self._done, max(self.total_steps, self._done), self._doing + self._detail))
 
-    def _step(self, verb: str, entries: list[Entry], work: Callable[[], None]) -> None:
-        """A failure goes into the entries' records, and the run goes on."""
-        record = entries[0].record
-        self._doing, self._detail = f"{verb} {record['backend']} on {record['reads']}", ""
+    @contextmanager
+    def _step(self, verb: str, entries: list[Entry]) -> Iterator[None]:
+        """A failure goes into the entries' results, and the run goes on."""
+        self._doing, self._detail = f"{verb} {entries[0].result.backend} on {entries[0].result.reads}", ""
         self._show()
         try:
-            if entries[0].alive:
-                work()
+            yield
         except (JobFailed, Unavailable) as error:
-            status = "skipped" if isinstance(error, Unavailable) else "failed"
             for entry in entries:
-                entry.record.update(status=status, reason=str(error))
+                entry.update(
+                    status=Status.SKIPPED if isinstance(error, Unavailable) else Status.FAILED,
+                    reason=str(error),
+                )
         self.save()
         self._done += 1
 
     def prepare(self, group: list[Entry]) -> None:
-        def work() -> None:
+        with self._step("preparing", group):
             # Every rank asks, since machines need not share a cache. Where they do, one converts.
             job = partial(jobs.prepare, group[0].plan)
             found = self._team.each(lambda: self._isolation.call(job, usable_cores()))
-            reused = all(one["conversion_reused"] for one in found)
             for entry in group:
-                entry.record.update(found[0], conversion_reused=reused)
-
-        self._step("preparing", group, work)
+                entry.update(
+                    **found[0] | {"conversion_reused": all(one["conversion_reused"] for one in found)}
+                )
 
     def verify(self, group: list[Entry]) -> None:
-        def check() -> dict[str, Any]:
-            # With the most workers, where sharing out the samples can go wrong.
-            job = partial(
-                jobs.check,
-                group[0].plan,
-                self._verified,
-                max(min(2.0, 10 * self._seconds), 2 * self._seconds),
-            )
+        """With the most workers, where sharing out the samples can go wrong."""
+        seconds = max(min(2.0, 10 * self._method.seconds), 2 * self._method.seconds)
+        job = partial(verify_plan, group[0].plan, self._method.verified_samples, seconds)
+
+        def check() -> tuple[Json, str | None]:
             verdict = asdict(self._isolation.call(job, usable_cores()))
             images = verdict.pop("first_images")
-            picture = self.file.save_samples(images) if self.file and images is not None else None
-            return {"verification": verdict, "samples_file": picture}
+            return verdict, self.file.save_samples(images) if self.file and images is not None else None
 
-        def work() -> None:
-            found = self._team.first(check)
-            for entry in group:
-                entry.record.update(found)
-            if problems := found["verification"]["problems"]:
-                raise JobFailed(f"wrong data: {'; '.join(problems)}")
-
-        self._step("verifying", group, work)
+        with self._step("verifying", group):
+            if group[0].alive:
+                found, picture = self._team.first(check)
+                for entry in group:
+                    entry.update(verification=Verification(**found), samples_file=picture)
+                if found["problems"]:
+                    raise JobFailed(f"wrong data: {'; '.join(found['problems'])}")
 
     def time(self, entry: Entry) -> None:
         """Adds one repeat."""
-
-        def work() -> None:
-            plan, record, barrier = entry.plan, entry.record, self._team.barrier()
-            own_labels = plan.backend_options.keys() & {"target_transform", "batch_transform"}
-            countable = not (plan.settings.drop_last or own_labels or barrier)
-            options: dict[str, Any] = {
-                "cold": record["cache"] == "cold",
-                "step": entry.step,
-                "barrier": barrier,
-            }
-            job = partial(
-                jobs.time_repeat, plan.open, self._seconds, len(record["repeats"]), countable, **options
-            )
-            call = partial(
-                self._isolation.call, job, record["cores"], self._team.local_rank * record["cores"]
-            )
-            record["repeats"].append(together(self._team.each(call, barrier)))
-            record.update(status="ok", reason="")
-
-        self._step("timing", [entry], work)
+        with self._step("timing", [entry]):
+            if entry.alive:
+                plan, result, barrier = entry.plan, entry.result, self._team.barrier()
+                own_labels = plan.backend_options.keys() & {"target_transform", "batch_transform"}
+                countable, cores = not (plan.settings.drop_last or own_labels or barrier), result.cores or 1
+                job = partial(
+                    jobs.time_repeat,
+                    plan.open,
+                    self._method.seconds,
+                    len(result.repeats),
+                    countable,
+                    cold=result.cache == "cold",
+                    step=entry.step,
+                    barrier=barrier,
+                )
+                found = self._team.each(
+                    lambda: asdict(self._isolation.call(job, cores, self._team.local_rank * cores)), barrier
+                )
+                entry.update(
+                    status=Status.OK,
+                    reason="",
+                    repeats=(*result.repeats, together([Repeat(**one) for one in found])),
+                )
 
     def time_round(self, entries: list[Entry], number: int) -> None:
         if number:
@@ -167,11 +162,10 @@ class Benchmark:
 
     def measure_all(self, repeats: int) -> None:
         # A case that one machine cannot run is skipped on all.
-        for reasons in self._team.each(
-            lambda: [None if e.alive else e.record["reason"] for e in self.entries]
-        ):
+        for reasons in self._team.each(lambda: [None if e.alive else e.result.reason for e in self.entries]):
             for entry, reason in zip(self.entries, reasons, strict=True):
-                entry.record["reason"] = reason or entry.record["reason"]
+                if reason:
+                    entry.update(status=Status.SKIPPED, reason=reason)
         alive = [entry for entry in self.entries if entry.alive]
         groups = grouped(alive)
         self.total_steps = 2 * len(groups) + repeats * len(alive)
@@ -189,5 +183,5 @@ class Benchmark:
         self.save(finished=kind is None)
         if kind is None:
             self._team.leave()
-            self._doing, self._detail, self.total_steps = "done", "", self._done
-            self._show()
+            if self._team.rank == 0:
+                self._watcher(Progress(self._done, self._done, "done", finished=True))

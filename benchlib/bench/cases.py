@@ -9,11 +9,12 @@ import numpy as np
 
 from benchlib.errors import BenchlibError, check_choice, check_int, check_names
 from benchlib.formats.source import Source, locate
-from benchlib.formats.storage import STORAGE_OPTIONS
+from benchlib.formats.table import FORMATS, storage_option_names
+from benchlib.loading.backend import Backend
 from benchlib.loading.plan import COMMON, Plan, make_plan, option_names
-from benchlib.loading.registry import BACKENDS, Backend, backend_names, choose_backend
+from benchlib.loading.registry import BACKENDS, backend_names, choose_backend
 from benchlib.recipes.recipe import Recipe
-from benchlib.results.table import BASELINE
+from benchlib.results.records import BASELINE
 
 
 @dataclass(frozen=True)
@@ -51,8 +52,8 @@ def backend_asked_alone(arguments: Mapping[str, Any]) -> str | None:
 
 def _combinations(backend: Backend, format: str, given: Mapping[str, list[Any]]) -> Iterator[dict[str, Any]]:
     # A source that is already stored for speed is read as it is, unless the user asks otherwise.
-    stored = format == "arrays" or (format != "files" and format in backend.formats)
-    as_it_is = STORAGE_OPTIONS["hdf5"] if stored else ()
+    stored = format not in FORMATS or (FORMATS[format].suffixes and backend.reads(format))
+    as_it_is = storage_option_names() if stored else []
     axes = {name: list(values) for name, values in backend.lineup.items() if name not in as_it_is}
     if "format" in given and "encoding" in axes:
         axes["encoding"] = list(filter(None, axes["encoding"]))
@@ -60,13 +61,13 @@ def _combinations(backend: Backend, format: str, given: Mapping[str, list[Any]])
     for values in product(*axes.values()):
         options = dict(zip(axes, values, strict=True))
         unconverted = options.get("encoding", "raw") is None and None in backend.lineup.get("encoding", ())
-        left_out = (*STORAGE_OPTIONS["hdf5"], "format") if unconverted else ()
+        left_out = (*storage_option_names(), "format") if unconverted else ()
         yield {name: value for name, value in options.items() if name not in left_out}
 
 
 def _without_idle(options: dict[str, Any]) -> dict[str, Any]:
     """Leaves out what has no effect, so that one loader is not measured under two names."""
-    idle = ("layout", "chunk", "compression") if options.get("encoding") == "jpeg" else ("quality",)
+    idle = {name for format in FORMATS.values() for name in format.options.without_effect(options)}
     return {name: value for name, value in options.items() if name not in idle}
 
 

@@ -1,21 +1,19 @@
-"""Times a loader whose files are not in the page cache."""
+"""Takes a loader's files out of the page cache."""
 
 import ctypes
 import errno
 import mmap
 import os
 import time
-from collections.abc import Callable
 from functools import cache
-from typing import Any
 
 import numpy as np
 
 from benchlib import progress
-from benchlib.bench.clock import Timing, images_of, wait_for_gpu
 from benchlib.bench.resources import Resources
-from benchlib.errors import BenchlibError, Unavailable
+from benchlib.errors import Unavailable
 from benchlib.loading.loader import Loader
+from benchlib.sources.local_files import open_bytes
 from benchlib.sources.samples import Samples
 
 _MOST_LEFT = 0.02  # of the pages
@@ -54,8 +52,8 @@ def _evict_once(samples: Samples, flush: bool) -> float:
     """Returns the share of pages that stayed."""
     counts, every = np.zeros(2), max(50, len(samples) // _CHECKED_FILES)  # a probe may fetch a page again
     for number, name in enumerate(samples.files()):
-        progress.report("Evicting")
-        with open(name, "rb", buffering=0) as file:
+        progress.heartbeat()
+        with open_bytes(name) as file:
             if flush:
                 os.fsync(file.fileno())
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
@@ -88,57 +86,9 @@ def _wait_until_idle(resources: Resources) -> None:
             return
 
 
-def time_cold(
-    loader: Loader,
-    resources: Resources,
-    *,
-    seconds: float,
-    on_batch: Callable[[Any, int], None],
-    step: Callable[[Any], None] | None,
-) -> Timing:
-    """Every timed epoch starts with nothing cached and nothing queued. Evicting is not timed."""
-    began = time.perf_counter()
-    if not len(loader):
-        raise BenchlibError("The loader yields no batch. Check its data, and drop_last.")
-    batch = next(iter(loader))  # which compiles, and starts the workers
-    first_batch_s = time.perf_counter() - began
-    on_batch(batch, 0)
-    if step:
-        step(batch)
-    waits_s: list[float] = []
-    used, images, step_s, memory = np.zeros(4), 0, 0.0, 0
-    least = 4 * max(1, loader.batches_ahead)  # so that filling the queue weighs little
-    while sum(waits_s) + step_s < seconds:
-        loader.stop_epoch()
-        _wait_until_idle(resources)
-        loader.unmap()
-        evict(loader.samples)
-        before, asked = np.array([*resources.usage(), resources.storage_bytes()]), time.perf_counter()
-        for position, batch in enumerate(loader):
-            wait_for_gpu(images_of(batch))
-            arrived = time.perf_counter()
-            waits_s.append(round(arrived - asked, 6))
-            images += len(images_of(batch))
-            on_batch(batch, position)
-            if step:
-                step(batch)
-            asked = time.perf_counter() if step else arrived
-            step_s += asked - arrived
-            if len(waits_s) >= least and sum(waits_s) + step_s >= seconds:
-                break
-        used += np.array([*resources.usage(), resources.storage_bytes()]) - before
-        memory = max(memory, resources.memory_bytes())
-    cpu_s, busy_s, read_bytes, storage_bytes = used.tolist()
-    return Timing(
-        first_batch_s=first_batch_s,
-        warmup_batches=1,
-        elapsed_s=sum(waits_s) + step_s,
-        images=images,
-        waits_s=waits_s,
-        peak_memory_bytes=memory,
-        cpu_s=cpu_s,
-        other_cpu_s=max(0.0, busy_s - cpu_s),
-        read_bytes=read_bytes,
-        step_s=step_s if step else None,
-        storage_bytes=storage_bytes,
-    )
+def make_cold(loader: Loader, resources: Resources) -> None:
+    """So that its next epoch starts with nothing cached and nothing queued."""
+    loader.stop_epoch()
+    _wait_until_idle(resources)
+    loader.unmap()
+    evict(loader.samples)

@@ -3,18 +3,19 @@
 import os
 import time
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from benchlib import progress
 from benchlib.bench.clock import time_batches
-from benchlib.bench.cold import time_cold
+from benchlib.bench.cold import make_cold
 from benchlib.bench.resources import Resources
 from benchlib.bench.team import RankBarrier
 from benchlib.bench.training_steps import TrainingStep
 from benchlib.loading.plan import Plan
+from benchlib.results.records import Repeat
 from benchlib.verification.delivery import Census
-from benchlib.verification.verify import Verdict, verify_plan
 
 
 def prepare(plan: Plan) -> dict[str, Any]:
@@ -25,15 +26,11 @@ def prepare(plan: Plan) -> dict[str, Any]:
     samples = conversion.samples if conversion else source
     return {
         "format": samples.format,
-        "reads": samples.reads + " in memory" * (plan.backend_options.get("mode") == "memory"),
+        "reads": plan.options.reads(samples),
         "disk_bytes": samples.disk_bytes,
         "convert_s": conversion.convert_s if conversion else 0.0,
         "conversion_reused": bool(conversion and conversion.reused),
     }
-
-
-def check(plan: Plan, samples: int, seconds: float) -> Verdict:
-    return verify_plan(plan, samples, seconds)
 
 
 def time_repeat(
@@ -45,7 +42,7 @@ def time_repeat(
     cold: bool = False,
     step: TrainingStep | None = None,
     barrier: RankBarrier | None = None,
-) -> dict[str, Any]:
+) -> Repeat:
     """Starts at `epoch`, so that repeats see different samples and their spread includes the data's.
 
     `count_labels` holds every whole epoch that the clock sees to the loader's stored labels. With a
@@ -55,11 +52,11 @@ def time_repeat(
     loader = open_loader()
     setup_s = time.perf_counter() - began
     loader.set_epoch(epoch)
-    census, started = Census(loader.samples.labels) if count_labels and not cold else None, False
+    census, started = Census(loader.samples.targets) if count_labels and not cold else None, False
 
     def on_batch(batch: Any, position: int) -> None:
         nonlocal started
-        progress.report("Timing")
+        progress.heartbeat()
         if census:
             if started and position == 0:
                 census.end_epoch()
@@ -69,14 +66,18 @@ def time_repeat(
         started = True
 
     # The host holds a share of the pages that torch's import made.
-    resources, ahead = Resources(memory_root=os.getppid()), loader.batches_ahead
-    if cold:
-        timing = time_cold(loader, resources, seconds=seconds, on_batch=on_batch, step=step)
-    else:
-        pace = {"seconds": seconds, "ahead": ahead, "cycle": loader.batches_per_cycle}
-        timing = time_batches(loader, resources, on_batch=on_batch, step=step, **pace)
+    timing = time_batches(
+        loader,
+        resources := Resources(memory_root=os.getppid()),
+        seconds=seconds,
+        ahead=loader.batches_ahead,
+        cycle=loader.batches_per_cycle,
+        on_batch=on_batch,
+        step=step,
+        before_epoch=partial(make_cold, loader, resources) if cold else None,
+    )
     if barrier:
         barrier.wait_for_all("done", meanwhile=None if cold or step else loader)
     decoded = loader.decoded()
     loader.close()
-    return {"pid": os.getpid(), "setup_s": setup_s, "decoded": decoded, **asdict(timing)}
+    return replace(timing, pid=os.getpid(), setup_s=setup_s, decoded=decoded)

@@ -11,7 +11,7 @@ from typing import Any
 
 import cloudpickle
 
-from benchlib.bench.benchmark import Watcher
+from benchlib.bench.benchmark import Progress, Watcher
 from benchlib.errors import BenchlibError
 from benchlib.loading.registry import BACKENDS, registered
 from benchlib.parallel import exit_with
@@ -43,7 +43,7 @@ def launch(work: Callable[[Watcher], str | None], ranks: int, watcher: Watcher) 
                     if _MARK in line:
                         news |= json.loads(line.partition(_MARK)[2])
                         if "progress" in news:
-                            watcher(*news.pop("progress"))
+                            watcher(Progress(*news.pop("progress")))
             except BaseException:
                 process.terminate()
                 raise
@@ -63,7 +63,7 @@ def _serve(job: Path, caller: int) -> None:
     work, backends = cloudpickle.loads(pickled)
     BACKENDS.update(backends)
     try:
-        if result := work(lambda *progress: _tell(progress=progress)):
+        if result := work(lambda progress: _tell(progress=progress)):
             _tell(result=result)
     except BenchlibError as error:
         _tell(error=str(error))

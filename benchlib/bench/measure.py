@@ -1,7 +1,6 @@
 """`benchlib.measure`."""
 
 from collections.abc import Iterable
-from dataclasses import asdict
 from typing import Any
 
 import pandas as pd
@@ -11,6 +10,7 @@ from benchlib.bench.resources import Resources
 from benchlib.bench.training_steps import training_step
 from benchlib.errors import BenchlibError, check_int, check_positive
 from benchlib.loading.workers.portable import check_can_start
+from benchlib.results.records import CaseResult, Status
 from benchlib.results.table import table_of
 
 
@@ -46,14 +46,15 @@ def measure(
         timings.append(time_batches(loader, Resources(), seconds=seconds, **pace))
         if timings[-1].cut_short or hasattr(loader, "__next__"):
             break
-    case = {
-        "backend": name or getattr(loader, "backend", type(loader).__name__),
-        "options": {},
-        "reads": getattr(loader, "reads", "its own data"),
-        "settings": {"workers": workers, "batch_size": batch_size},
-        "step": pace["step"] and pace["step"].record,
-        "status": "ok",
-        "reason": "",
-        "repeats": [asdict(timing) for timing in timings],
-    }
+    backend: Any = name or getattr(loader, "backend", type(loader).__name__)
+    case = CaseResult(
+        backend,
+        {},
+        Status.OK,
+        "",
+        tuple(timings),
+        step=pace["step"] and pace["step"].record,
+        settings={"workers": workers, "batch_size": batch_size},
+        reads=getattr(loader, "reads", "its own data"),
+    )
     return table_of([case])

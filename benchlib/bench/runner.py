@@ -17,6 +17,7 @@ from benchlib.bench.team import Ranks, Team
 from benchlib.bench.training_steps import training_step
 from benchlib.errors import BenchlibError, check_bool, check_choice, check_int, check_positive
 from benchlib.formats.source import Source, as_path
+from benchlib.results.records import Method
 from benchlib.results.store import default_folder
 from benchlib.results.summary import not_timed
 from benchlib.results.table import read_results, table_of
@@ -53,12 +54,9 @@ class Request:
         return (cases, None) if self.sample is None else on_sample(cases, self.sample)
 
     def measure(self, watcher: Watcher) -> pd.DataFrame:
-        method = {
-            "repeats": check_int("repeats", self.repeats, 1),
-            "seconds": check_positive("seconds", self.seconds),
-            "timeout_s": check_positive("timeout_s", self.timeout_s),
-            "verified_samples": FEW_SAMPLES if self.sample or self.seconds < 0.1 else SAMPLES,
-        }
+        repeats, seconds = check_int("repeats", self.repeats, 1), check_positive("seconds", self.seconds)
+        verified = FEW_SAMPLES if self.sample or seconds < 0.1 else SAMPLES
+        method = Method(repeats, seconds, check_positive("timeout_s", self.timeout_s), verified)
         cores = None if self.cores is None else check_int("cores", self.cores, 1)
         check_bool("baseline", self.baseline)
         for cache in (caches := as_list("cache", self.cache)):
@@ -83,7 +81,7 @@ class Request:
                 kept = f"benchlib.read_results({str(benchmark.file.path)!r})"
                 print(f"\nInterrupted. What was done is kept: {kept}", file=sys.stderr)
             raise
-        return read_results(benchmark.file.path) if benchmark.file else table_of([e.record for e in entries])
+        return read_results(benchmark.file.path) if benchmark.file else table_of(benchmark.results)
 
 
 def run(

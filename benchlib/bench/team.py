@@ -4,8 +4,8 @@ import json
 import os
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from itertools import chain, count, repeat
 from typing import Any
@@ -16,6 +16,7 @@ from benchlib import progress
 from benchlib.bench.isolation import JobFailed
 from benchlib.errors import BenchlibError, Unavailable
 from benchlib.loading.ranks import local_rank, under_torchrun
+from benchlib.results.records import Repeat
 
 _PATIENCE = timedelta(days=2)  # a conversion can take hours, and torchrun ends all ranks if one dies
 _runs = count()
@@ -37,7 +38,7 @@ class RankBarrier:
         store.set(self.key(point, self.rank), "")
         busy = chain.from_iterable(repeat(meanwhile)) if meanwhile else None
         while not store.check([self.key(point, rank) for rank in range(self.size)]):
-            progress.report("Timing")
+            progress.heartbeat()
             next(busy) if busy else time.sleep(0.002)
 
 
@@ -96,21 +97,26 @@ class Ranks(Team):
             self._store.wait([last.key("left", rank) for rank in range(self.size)])
 
 
-def together(timings: list[dict[str, Any]]) -> dict[str, Any]:
-    """One repeat from those of all ranks. Its `images` over its `elapsed_s` is the sum of their rates."""
-    if len(timings) == 1:
-        return timings[0]
-    images = sum(timing["images"] for timing in timings)
-    elapsed_s = images / sum(timing["images"] / timing["elapsed_s"] for timing in timings)
-    repeat = {**timings[0], "elapsed_s": elapsed_s, "images": images}
-    for name in ("peak_memory_bytes", "cpu_s", "other_cpu_s", "read_bytes", "storage_bytes"):
-        values = [timing[name] for timing in timings]
-        repeat[name] = None if None in values else sum(values)
-    if repeat["step_s"] is not None:  # all wait for the rank that is fed worst
-        repeat["step_s"] = elapsed_s * min(timing["step_s"] / timing["elapsed_s"] for timing in timings)
-    return repeat | {
-        **{name: max(timing[name] for timing in timings) for name in ("setup_s", "first_batch_s")},
-        "waits_s": [wait for timing in timings for wait in timing["waits_s"]],
-        "decoded": dict(sum((Counter(timing["decoded"]) for timing in timings), Counter[str]())),
-        "ranks": [{name: timing[name] for name in ("images", "elapsed_s")} for timing in timings],
-    }
+def together(repeats: Sequence[Repeat]) -> Repeat:
+    """One repeat from those of all ranks. Its rate is the sum of theirs."""
+    if len(repeats) == 1:
+        return repeats[0]
+    images = sum(repeat.images for repeat in repeats)
+    elapsed_s = images / sum(repeat.images_per_s for repeat in repeats)
+
+    def of_all(combine: Callable[[list[Any]], Any], *names: str) -> dict[str, Any]:
+        values = {name: [getattr(repeat, name) for repeat in repeats] for name in names}
+        return {name: None if None in each else combine(each) for name, each in values.items()}
+
+    return replace(
+        repeats[0],
+        images=images,
+        elapsed_s=elapsed_s,
+        # All wait for the rank that is fed worst.
+        step_s=repeats[0].step_s and elapsed_s * min((r.step_s or 0) / r.elapsed_s for r in repeats),
+        waits_s=[wait for repeat in repeats for wait in repeat.waits_s],
+        decoded=dict(sum((Counter(repeat.decoded) for repeat in repeats), Counter[str]())),
+        ranks=[{"images": repeat.images, "elapsed_s": repeat.elapsed_s} for repeat in repeats],
+        **of_all(sum, "peak_memory_bytes", "cpu_s", "other_cpu_s", "read_bytes", "storage_bytes"),
+        **of_all(max, "setup_s", "first_batch_s"),
+    )

@@ -12,6 +12,7 @@ from torchvision import models
 from benchlib.bench.clock import images_of
 from benchlib.errors import BenchlibError, check_choice, check_positive
 from benchlib.loading.ranks import own_gpu
+from benchlib.results.records import StepRecord
 
 # MLPerf Storage's ResNet-50 workload: seconds of computing per 400 images.
 PRESETS = {"mlperf-h100": 0.224, "mlperf-a100": 0.435}
@@ -25,8 +26,8 @@ class TrainingStep:
     emulated: bool
 
     @property
-    def record(self) -> dict[str, Any]:
-        return {"name": self.name, "emulated": self.emulated}
+    def record(self) -> StepRecord:
+        return StepRecord(self.name, self.emulated)
 
     def __call__(self, batch: Any) -> None:
         self.work(batch)

@@ -4,6 +4,7 @@ FFCV's own writer waits for ever when one of its workers dies, and its reader tr
 """
 
 import struct
+from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -12,14 +13,17 @@ import numpy as np
 from PIL import Image
 
 from benchlib.errors import BenchlibError
-from benchlib.formats.storage import Storage, describe
+from benchlib.formats.format import Format, SourceOptions
+from benchlib.formats.storage import ImageStorage, describe
 from benchlib.formats.version import read_record, write_record
 from benchlib.parallel import ordered_map, spans
 from benchlib.progress import ConversionBar
 from benchlib.sources.decode import decode, from_array, with_channels
+from benchlib.sources.extents import ENCODED, RGB, Extents
 from benchlib.sources.label_column import label_column
-from benchlib.sources.local_files import FileVersions
-from benchlib.sources.samples import Samples, file_stamp, numbered_classes
+from benchlib.sources.local_files import FileVersions, open_bytes
+from benchlib.sources.samples import Samples, file_stamp
+from benchlib.sources.targets import Targets, numbered_classes
 
 JPEG, RAW = 0, 1
 
@@ -68,13 +72,15 @@ class Beton(Samples):
             row = _row_type(list(kinds.values()))
             rows = np.frombuffer(self._read(file, _HEADER.size + len(described), count * row.itemsize), row)
             self.images = rows[f"f{self.fields.index(self.image_field)}"]
-            self.labels = rows[f"f{self.fields.index(self.y)}"].astype(np.int64)
+            labels = rows[f"f{self.fields.index(self.y)}"].copy()
             if y is None:  # raises for an index, since no other type of field can serve
-                label_column(self.y, self.labels, dict.fromkeys(self.other_columns, False), path)
+                label_column(self.y, labels, dict.fromkeys(self.other_columns, False), path)
             self.sizes = self._checked_sizes(file, table_at)
             self.record = self._record(file, table_at)
 
-        self.classes = self.record.get("classes") or numbered_classes(self.labels, path)
+        self.targets = Targets.of_classes(
+            labels, self.record.get("classes") or numbered_classes(labels, path)
+        )
         self._require(
             self.labels.max() < len(self.classes),
             f"sample {self.labels.argmax()} has the label {self.labels.max()}, but there are "
@@ -132,10 +138,15 @@ class Beton(Samples):
 
     def open(self) -> BinaryIO:
         try:
-            file = self.path.open("rb")
+            file = open_bytes(self.path)
         finally:
             self.versions.check(opening=True)
         return file
+
+    def extents(self) -> Extents:
+        coding = np.where(self.images["mode"] == JPEG, ENCODED, RGB)
+        shapes = coding, self.images["height"], self.images["width"]
+        return Extents(self.images["offset"], self.sizes, shapes, file=self.open())
 
     def check_unchanged(self) -> None:
         self.versions.check()
@@ -155,7 +166,12 @@ class Beton(Samples):
         return with_channels(from_array(pixels), self.channels)
 
 
-def _encode(samples: Samples, storage: Storage, indices: np.ndarray) -> list[tuple[bytes, int, int]]:
+@dataclass(frozen=True)
+class BetonStorage(ImageStorage):
+    fit: str = "long"
+
+
+def _encode(samples: Samples, storage: BetonStorage, indices: np.ndarray) -> list[tuple[bytes, int, int]]:
     encoded = []
     for index in indices:
         if storage.encoding == "jpeg":
@@ -171,7 +187,7 @@ def _encode(samples: Samples, storage: Storage, indices: np.ndarray) -> list[tup
     return encoded
 
 
-def write_beton(samples: Samples, path: Path, storage: Storage, workers: int) -> None:
+def write_beton(samples: Samples, path: Path, storage: BetonStorage, workers: int) -> None:
     count, order = len(samples), storage.rows(len(samples))
     rows = np.zeros(count, _row_type([_IMAGE_FIELD, _INT_FIELD]))
     rows["f1"] = samples.labels[order]
@@ -194,9 +210,16 @@ def write_beton(samples: Samples, path: Path, storage: Storage, workers: int) ->
                     file.write(data)
                     rows["f0"][row], table[row] = (mode, width, height, offset), (row, offset, len(data))
                     offset, row = offset + len(data), row + 1
-        record = write_record(classes=samples.classes, **storage.record("beton")).encode()
+        record = write_record(classes=samples.classes, **asdict(storage)).encode()
         file.write(record + _TRAILER.pack(len(record), _MAGIC))
         table_at = file.tell()
         file.write(table.tobytes())
         file.seek(0)
         file.write(_HEADER.pack(_VERSION, 2, page, count, table_at) + fields + rows.tobytes())
+
+
+def _open(path: Path, options: SourceOptions) -> Beton:
+    return Beton(path, options.x, options.y)
+
+
+BETON = Format("beton", _open, write_beton, BetonStorage, (".beton",))

@@ -2,37 +2,42 @@
 
 from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
+
+import numpy as np
 
 from benchlib.errors import BenchlibError, check_bool, check_int
-from benchlib.formats.beton import Beton, write_beton
-from benchlib.formats.hdf5.read import Hdf5Images
-from benchlib.formats.hdf5.write import write_hdf5
-from benchlib.formats.source import SUFFIXES, Source, as_path, open_source
-from benchlib.formats.storage import Storage, storage_for
+from benchlib.formats.format import Format, SourceOptions
+from benchlib.formats.hdf5.format import HDF5
+from benchlib.formats.hdf5.write import Hdf5Storage
+from benchlib.formats.source import Source, as_path, open_source
+from benchlib.formats.storage import Storage
+from benchlib.formats.table import format_by_suffix, known_suffixes, storage_option_names
 from benchlib.limits import usable_cores
 from benchlib.sources.samples import Samples
 from benchlib.system import atomic, scratch
 
 
-def write(samples: Samples, dest: Path, format: str, storage: Storage, workers: int | None = None) -> None:
-    """`dest` appears only once it is complete."""
-    writer = write_beton if format == "beton" else write_hdf5
+def write(samples: Samples, path: Path, format: Format, storage: Storage, workers: int | None = None) -> None:
     workers = usable_cores() if workers is None else workers
-    with atomic(dest) as unfinished, ExitStack() as stack:
-        stack.callback((source := samples).close)
-        if storage.preshuffle and isinstance(samples, Hdf5Images) and samples.slow_to_shuffle:
+    with closing(samples), ExitStack() as stack:
+        blocks, ordered = samples.blocks(), samples
+        if blocks and blocks.costly and (np.diff(storage.rows(len(samples))) < 0).any():
             # Reading it in a shuffled order would decompress a chunk per image, so it is unpacked first.
-            unpacked = stack.enter_context(scratch(dest.with_name(f"{dest.name}.unpacked")))
-            write_hdf5(samples, unpacked, Storage(size=None, chunk=None, channels=samples.channels), workers)
-            samples = stack.enter_context(closing(Hdf5Images(unpacked)))
-        writer(samples, unfinished, storage, workers)
-        source.check_unchanged()
+            unpacked = stack.enter_context(
+                scratch(path.with_name(f"{path.name.strip('.').split('.')[0]}.unpacked"))
+            )
+            HDF5.write(
+                samples, unpacked, Hdf5Storage(size=None, chunk=None, channels=samples.channels), workers
+            )
+            ordered = stack.enter_context(closing(HDF5.open(unpacked, SourceOptions())))
+        format.write(ordered, path, storage, workers)
+        samples.check_unchanged()
 
 
-def _is_ours(path: Path, format: str) -> bool:
+def _is_ours(path: Path, format: Format) -> bool:
     try:
-        return bool((Beton(path) if format == "beton" else Hdf5Images(path)).record)
+        return bool(format.open(path, SourceOptions()).record)
     except (BenchlibError, OSError):
         return False
 
@@ -68,28 +73,24 @@ def convert(
     every option.
     """
     path = as_path("dest", dest)
-    format = SUFFIXES.get(path.suffix.lower())
+    format = format_by_suffix(path)
     if format is None:
-        raise BenchlibError(f"Cannot tell the format of {path}. End its name in {', '.join(SUFFIXES)}.")
+        raise BenchlibError(f"Cannot tell the format of {path}. End its name in {known_suffixes()}.")
     check_bool("overwrite", overwrite)
     check_bool("shuffle", shuffle)
     workers = None if workers is None else check_int("workers", workers, 0)
 
-    options: dict[str, Any] = {"resizer": resizer, "encoding": encoding, "quality": quality}
-    options |= {"preshuffle": shuffle, "preshuffle_seed": seed}
-    options |= {} if size == "auto" else {"size": size}
-    options |= {name: value for name, value in (("fit", fit), ("channels", channels)) if value is not None}
-    if format == "hdf5":
-        options |= {"layout": layout, "chunk": chunk, "compression": compression}
-    elif (layout, chunk, compression) != ("nhwc", 1, None):
+    given = {**locals(), "preshuffle": shuffle, "preshuffle_seed": seed}
+    defaults = {**(convert.__kwdefaults__ or {}), "preshuffle": False, "preshuffle_seed": 0}
+    options = {name: given[name] for name in storage_option_names() if given.get(name) != defaults.get(name)}
+    if foreign := [name for name in options if name not in format.options.names()]:
         raise BenchlibError(
-            f"layout, chunk and compression are HDF5's options. Leave them out for {path.name}."
+            f"{format.name} has no option {', '.join(foreign)}. Leave it out for {path.name}."
         )
-
     samples = open_source(
         source, split, root=root, exif=exif, on_error=on_error, x=x, y=y, unlabelled=unlabelled
     )
-    storage = storage_for(format, samples, options)
+    storage = format.options.for_source(samples, options, size=256)
     if path.is_dir():
         raise BenchlibError(f"{path} is a folder. Give a file name.")
     if path.exists() and samples.path.exists() and path.samefile(samples.path):
@@ -98,5 +99,6 @@ def convert(
         raise BenchlibError(
             f"{path} exists and benchlib did not write it. To replace it, pass overwrite=True."
         )
-    write(samples, path, format, storage, workers)
+    with atomic(path) as unfinished:
+        write(samples, unfinished, format, storage, workers)
     return path

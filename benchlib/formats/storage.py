@@ -2,14 +2,13 @@
 
 import io
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, fields
-from typing import Any
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self
 
 import numpy as np
 from PIL import Image
 
-from benchlib.errors import BenchlibError, check_bool, check_choice, check_int, check_names
-from benchlib.formats.hdf5.codecs import parse_codec
+from benchlib.errors import BenchlibError, check_bool, check_choice, check_int
 from benchlib.order.epoch import shuffled
 from benchlib.sources.decode import is_plain_jpeg, with_channels
 from benchlib.sources.samples import Samples
@@ -24,7 +23,38 @@ RESIZERS = {
 
 @dataclass(frozen=True)
 class Storage:
-    """The options of `convert`, checked. See docs/api.md for their meanings."""
+    """The options of a format, as fields. With none, a copy holds the samples as they are."""
+
+    @classmethod
+    def names(cls) -> tuple[str, ...]:
+        return tuple(field.name for field in fields(cls))
+
+    @classmethod
+    def without_effect(cls, given: Mapping[str, Any]) -> tuple[str, ...]:
+        """The options that change nothing, given these others."""
+        return ()
+
+    @classmethod
+    def for_source(cls, samples: Samples, given: Mapping[str, Any], **preferred: Any) -> Self:
+        """With the defaults that depend on the source. `preferred` has a `size`, and may have a `fit`."""
+        return cls(**given)
+
+    def reads(self, samples: Samples) -> str:
+        """What a loader reads from such a copy, as tables show it."""
+        return samples.reads
+
+    def rows(self, count: int) -> np.ndarray:
+        """Which sample of the source each row of the copy holds."""
+        return np.arange(count)
+
+    def fitted(self, image: Image.Image) -> Image.Image:
+        """A picture as the copy holds it, before any lossy encoding."""
+        return image
+
+
+@dataclass(frozen=True)
+class ImageStorage(Storage):
+    """The options of `convert` for formats that resize and encode images. docs/api.md has their meanings."""
 
     size: int | None = 256
     fit: str = "crop"
@@ -34,41 +64,43 @@ class Storage:
     channels: int = 3
     preshuffle: bool = False
     preshuffle_seed: int = 0
-    layout: str = "nhwc"
-    chunk: int | None = 1
-    compression: str | None = None
 
     def __post_init__(self) -> None:
         check_choice("fit", self.fit, ("crop", "stretch", "short", "long"))
         check_choice("resizer", self.resizer, RESIZERS)
         check_choice("encoding", self.encoding, ("raw", "jpeg"))
-        check_choice("layout", self.layout, ("nhwc", "nchw"))
         check_bool("preshuffle", self.preshuffle)
         checked = {
             "size": None if self.size is None else check_int("size", self.size, 1, 65500),
             "quality": check_int("quality", self.quality, 1, 100),
             "channels": check_int("channels", self.channels, 1, 3),
             "preshuffle_seed": check_int("seed", self.preshuffle_seed, 0),
-            "chunk": None if self.chunk is None else check_int("chunk", self.chunk, 1),
-            "compression": parse_codec(self.compression),
         }
         for name, value in checked.items():
             object.__setattr__(self, name, value)
         if self.channels == 2:
             raise BenchlibError("channels=2 is not valid. Choices: 1, 3.")
-        if self.compression and self.encoding == "jpeg":
-            raise BenchlibError(f"JPEG is compressed already. Leave out compression={self.compression!r}.")
-        if self.chunk is None and self.compression:
-            raise BenchlibError(
-                f"HDF5 cannot compress contiguous data. Give a chunk for compression={self.compression!r}."
-            )
 
-    def record(self, format: str) -> dict[str, Any]:
-        """The options that apply to `format`, as files and the cache record them."""
-        return {name: value for name, value in asdict(self).items() if name in STORAGE_OPTIONS[format]}
+    @property
+    def needs_one_shape(self) -> bool:
+        return False
+
+    @classmethod
+    def without_effect(cls, given: Mapping[str, Any]) -> tuple[str, ...]:
+        return () if given.get("encoding") == "jpeg" else ("quality",)
+
+    @classmethod
+    def for_source(cls, samples: Samples, given: Mapping[str, Any], **preferred: Any) -> Self:
+        storage = cls(**{"channels": samples.channels, **preferred, **given})
+        resizes = (
+            "size" in given or samples.are_originals or (storage.needs_one_shape and samples.shapes_differ)
+        )
+        return storage if resizes else replace(storage, size=None)
+
+    def reads(self, samples: Samples) -> str:
+        return describe(self.size, self.encoding)
 
     def rows(self, count: int) -> np.ndarray:
-        """Which sample of the source each row of the file holds."""
         return shuffled(np.arange(count), self.preshuffle_seed, 0) if self.preshuffle else np.arange(count)
 
     def fitted(self, image: Image.Image) -> Image.Image:
@@ -105,26 +137,6 @@ class Storage:
                 f"Cannot store {samples.name(index)} as JPEG: {error}. Give a size."
             ) from error
         return buffer.getvalue(), image
-
-
-_ALL = tuple(field.name for field in fields(Storage))
-STORAGE_OPTIONS: dict[str, tuple[str, ...]] = {
-    "files": (),
-    "beton": tuple(name for name in _ALL if name not in ("layout", "chunk", "compression")),
-    "hdf5": _ALL,
-}
-
-
-def storage_for(format: str, samples: Samples, options: Mapping[str, Any], size: int | None = 256) -> Storage:
-    """Fills in the defaults that depend on the format and the source. `size` is the default for folders."""
-    check_names(f"{format} option", options, STORAGE_OPTIONS[format])
-    needs_one_shape = format == "hdf5" and options.get("encoding", "raw") == "raw"
-    defaults: dict[str, Any] = {
-        "size": size if samples.format == "files" or (needs_one_shape and samples.shapes_differ) else None,
-        "fit": "long" if format == "beton" else "crop",
-        "channels": samples.channels,
-    }
-    return Storage(**{**defaults, **options})
 
 
 def describe(size: int | None, encoding: str) -> str:

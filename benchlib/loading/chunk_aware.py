@@ -1,14 +1,16 @@
-"""The chunk-aware order, for backends that read compressed HDF5. `order.chunked` has the arithmetic."""
+"""The chunk-aware order, for any source that has blocks. `order.chunked` has the arithmetic."""
 
 import math
 import warnings
 from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
-from benchlib.errors import BenchlibError
-from benchlib.formats.hdf5.read import Hdf5Images
+from benchlib.errors import BenchlibError, check_positive
 from benchlib.limits import free_memory
+from benchlib.loading.backend import Options
 from benchlib.loading.loader import Loader
 from benchlib.order.chunked import Schedule, chunk_sequence, schedule, smallest_ring, window_rows
 
@@ -32,20 +34,31 @@ def fill_ring(
         ring[np.arange(start, start + len(indices)) % len(ring)] = rows[indices - first]
 
 
+@dataclass(frozen=True)
+class ChunkOptions(Options):
+    order: Literal["sequential", "random", "chunk-aware"] | None = None
+    buffer_mb: float | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.buffer_mb is not None:
+            check_positive("buffer_mb", self.buffer_mb)
+
+
 class ChunkAware(Loader):
     """Where one image cannot be read without decompressing many, each chunk goes once into a ring buffer."""
 
     _windowed = False
 
-    def _plan_windows(self, samples: Hdf5Images, order: str | None, buffer_mb: float | None) -> None:
+    def _plan_windows(self, options: ChunkOptions) -> None:
         # With one image per chunk, or all in memory, a true shuffle is as chunk-aware as any order.
-        asked = order == "chunk-aware" and samples.chunk_rows > 1 and samples.memory is None
-        self._windowed = asked or (samples.slow_to_shuffle and order != "random")
-        if self._windowed:
-            self._chunk_rows, self._row_bytes = samples.chunk_rows, math.prod(samples.row_shape)
-            self._ring_rows = self._rows_within(buffer_mb, samples.swmr)
-            self.fully_random = self._ring_rows >= len(samples)
-            samples.handle.chunk_cache = (0, 0)  # the ring takes its place
+        blocks, order = self.samples.blocks(), options.order
+        if blocks and ((order == "chunk-aware" and blocks.rows > 1) or (blocks.costly and order != "random")):
+            self._windowed, self._blocks = True, blocks
+            self._chunk_rows, self._row_bytes = blocks.rows, math.prod(blocks.row_shape)
+            self._ring_rows = self._rows_within(options.buffer_mb, self.samples.grows)
+            self.fully_random = self._ring_rows >= len(self.samples)
+            self.samples.will_read_blocks()
             self.batches_per_cycle = self._cycle()
             self._warn_if_mixed_badly()
 

@@ -7,6 +7,7 @@ from benchlib.loading.epochs import EpochLoader
 from benchlib.loading.finish import Finisher
 from benchlib.loading.ranks import rank_and_world_size
 from benchlib.loading.settings import Settings, resolve_device
+from benchlib.loading.stages import Stages
 from benchlib.loading.transfer import pinned
 from benchlib.order.epoch import shard, shard_size, shuffled
 from benchlib.order.quality import shuffle_quality
@@ -71,11 +72,15 @@ class Loader(EpochLoader):
 
     def shuffle_quality(self) -> float:
         """Distinct labels per batch in this rank's first epoch, relative to a true shuffle of all samples."""
-        labels = self.samples.labels
+        labels = self.samples.targets.kinds
         return shuffle_quality(labels[self._order(0)], self.batch_size, labels)
 
     def decoded(self) -> dict[str, int]:
         """How many images each decoder took, for a backend that has several."""
+        return {}
+
+    def stages(self) -> Stages:
+        """Where its time goes, if its backend `has_stages`."""
         return {}
 
     def unmap(self) -> None:

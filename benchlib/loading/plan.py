@@ -1,16 +1,20 @@
 """From the arguments of `load` to a loader, in steps that a benchmark can check, send and time apart."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from benchlib.errors import BenchlibError, check_bool, check_choice, check_names, check_positive
+from benchlib.errors import BenchlibError, check_names
+from benchlib.formats.beton import BETON
 from benchlib.formats.conversions import Conversion, converted
+from benchlib.formats.format import Format, SourceOptions
 from benchlib.formats.source import Location, Source, locate, open_source
-from benchlib.formats.storage import STORAGE_OPTIONS, Storage, storage_for
+from benchlib.formats.storage import Storage
+from benchlib.formats.table import FORMATS, storage_option_names
+from benchlib.loading.backend import HOOKS, Backend, Options
 from benchlib.loading.loader import Loader
 from benchlib.loading.ranks import cores_per_rank
-from benchlib.loading.registry import BACKENDS, Backend, choose_backend
+from benchlib.loading.registry import BACKENDS, choose_backend
 from benchlib.loading.settings import Settings, resolve_device
 from benchlib.recipes.recipe import resolve_recipe
 from benchlib.sources.samples import Samples, Spread
@@ -38,7 +42,6 @@ COMMON: dict[str, Any] = {
 }
 # For the other options of a backend, None asks for the default.
 _NONE_IS_A_VALUE = ("size", "chunk", "compression")
-HOOKS = ("transform", "target_transform", "batch_transform")
 
 
 def option_names() -> list[str]:
@@ -49,34 +52,41 @@ def option_names() -> list[str]:
 class Plan:
     where: Location
     backend: Backend
-    format: str  # what it converts to, if it does
+    format: Format  # what it converts to, if it does
     settings: Settings
-    source_options: Mapping[str, Any]
+    source_options: SourceOptions
     storage_options: Mapping[str, Any]
     backend_options: Mapping[str, Any]
     format_asked: bool = False
     stand_in: Samples | None = None  # part of the source, which is loaded in its place
 
+    @property
+    def options(self) -> Options:
+        return self.backend.options.of(self.backend_options)
+
     def check_available(self) -> None:
-        self.backend.check_available()
+        self.backend.check_available(self.settings.steps)
         resolve_device(self.settings.device)
 
     def source(self) -> Samples:
         if self.stand_in is not None:
             return self.stand_in
-        return open_source(self.where, self.settings.split, **self.source_options)
+        return open_source(self.where, **asdict(self.source_options))
 
     def storage(self, source: Samples) -> Storage | None:
         """How the source is converted for the backend. None if it is read as it is."""
-        readable = (self.format,) if self.format_asked else self.backend.formats
-        if source.format in readable and not self.storage_options:
+        readable = (
+            source.format == self.format.name if self.format_asked else self.backend.reads(source.format)
+        )
+        if readable and not self.storage_options:
             return None
-        recipe, options = self.settings.recipe, dict(self.storage_options)
-        size = None if recipe is None else max(256, recipe.short_side)
+        recipe = self.settings.recipe
+        preferred: dict[str, Any] = {"size": recipe and max(256, recipe.short_side)}
         if recipe and recipe.scale is None:  # it never enlarges a part, so more pixels would go unused
-            size = recipe.short_side
-            options = {"fit": "short", **options} if self.format == "beton" else options
-        return storage_for(self.format, source, options, size)
+            preferred = {"size": recipe.short_side} | (
+                {"fit": "short"} if self.format.name == "beton" else {}
+            )
+        return self.format.options.for_source(source, self.storage_options, **preferred)
 
     def conversion(self, source: Samples) -> Conversion | None:
         storage = self.storage(source)
@@ -87,9 +97,7 @@ class Plan:
         self.check_available()  # before a conversion that may take hours
         source = self.source()
         conversion = self.conversion(source)
-        loader = loader_class(
-            conversion.samples if conversion else source, self.settings, **self.backend_options
-        )
+        loader = loader_class(conversion.samples if conversion else source, self.settings, self.options)
         loader.backend = self.backend.name
         return loader
 
@@ -106,16 +114,12 @@ class Plan:
         return replace(self, backend_options=kept)
 
 
-def _check_own_options(backend: Backend, own: Mapping[str, Any]) -> None:
-    for name, value in own.items():
+def _check_own_options(backend: Backend, own: Iterable[str]) -> None:
+    for name in own:
         if name not in backend.option_names:
             takers = ", ".join(other.name for other in BACKENDS.values() if name in other.option_names)
             hint = " The size of the images in a batch is image_size." if name == "size" else ""
             raise BenchlibError(f"{backend.name} has no option {name!r}. It is for: {takers}.{hint}")
-        if choices := backend.options.get(name):
-            check_choice(name, value, choices)
-        elif name == "buffer_mb":
-            check_positive(name, value)
 
 
 def _shuffles(shuffle: bool | None, order: str | None, split: str) -> bool:
@@ -136,31 +140,27 @@ def make_plan(source: Source, backend_name: str, options: Mapping[str, Any]) -> 
     where = locate(source, common.pop("root"))
     backend = choose_backend(backend_name, where.format, own)
     _check_own_options(backend, own)
-    format, format_asked = backend.format_for(where.format, own), own.pop("format", None) is not None
-    storage_options = {name: value for name, value in own.items() if name in STORAGE_OPTIONS["hdf5"]}
-    check_names(f"{format} option", storage_options, STORAGE_OPTIONS[format])
-    Storage(**storage_options)
-
-    check_bool("exif", common["exif"])
-    check_bool("unlabelled", common["unlabelled"])
-    check_choice("on_error", common["on_error"], ("raise", "skip"))
-    source_options = {name: common.pop(name) for name in ("exif", "on_error", "x", "y", "unlabelled")}
-    if where.dataset and format == "beton" and not storage_options:
-        source_options["prefer_beton"] = format_asked or where.format not in backend.formats
-    if own.get("mode") == "swmr":
-        if where.format != "hdf5" or storage_options:
-            raise BenchlibError(
-                "mode='swmr' follows an HDF5 file as it is written, but this would read a converted copy. "
-                "Give that file as the source, with no conversion options."
-            )
-        source_options["swmr"] = True
+    storage_options = {name: own.pop(name) for name in storage_option_names() if name in own}
+    follows_writer, format_asked = backend.options.of(own).follows_writer, "format" in own
+    format = FORMATS[own.get("format") or backend.format_for(where.format, storage_options)]
+    check_names(f"{format.name} option", storage_options, format.options.names())
+    format.options(**storage_options)
+    if follows_writer and (storage_options or not backend.reads(where.format)):
+        raise BenchlibError(
+            "mode='swmr' follows an HDF5 file as it is written, but this would read a converted copy. "
+            "Give that file as the source, with no conversion options."
+        )
+    needs_beton = format is BETON and (format_asked or not backend.reads(where.format))
+    source_options = SourceOptions(
+        common["split"],
+        **{name: common.pop(name) for name in ("exif", "on_error", "x", "y", "unlabelled")},
+        swmr=follows_writer,
+        prefer_beton=needs_beton and not storage_options,
+    )
     common["recipe"] = resolve_recipe(
         where.dataset if common["recipe"] is None else common["recipe"], common.pop("image_size")
     )
     common["shuffle"] = _shuffles(common["shuffle"], own.get("order"), common["split"])
     common["workers"] = cores_per_rank() if common["workers"] is None else common["workers"]
     settings = Settings(augment=common["split"] == "train", **common)
-    backend_options = {name: value for name, value in own.items() if name not in storage_options}
-    return Plan(
-        where, backend, format, settings, source_options, storage_options, backend_options, format_asked
-    )
+    return Plan(where, backend, format, settings, source_options, storage_options, own, format_asked)

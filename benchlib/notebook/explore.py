@@ -10,6 +10,7 @@ import pandas as pd
 from IPython.display import HTML, Image, display
 from matplotlib.axes import Axes
 
+from benchlib.bench.benchmark import Progress
 from benchlib.bench.cases import as_list, chosen_backends
 from benchlib.bench.runner import Request
 from benchlib.errors import BenchlibError, printable
@@ -139,10 +140,13 @@ class Explorer:
         self.pages.children[page].children = shown
         for name, button in self.buttons.items():
             button.disabled = name == "Stop"
-        self.progress.value, self.status.value = 1 if ending == "Done." else self.progress.value, ending
+        if not (self._error or self._stop.is_set()):
+            self.progress.value = 1
+        self.status.value = ending
 
-    def _watch(self, done: int, total: int, text: str) -> None:
-        if self._stop.is_set() and text != "done":
+    def _watch(self, progress: Progress) -> None:
+        done, total, text, finished = progress
+        if self._stop.is_set() and not finished:
             raise _Stopped
         self.progress.value, self.status.value = done / max(1, total), f"{done} of {total}: {text}"
 

@@ -10,9 +10,10 @@ from benchlib.bench.runner import run
 from benchlib.errors import BenchlibError, check_int
 from benchlib.formats.conversions import converted
 from benchlib.formats.hdf5.codecs import parse_codec
+from benchlib.formats.hdf5.format import HDF5
 from benchlib.formats.hdf5.read import Hdf5Images
+from benchlib.formats.hdf5.write import Hdf5Storage
 from benchlib.formats.source import open_source
-from benchlib.formats.storage import Storage
 from benchlib.notebook import check
 from benchlib.order.chunked import smallest_ring
 from benchlib.results.summary import not_timed
@@ -35,8 +36,8 @@ class StorageSweep:
             given["source"], self.options.pop("split", "train"), root=self.options.pop("root", None)
         )
         samples = Spread(whole, count)
-        storage = Storage(size=given["size"], chunk=None, channels=samples.channels)
-        staged = converted(samples, "hdf5", storage).samples
+        storage = Hdf5Storage(size=given["size"], chunk=None, channels=samples.channels)
+        staged = converted(samples, HDF5, storage).samples
         assert isinstance(staged, Hdf5Images)
         self._staged, self.options["source"] = staged, staged.path
 

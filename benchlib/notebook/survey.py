@@ -98,7 +98,7 @@ def through_each_backend(
         for entry in entries_for(sampled):
             plan = entry.plan
             index = int(spread(len(whole), SHOWN_IMAGES)[image]) if plan.stand_in is None else image
-            name = f"{plan.backend.name}\n{entry.record['reads']}"
+            name = f"{plan.backend.name}\n{entry.result.reads}"
             try:
                 if entry.alive and name not in pictures:
                     pictures[name] = isolation.call(partial(_evaluated, plan, index), 1)

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from benchlib.cache import cache_dir, derived
 from benchlib.errors import BenchlibError, check_int
 from benchlib.formats.source import as_path
 from benchlib.order.histogram import bin_of, magnitudes
@@ -21,7 +22,7 @@ from benchlib.regression.report import Drawn
 from benchlib.regression.sampler import RegressionSampler
 from benchlib.regression.split import split_hdf5
 from benchlib.sources.samples import digest, file_stamp
-from benchlib.system import atomic, cache_dir, scratch
+from benchlib.system import scratch
 
 _RARE_SHARE = 0.05  # of the training rows
 
@@ -58,11 +59,14 @@ def _as_hdf5(file: str) -> Path:
     path = None if file == "demo" else as_path("file", file)
     if path and h5py.is_hdf5(path):
         return path
-    inputs, targets = _table(path) if path else _generated()
-    dest = cache_dir("tables") / (f"{digest(file_stamp(path))}/{path.stem}.h5" if path else "demo.h5")
-    with atomic(dest) as unfinished, h5py.File(unfinished, "w") as stored:
-        stored["X"], stored["Y"] = inputs, targets
-    return dest
+
+    def build(dest: Path) -> None:
+        inputs, targets = _table(path) if path else _generated()
+        with h5py.File(dest, "w") as stored:
+            stored["X"], stored["Y"] = inputs, targets
+
+    name = f"{digest(file_stamp(path))}/{path.stem}.h5" if path else "demo.h5"
+    return derived(cache_dir("tables") / name, build).path
 
 
 class SamplingExperiment:

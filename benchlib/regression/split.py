@@ -30,6 +30,7 @@ from benchlib.formats.source import Source, as_path
 from benchlib.formats.version import write_record
 from benchlib.progress import Bar
 from benchlib.regression.mirror import mirror, rows_per_block, tracks_order, walk
+from benchlib.sources.local_files import open_bytes
 from benchlib.system import atomic
 
 # benchlib's record goes into the user block, the bytes before the HDF5 data, so that it adds no attribute.
@@ -85,7 +86,7 @@ def rows_for_test(hashes: np.ndarray, fraction: float, mode: str) -> np.ndarray:
 
 
 def _user_block(path: Path, size: int) -> bytes:
-    with path.open("rb") as file:
+    with open_bytes(path) as file:
         return file.read(size)
 
 

@@ -1,34 +1,23 @@
 """Stored runs side by side: one tidy table of them, what changed between two, and a gate for CI."""
 
-import json
 import os
 from collections.abc import Iterable
+from dataclasses import fields
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import pandas as pd
 
 from benchlib.errors import BenchlibError, check_choice, check_positive
+from benchlib.results.records import CaseResult, Workload
 from benchlib.results.store import default_folder, runs_in
 from benchlib.results.summary import label
-from benchlib.results.table import read_results
+from benchlib.results.table import cases_of, read_results
 
 Run: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 
 LEAST_REPEATS = 3  # with two on each side, one comparison in three would be outside the noise by chance
-_WORKLOAD = (
-    "split",
-    "recipe",
-    "batch_size",
-    "dtype",
-    "device",
-    "shuffle",
-    "drop_last",
-    "channels_last",
-    "copy",
-)
-_NOT_IDENTITY = (*_WORKLOAD, "image_size", "workers", "seed")
-_RECIPE_DEFAULTS = {"pad": 0, "rotate": 0.0}  # what a stored recipe that lacks them means
+_NOT_IDENTITY = (*(field.name for field in fields(Workload)), "image_size", "workers", "seed")
 
 
 def _machine(table: pd.DataFrame) -> str:
@@ -55,15 +44,15 @@ def collect_results(*paths: str | os.PathLike[str], on_error: str = "raise") -> 
                 raise
             skipped.append(str(error))
             continue
-        datasets = [case.get("dataset", {}) for case in table.attrs["cases"]]
+        datasets = [case.dataset for case in cases_of(table)]
         about = {
             "run": file.stem,
             "started": pd.Timestamp(table.attrs["started"]),
             "machine": _machine(table),
         }
         about |= {
-            "dataset": [d.get("name") for d in datasets],
-            "fingerprint": [d.get("fingerprint") for d in datasets],
+            "dataset": [d.name for d in datasets],
+            "fingerprint": [d.fingerprint for d in datasets],
         }
         table.attrs = {}
         tables.append(pd.concat([pd.DataFrame(about), table], axis=1).assign(path=str(file)))
@@ -81,27 +70,17 @@ def _table(run: Run) -> pd.DataFrame:
     return table
 
 
-def _loader(case: dict[str, Any]) -> str:
+def _loader(case: CaseResult) -> object:
     """What makes two cases the same loader."""
-    options = {name: value for name, value in case["options"].items() if name not in _NOT_IDENTITY}
-    return json.dumps([case["backend"], options, case.get("settings", {}).get("workers")], sort_keys=True)
+    return (
+        case.backend,
+        case.workers,
+        {name: value for name, value in case.options.items() if name not in _NOT_IDENTITY},
+    )
 
 
-def _conditions(case: dict[str, Any]) -> dict[str, Any]:
-    """What must agree for two speeds to be comparable."""
-    dataset, settings = case.get("dataset", {}), case.get("settings", {})
-    return {
-        "data": (dataset.get("fingerprint"), dataset.get("samples")),
-        "reads": case.get("reads"),
-        **{name: settings.get(name) for name in _WORKLOAD},
-        "recipe": settings.get("recipe") and _RECIPE_DEFAULTS | settings["recipe"],
-        **{name: case.get(name, usual) for name, usual in (("cache", "warm"), ("step", None), ("ranks", 1))},
-    }
-
-
-def _differences(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
-    before, after = _conditions(old), _conditions(new)
-    return [name for name in before if before[name] != after[name]]
+def _differences(old: CaseResult, new: CaseResult) -> list[str]:
+    return old.workload.differences(new.workload) + ["reads"] * (old.reads != new.reads)
 
 
 def _verdict(old: pd.Series, new: pd.Series, differs: list[str], threshold: float) -> str:
@@ -123,7 +102,7 @@ def _verdict(old: pd.Series, new: pd.Series, differs: list[str], threshold: floa
 
 def _pairs(old: pd.DataFrame, new: pd.DataFrame) -> Iterable[tuple[Any, Any]]:
     """Row labels. Cases that agree in everything pair off first, and either may be None."""
-    cases = old.attrs["cases"], new.attrs["cases"]
+    cases = cases_of(old), cases_of(new)
     candidates = sorted(
         (len(_differences(cases[0][a], cases[1][b])), a, b)
         for a in old.index
@@ -146,7 +125,7 @@ def compare(old: Run, new: Run, *, threshold: float = 0.10) -> pd.DataFrame:
     not overlap. Where the data or the workload differ, it is `not comparable`, and `differs` says in what.
     """
     old, new, threshold = _table(old), _table(new), check_positive("threshold", threshold)
-    rows = []
+    rows, old_cases, new_cases = [], cases_of(old), cases_of(new)
     for a, b in _pairs(old, new):
         row = {
             name: (old.loc[a] if b is None else new.loc[b])[name]
@@ -159,7 +138,7 @@ def compare(old: Run, new: Run, *, threshold: float = 0.10) -> pd.DataFrame:
         if a is None or b is None:
             rows.append({**row, "verdict": "only in old" if b is None else "only in new", "differs": ""})
             continue
-        differs = _differences(old.attrs["cases"][a], new.attrs["cases"][b])
+        differs = _differences(old_cases[a], new_cases[b])
         rows.append(
             {
                 **row,

@@ -9,6 +9,7 @@ from benchlib.errors import BenchlibError
 from benchlib.results.hdf5_cases import named, rate_columns, source_note
 from benchlib.results.style import MARKERS, MUTED, PALETTE, axes, log_scale, title
 from benchlib.results.summary import error_bars, workers_text
+from benchlib.results.table import cases_of
 
 
 def break_even(size: float, rate: float, plain_size: float, plain_rate: float) -> float:
@@ -46,7 +47,7 @@ def summary(table: pd.DataFrame) -> pd.DataFrame:
     """Adds size, write rate, frontier and break-even bandwidth."""
     rows = named(table)
     plain = _uncompressed_twins(rows)
-    count = table.attrs["cases"][rows.index[0]]["dataset"]["samples"]
+    count = cases_of(table)[rows.index[0]].dataset.samples
 
     def bandwidths(rate: str, plain_rate: str) -> pd.Series:
         columns = rows["disk_bytes"] / count, rows[rate], plain["disk_bytes"] / count, plain[plain_rate]

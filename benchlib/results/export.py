@@ -12,6 +12,7 @@ from benchlib.errors import BenchlibError
 from benchlib.results import changes, summary
 from benchlib.results.plots import plot_throughput
 from benchlib.results.style import png_of
+from benchlib.results.table import cases_of
 from benchlib.system import atomic
 
 _PAGE = """<!doctype html>
@@ -60,9 +61,8 @@ def _sections(table: pd.DataFrame) -> list[str]:
         picture = png_of(lambda ax: changes.plot_changes(table, ax), 1.6 + 0.46 * len(table))
         return [_section("What changed", changes.conclusion(table), picture, changes.readable(table))]
     if "run" not in table:
-        datasets = dict.fromkeys(
-            case["dataset"]["name"] for case in table.attrs.get("cases", []) if "dataset" in case
-        )
+        names = [case.dataset.name for case in cases_of(table)] if "cases" in table.attrs else []
+        datasets = dict.fromkeys(filter(None, names))
         return [_run_section(", ".join(datasets) or "Results", table)]
     return [
         _run_section(

@@ -11,6 +11,7 @@ from PIL import Image
 
 from benchlib.results.style import LINES, MARKERS, MUTED, axes, colour, log_scale, title
 from benchlib.results.summary import error_bars, headline, label, ranked, two_line_label
+from benchlib.results.table import cases_of
 
 
 def _rate_label(table: pd.DataFrame) -> str:
@@ -96,9 +97,9 @@ def plot_scaling(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
 
 def plot_samples(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     """The start of each case's first batch as verification saw it, with the normalisation undone."""
-    strips = {}
+    strips, cases = {}, cases_of(table) if "cases" in table.attrs else []
     for index, row in table.iterrows():
-        name = table.attrs["cases"][index].get("samples_file") if "cases" in table.attrs else None
+        name = cases and cases[index].samples_file
         if name and (file := Path(table.attrs["path"]).parent / name).is_file():
             with Image.open(file) as image:
                 caption = f"{row['case']}\n{row['reads']}" + "\n(failed)" * (row["status"] == "failed")

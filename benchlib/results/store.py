@@ -3,15 +3,17 @@
 import json
 import re
 import secrets
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from benchlib import __version__
 from benchlib.errors import BenchlibError
+from benchlib.results.records import CaseResult, Json, Method
 from benchlib.system import atomic
 
 FORMAT_VERSION = 1
@@ -30,18 +32,12 @@ class RunFile:
     """One run's JSON file. Its pictures go into a folder of the same name."""
 
     def __init__(
-        self,
-        folder: Path,
-        machine: dict[str, Any],
-        libraries: dict[str, Any],
-        method: dict[str, Any],
-        cases: list[dict[str, Any]],
+        self, folder: Path, machine: Mapping[str, Json], libraries: Mapping[str, Json], method: Method
     ) -> None:
         started = datetime.now(UTC)
         name = re.sub(r"[^a-z0-9]+", "-", f"{machine['cpu']} {machine['cores']} cores".lower())
         self.path = folder / name / f"{started:%Y%m%d-%H%M%S}-{secrets.token_hex(2)}.json"
         self._pictures = 0
-        self.cases = cases
         self._content = {
             "format_version": FORMAT_VERSION,
             "benchlib_version": __version__,
@@ -49,15 +45,13 @@ class RunFile:
             "finished": False,
             "machine": machine,
             "libraries": libraries,
-            "method": method,
-            "cases": cases,
+            "method": asdict(method),
         }
-        self.save()
 
-    def save(self, finished: bool = False) -> None:
+    def save(self, cases: Iterable[CaseResult], finished: bool = False) -> None:
         """Writes the cases as they now are. A crash at any moment leaves the last save whole."""
-        self._content["finished"] = finished
-        text = json.dumps(self._content, indent=1, allow_nan=False)
+        content = self._content | {"finished": finished, "cases": [case.to_json() for case in cases]}
+        text = json.dumps(content, indent=1, allow_nan=False)
         # One line per list of numbers, not one per number.
         text = re.sub(r"\[\n[-\d\s.,e]+\]", lambda numbers: "".join(numbers[0].split()), text)
         with atomic(self.path) as unfinished:
@@ -88,7 +82,7 @@ def runs_in(path: Path) -> list[Path]:
     return sorted(runs, key=lambda file: (file.stem[:15], file.stat().st_mtime_ns))
 
 
-def read_run(path: Path) -> dict[str, Any]:
+def read_run(path: Path) -> dict[str, Json]:
     try:
         content = json.loads(path.read_text(encoding="utf-8-sig"))
         newer = content["format_version"] > FORMAT_VERSION

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from benchlib.results.table import BASELINE
+from benchlib.results.records import BASELINE, CaseResult
+from benchlib.results.table import cases_of
 
 _FORMATS = {
     "speedup": ("speed-up", "{:.2f}x"),
@@ -77,10 +78,17 @@ def not_timed(table: pd.DataFrame) -> list[str]:
 
 
 def headline(table: pd.DataFrame) -> str:
-    """Names a winner only when its interval is clear of the runner-up's."""
-    rows = ranked(table).drop_duplicates(["case", "reads"])
+    """Names a winner only among cases that do the same work: the first kind, if the table has several."""
+    rows = ranked(table)
     if rows.empty:
         return "No case was timed"
+    alike, kinds = rows[rows["workload"] == rows["workload"].min()], rows["workload"].nunique()
+    return _winner(alike) + f", in the first of {kinds} workloads" * (kinds > 1)
+
+
+def _winner(rows: pd.DataFrame) -> str:
+    """Only when its interval is clear of the runner-up's."""
+    rows = rows.drop_duplicates(["case", "reads"])
     best = rows.iloc[0]
     rate = f"{best['images_per_s']:,.0f} images/s"
     if len(rows) == 1:
@@ -98,7 +106,8 @@ def conclusion(table: pd.DataFrame) -> list[str]:
     rows, sentences = ranked(table), [headline(table) + "."]
     if rows.empty:
         return sentences
-    best, unconverted = rows.iloc[0], rows[rows["convert_s"] == 0]
+    alike = rows[rows["workload"] == rows["workload"].min()]
+    best, unconverted = alike.iloc[0], alike[alike["convert_s"] == 0]
     if best["convert_s"] > 0:
         sentences.append(
             f"{label(best)} needs a conversion of {best['convert_s']:,.1f} s and "
@@ -124,12 +133,12 @@ def conclusion(table: pd.DataFrame) -> list[str]:
 
 
 def code_for_fastest(table: pd.DataFrame, source: str, root: str | None = None) -> str:
-    return code_for(table.attrs["cases"][ranked(table).index[0]], source, root)
+    return code_for(cases_of(table)[ranked(table)["workload"].idxmin()], source, root)
 
 
-def code_for(case: dict[str, Any], source: str, root: str | None = None) -> str:
+def code_for(case: CaseResult, source: str, root: str | None = None) -> str:
     """The call that gives a stored case's loader."""
-    options = {"backend": case["backend"], **({"root": root} if root else {}), **case["options"]}
+    options = {"backend": case.backend, **({"root": root} if root else {}), **case.options}
 
     def written(name: str, value: Any) -> str:
         if name.endswith("transform"):  # results hold a function's name

@@ -1,19 +1,17 @@
 """From raw timings to one row per case. Every figure is computed here; results store none of them."""
 
-import json
 import math
 import os
 from collections import Counter
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from benchlib.errors import BenchlibError
+from benchlib.results.records import CaseResult, Repeat, Status
 from benchlib.results.store import default_folder, read_run, runs_in
-
-BASELINE = ("pytorch", "textbook")  # backend and variant
 
 NOISY_SPREAD = 0.10  # of the median
 NOISY_OTHER_CPU = 0.15  # of the CPU time taken on the case's cores
@@ -24,11 +22,8 @@ COLUMNS = (
     "wait_p50_ms", "wait_p99_ms", "cpu_s_per_image", "peak_memory_mb",
     "setup_s", "first_batch_s", "convert_s", "disk_bytes", "bytes_per_image", "read_amplification",
     "pixel_error", "pixel_error_worst", "shuffle_quality",
-    "repeats", "cores", "split", "batch_size", "dtype", "copy", "cache", "ranks", "decoder",
+    "repeats", "cores", "split", "batch_size", "dtype", "copy", "cache", "ranks", "decoder", "workload",
 )  # fmt: skip
-
-# Cases are ranked against each other only where they deliver the same kind of batch.
-_WORKLOAD = ("split", "recipe", "dtype", "device")
 
 
 def median_interval(values: list[float]) -> tuple[float, float]:
@@ -45,51 +40,50 @@ def median_interval(values: list[float]) -> tuple[float, float]:
     return ordered[trim], ordered[-1 - trim]
 
 
-def _median(values: list[float | None]) -> float:
+def _median(values: Iterable[float | None]) -> float:
     known = [value for value in values if value is not None]
     return float(np.median(known)) if known else math.nan
 
 
-def _figures(repeats: list[dict[str, Any]]) -> dict[str, Any]:
-    rates = [repeat["images"] / repeat["elapsed_s"] for repeat in repeats]
-    rate, (low, high) = _median(list(rates)), median_interval(rates)
-    waits_ms = 1000 * np.concatenate([repeat["waits_s"] for repeat in repeats])
-    counted = [repeat for repeat in repeats if repeat["cpu_s"] is not None]
+def _figures(repeats: Sequence[Repeat]) -> dict[str, float]:
+    rates = [repeat.images_per_s for repeat in repeats]
+    rate, (low, high) = _median(rates), median_interval(rates)
+    waits_ms = 1000 * np.concatenate([repeat.waits_s for repeat in repeats])
     # Measured against the wall time as well, since a loader that mostly sleeps takes next to no CPU itself.
     disturbed = _median(
-        [r["other_cpu_s"] / max(r["cpu_s"] + r["other_cpu_s"], r["elapsed_s"]) for r in counted]
+        r.other_cpu_s and r.other_cpu_s / max((r.cpu_s or 0) + r.other_cpu_s, r.elapsed_s) for r in repeats
     )
     return {
         "images_per_s": rate,
         "images_per_s_low": low,
         "images_per_s_high": high,
         "noisy": not (high - low) / rate <= NOISY_SPREAD or disturbed > NOISY_OTHER_CPU,
-        "wait_p50_ms": np.percentile(waits_ms, 50),
-        "wait_p99_ms": np.percentile(waits_ms, 99),
-        "cpu_s_per_image": _median([repeat["cpu_s"] / repeat["images"] for repeat in counted]),
-        "peak_memory_mb": max(repeat["peak_memory_bytes"] for repeat in repeats) / 1e6,
-        "setup_s": _median([repeat.get("setup_s") for repeat in repeats]),
-        "first_batch_s": _median([repeat["first_batch_s"] for repeat in repeats]),
+        "wait_p50_ms": float(np.percentile(waits_ms, 50)),
+        "wait_p99_ms": float(np.percentile(waits_ms, 99)),
+        "cpu_s_per_image": _median(r.cpu_s and r.cpu_s / r.images for r in repeats),
+        "peak_memory_mb": max(r.peak_memory_bytes for r in repeats) / 1e6,
+        "setup_s": _median(r.setup_s for r in repeats),
+        "first_batch_s": _median(r.first_batch_s for r in repeats),
     }
 
 
-def _fed(case: dict[str, Any]) -> dict[str, Any]:
+def _fed(case: CaseResult) -> dict[str, object]:
     """How well a training step was fed."""
-    if not case.get("step"):
+    if not case.step:
         return {}
-    named = {"step": case["step"]["name"], "emulated": case["step"]["emulated"]}
-    if case["status"] != "ok":
+    named: dict[str, object] = {"step": case.step.name, "emulated": case.step.emulated}
+    if case.status is not Status.OK:
         return named
-    utilisation = _median([r["step_s"] / r["elapsed_s"] for r in case["repeats"]])
-    stall_ms = _median([1000 * np.mean(r["waits_s"]) for r in case["repeats"]])
+    utilisation = _median(r.step_s and r.step_s / r.elapsed_s for r in case.repeats)
+    stall_ms = _median(1000 * float(np.mean(r.waits_s)) for r in case.repeats)
     return {**named, "utilisation": utilisation, "stall_ms": stall_ms, "most_gain": 1 / utilisation}
 
 
-def _per_rank(case: dict[str, Any]) -> dict[str, Any]:
-    if case.get("ranks", 1) == 1 or case["status"] != "ok":
+def _per_rank(case: CaseResult) -> dict[str, object]:
+    if case.ranks == 1 or case.status is not Status.OK:
         return {}
     rates = np.median(
-        [[r["images"] / r["elapsed_s"] for r in rep["ranks"]] for rep in case["repeats"]], axis=0
+        [[r["images"] / r["elapsed_s"] for r in repeat.ranks] for repeat in case.repeats], axis=0
     )
     return {
         "images_per_s_by_rank": tuple(rates.tolist()),
@@ -98,101 +92,78 @@ def _per_rank(case: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _decoder(case: dict[str, Any]) -> str:
-    counts = sum((Counter(repeat.get("decoded", {})) for repeat in case["repeats"]), Counter[str]())
+def _decoder(case: CaseResult) -> str:
+    counts = sum((Counter(repeat.decoded) for repeat in case.repeats), Counter[str]())
     if len(counts) < 2:
         return "".join(counts)
     return ", ".join(f"{name} {count / counts.total():.1%}" for name, count in counts.most_common())
 
 
-def _bytes_per_image(case: dict[str, Any]) -> float:
-    """What the disk delivered with a cold cache; else what is stored; else what was asked for."""
-    repeats = case["repeats"]
-    if from_disk := [r["storage_bytes"] / r["images"] for r in repeats if r.get("storage_bytes")]:
-        return _median(from_disk)
-    if case.get("disk_bytes"):
-        return case["disk_bytes"] / case["dataset"]["samples"]
-    return _median([r["read_bytes"] / r["images"] for r in repeats if r.get("read_bytes")])
+def _bytes_read(case: CaseResult) -> dict[str, float]:
+    """Per image: what the disk delivered with a cold cache; else what is stored; else what was asked for."""
+    from_disk = [r.storage_bytes / r.images for r in case.repeats if r.storage_bytes]
+    asked = _median(r.read_bytes / r.images for r in case.repeats if r.read_bytes)
+    stored = case.disk_bytes and case.dataset.samples and case.disk_bytes / case.dataset.samples
+    unmapped = case.status is Status.OK and case.format == "hdf5"  # so that every read is counted
+    return {
+        "bytes_per_image": _median(from_disk) if from_disk else stored or asked,
+        "read_amplification": asked / stored if unmapped and stored else math.nan,
+    }
 
 
-def _read_amplification(case: dict[str, Any]) -> float:
-    """Bytes read over the bytes that the delivered images take on disk. For HDF5, which maps nothing."""
-    if case["status"] != "ok" or case.get("format") != "hdf5":
-        return math.nan
-    stored = case["disk_bytes"] / case["dataset"]["samples"]
-    return _median([r["read_bytes"] / r["images"] / stored for r in case["repeats"] if r.get("read_bytes")])
-
-
-def _name(case: dict[str, Any], cases: list[dict[str, Any]]) -> str:
+def _name(case: CaseResult, cases: Sequence[CaseResult]) -> str:
     """The backend, and whatever sets the case apart from others beyond `reads` and `workers`."""
-    parts = [case["backend"], *filter(None, [case["options"].get("variant")])]
-    peers = [other["options"] for other in cases if other["backend"] == case["backend"]]
-    for option, value in case["options"].items():
+    parts = [case.backend, *filter(None, [case.options.get("variant")])]
+    peers = [other.options for other in cases if other.backend == case.backend]
+    for option, value in case.options.items():
         varies = any(other.get(option, value) != value for other in peers)
         varies |= option == "format"  # `reads` does not show it
         if varies and option not in ("variant", "workers", "encoding", "size"):
             parts.append(f"{option}={value}")
-    if len({other.get("cache") for other in cases}) > 1:
-        parts.append(f"cache={case['cache']}")
-    if case.get("step") and any(other.get("step") != case["step"] for other in cases):
-        parts.append(f"step={case['step']['name']}")
+    if any(other.cache != case.cache for other in cases):
+        parts.append(f"cache={case.cache}")
+    if case.step and any(other.step != case.step for other in cases):
+        parts.append(f"step={case.step.name}")
     return " ".join(parts)
 
 
-def _row(case: dict[str, Any], cases: list[dict[str, Any]]) -> dict[str, Any]:
-    settings, verification = case.get("settings", {}), case.get("verification", {})
+def _row(case: CaseResult, cases: Sequence[CaseResult]) -> dict[str, object]:
+    described = {**case.settings, **vars(case.verification), **vars(case)}
     return {
-        **case["options"],
-        **{name: settings[name] for name in COLUMNS if name in settings},
-        **{name: verification.get(name) for name in ("pixel_error", "pixel_error_worst", "shuffle_quality")},
-        **{
-            name: case.get(name)
-            for name in ("backend", "status", "reason", "cores", "convert_s", "disk_bytes")
-        },
+        **case.options,
+        **{name: described[name] for name in COLUMNS if name in described},
         "case": _name(case, cases),
-        "reads": case.get("reads", ""),
-        "repeats": len(case["repeats"]),
+        "status": str(Status.SKIPPED if case.status is Status.PENDING else case.status),
+        "repeats": len(case.repeats),
         "noisy": False,
-        **(_figures(case["repeats"]) if case["status"] == "ok" else {}),
-        "read_amplification": _read_amplification(case),
-        "bytes_per_image": _bytes_per_image(case),
-        "cache": case.get("cache", "warm"),
-        "ranks": case.get("ranks", 1),
+        **(_figures(case.repeats) if case.status is Status.OK else {}),
         "decoder": _decoder(case),
+        **_bytes_read(case),
         **_fed(case),
         **_per_rank(case),
     }
 
 
-def _key(case: dict[str, Any], settings: tuple[str, ...]) -> str:
-    return json.dumps(
-        [
-            case.get("dataset"),
-            [case["options"].get(hook) for hook in ("transform", "batch_transform")],
-            case.get("cache"),
-            case.get("step"),
-            *(case.get("settings", {}).get(name) for name in settings),
-        ]
-    )
-
-
-def table_of(cases: list[dict[str, Any]]) -> pd.DataFrame:
+def table_of(cases: Sequence[CaseResult]) -> pd.DataFrame:
     table = pd.DataFrame([_row(case, cases) for case in cases])
     table = table.reindex(columns=[*COLUMNS, *(name for name in table.columns if name not in COLUMNS)])
     figures = list(COLUMNS[COLUMNS.index("images_per_s") : COLUMNS.index("repeats")])
     figures.remove("noisy")
     table[figures] = table[figures].astype(float)
-
+    workloads = list(dict.fromkeys(case.workload for case in cases))
+    table["workload"] = [workloads.index(case.workload) for case in cases]
     rates = table["images_per_s"]
-    table["rank"] = (
-        rates.groupby(pd.Series([_key(case, _WORKLOAD) for case in cases]))
-        .rank(ascending=False, method="min")
-        .astype("Int64")
-    )
-    is_baseline = [(case["backend"], case["options"].get("variant")) == BASELINE for case in cases]
-    alike = [_key(case, (*_WORKLOAD, "batch_size", "workers")) for case in cases]
-    table["speedup"] = rates / rates.where(is_baseline).groupby(pd.Series(alike)).transform("max")
+    table["rank"] = rates.groupby(table["workload"]).rank(ascending=False, method="min").astype("Int64")
+    baselines = rates.where([case.is_baseline for case in cases])
+    table["speedup"] = rates / baselines.groupby(
+        [table["workload"], table["workers"]], dropna=False
+    ).transform("max")
     return table
+
+
+def cases_of(table: pd.DataFrame) -> list[CaseResult]:
+    """Those of a table from `read_results`, by its index, and without their repeats."""
+    return [CaseResult.from_json(case) for case in table.attrs["cases"]]
 
 
 def read_results(path: str | os.PathLike[str] | None = None) -> pd.DataFrame:
@@ -203,7 +174,7 @@ def read_results(path: str | os.PathLike[str] | None = None) -> pd.DataFrame:
     file = runs_in(default_folder() if path is None else Path(path).expanduser())[-1]
     content = read_run(file)
     try:
-        table = table_of(content["cases"])
+        table = table_of([CaseResult.from_json(case) for case in content["cases"]])
         table.attrs = {
             name: content[name] for name in ("started", "finished", "machine", "libraries", "method")
         }

@@ -1,17 +1,16 @@
 """`on_error="skip"`: find the bad files before loading starts, so that an epoch's length is known."""
 
-import json
 import warnings
 from functools import partial
+from itertools import chain
+from pathlib import Path
 
+from benchlib.cache import cache_dir, derived
 from benchlib.errors import BenchlibError
-from benchlib.limits import usable_cores
-from benchlib.parallel import ordered_map, spans
-from benchlib.progress import Bar
+from benchlib.parallel import over_spans
 from benchlib.sources.decode import BadImage, check_intact
-from benchlib.sources.folder import ImageFiles
-from benchlib.sources.samples import Samples
-from benchlib.system import atomic, cache_dir
+from benchlib.sources.image_files import ImageFiles
+from benchlib.sources.samples import Samples, digest
 
 _FILES_PER_TASK = 64
 
@@ -27,28 +26,19 @@ def _bad_among(files: ImageFiles, indices: range) -> list[int]:
     return bad
 
 
-def _find_bad(files: ImageFiles) -> list[int]:
-    tasks = spans(len(files), _FILES_PER_TASK)
-    found = ordered_map(partial(_bad_among, files), tasks, min(usable_cores(), len(tasks)))
-    bad = []
-    with Bar("Checking files", len(files)) as bar:
-        for task, indices in zip(tasks, found, strict=True):
-            bad += indices
-            bar.update(len(task))
-    return bad
+def _list_bad(files: ImageFiles, dest: Path) -> None:
+    found = over_spans(partial(_bad_among, files), len(files), _FILES_PER_TASK, "Checking files")
+    dest.write_text(" ".join(map(str, chain(*found))))
 
 
 def without_bad_files(files: Samples) -> Samples:
     """Decodes every file once, and remembers the outcome until a file changes."""
     if not isinstance(files, ImageFiles):
         return files
-    record = cache_dir("screened") / f"{files.stamp}.json"
-    try:
-        bad = json.loads(record.read_text())
-    except (OSError, ValueError):
-        bad = _find_bad(files)
-        with atomic(record) as unfinished:
-            unfinished.write_text(json.dumps(bad))
+    record = derived(
+        cache_dir("bad-files") / digest(files.stamp), partial(_list_bad, files), source=str(files.path)
+    )
+    bad = list(map(int, record.path.read_text().split()))
     if not bad:
         return files
     if len(bad) == len(files):

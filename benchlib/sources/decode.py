@@ -8,6 +8,7 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from benchlib.errors import BenchlibError
 from benchlib.sources import tiff
+from benchlib.sources.local_files import open_bytes
 from benchlib.sources.turbojpeg import damage_in
 
 MOST_PIXELS = 175_000_000
@@ -68,7 +69,7 @@ def check_intact(data: bytes | None, name: str) -> None:
 
 def has_16_bits(path: str) -> bool:
     """By its header. Pillow calls 16-bit colour RGB, and only the way that it unpacks it tells."""
-    with Image.open(path) as image:
+    with open_bytes(path) as file, Image.open(file) as image:
         return image.mode.startswith("I") or any(";16" in str(tile.args) for tile in image.tile)
 
 

@@ -8,13 +8,12 @@ from importlib.resources import files
 from pathlib import Path
 
 import numpy as np
-from filelock import FileLock
 from PIL import Image
 
+from benchlib.cache import cache_dir, derived
 from benchlib.limits import usable_cores
 from benchlib.parallel import ordered_map, spans
 from benchlib.progress import Bar
-from benchlib.system import atomic, cache_dir
 
 # Class name: file in skimage/data. All are CC0 or in the public domain; docs/data.md credits them.
 PHOTOS = {
@@ -72,16 +71,13 @@ def _write_some(root: Path, task: tuple[str, str, range]) -> int:
     return len(numbers)
 
 
+def _generate(root: Path) -> None:
+    tasks = [(s, name, part) for s, n in PER_CLASS.items() for name in PHOTOS for part in spans(n, 25)]
+    with Bar("Generating the demo set", len(PHOTOS) * sum(PER_CLASS.values())) as bar:
+        for count in ordered_map(partial(_write_some, root), tasks, usable_cores()):
+            bar.update(count)
+
+
 def demo_folder() -> Path:
     """The demo tree in the cache, generated on first use."""
-    root = cache_dir("demo") / f"v{_VERSION}"
-    with FileLock(root.with_suffix(".lock")):
-        if not root.is_dir():
-            tasks = [
-                (s, name, part) for s, n in PER_CLASS.items() for name in PHOTOS for part in spans(n, 25)
-            ]
-            total = len(PHOTOS) * sum(PER_CLASS.values())
-            with atomic(root) as unfinished, Bar("Generating the demo set", total) as bar:
-                for count in ordered_map(partial(_write_some, unfinished), tasks, usable_cores()):
-                    bar.update(count)
-    return root
+    return derived(cache_dir("demo") / f"v{_VERSION}", _generate).path

@@ -3,21 +3,16 @@
 import os
 import re
 import warnings
-from array import array
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-import numpy as np
 from PIL import Image
 
 from benchlib.errors import BenchlibError
 from benchlib.progress import Bar
-from benchlib.sources.decode import BadImage, decode
-from benchlib.sources.local_files import changed
-from benchlib.sources.samples import Samples, digest, spread
+from benchlib.sources.image_files import ImageFiles
 
 _USUAL_EXTENSIONS = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp", ".gif")
 # Pillow recognises these, but has no decoder of its own for them.
@@ -31,84 +26,6 @@ SPLIT_FOLDERS = {
     "test": ("test", "testing", "val", "valid", "validation"),
 }
 _SPLIT_NAMES = {name for names in SPLIT_FOLDERS.values() for name in names}
-
-
-class ImageFiles(Samples):
-    """Image files under `path`. Names are packed in arrays, so forked workers share rather than copy them."""
-
-    format = "files"
-    reads = "original files"
-
-    def __init__(
-        self,
-        path: Path,
-        files: Iterable[tuple[str, int]],
-        classes: list[str],
-        *,
-        exif: bool = True,
-        channels: int = 3,
-    ) -> None:
-        """`files` gives each file's name below `path`, and its label."""
-        self.path, self.classes, self.exif, self.channels = path, classes, exif, channels
-        names, ends, labels, stats = bytearray(), array("q", [0]), array("q"), array("q")
-        for name, label in files:
-            names += os.fsencode(name)
-            ends.append(len(names))
-            labels.append(label)
-            try:
-                stat = os.stat(os.path.join(path, name))
-                stats.extend((stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
-            except OSError:  # a dangling link stays in, to be named or skipped like any unreadable file
-                stats.extend((0, 0, 0))
-        self.names, self.name_ends = bytes(names), np.array(ends)
-        self.labels = np.array(labels, dtype=np.int64)
-        self.disk_bytes = sum(stats[::3])
-        self._versions = np.array(stats[::3]) + np.array(stats[1::3])
-        # Copies of TIFFs from version 0.1.0 may hold misread pixels, and must not be found in the cache.
-        rules = ["TIFF rules 2"] * (b".tif" in self.names.lower())
-        self.stamp = digest(str(path), self.names, self.labels, stats.tobytes(), classes, exif, *rules)
-
-    def relative_name(self, index: int) -> str:
-        return os.fsdecode(self.names[self.name_ends[index] : self.name_ends[index + 1]])
-
-    def name(self, index: int) -> str:
-        return os.path.join(self.path, self.relative_name(index))
-
-    def files(self) -> Iterator[str]:
-        return map(self.name, range(len(self)))
-
-    def encoded(self, index: int) -> bytes:
-        try:
-            with open(self.name(index), "rb") as file:
-                return file.read()
-        except OSError as error:
-            raise BadImage(
-                f"Cannot read {self.name(index)}: {error.strerror}. Restore or remove it."
-            ) from error
-
-    def image(self, index: int) -> Image.Image:
-        return decode(self.encoded(index), self.name(index), exif=self.exif, channels=self.channels)
-
-    def check_as_scanned(self, indices: np.ndarray) -> None:
-        """For a decoder that must be given only files that were checked."""
-        for index in indices.tolist():
-            with suppress(OSError):  # the reader will name it
-                stat = os.stat(self.name(index))
-                if stat.st_size + stat.st_mtime_ns != self._versions[index]:
-                    raise changed(self.name(index))
-
-    def _only(self, indices: Iterable[int]) -> "ImageFiles":
-        kept = ((self.relative_name(index), int(self.labels[index])) for index in indices)
-        return ImageFiles(self.path, kept, self.classes, exif=self.exif, channels=self.channels)
-
-    def sample(self, count: int) -> "ImageFiles":
-        return self._only(spread(len(self), count).tolist())
-
-    def without(self, bad: Iterable[int]) -> "ImageFiles":
-        gone = set(bad)
-        rest = self._only(index for index in range(len(self)) if index not in gone)
-        rest.skipped = tuple(self.name(index) for index in sorted(gone))
-        return rest
 
 
 def _entries(folder: Path) -> list[os.DirEntry[str]]:

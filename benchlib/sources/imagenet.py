@@ -4,9 +4,10 @@ from pathlib import Path
 
 from torchvision.datasets import imagenet
 
+from benchlib.cache import locked
 from benchlib.errors import BenchlibError
 from benchlib.sources.folder import SPLIT_FOLDERS
-from benchlib.sources.named import one_at_a_time
+from benchlib.sources.named import LOCK_FILE
 from benchlib.system import atomic
 
 
@@ -41,7 +42,7 @@ def imagenet_folder(root: Path, train: bool) -> Path:
             + "".join(f"\n  {path}" for path in _archives(root, train))
         )
     if not _unpacked(home, train):
-        with one_at_a_time(home):
+        with locked(home / LOCK_FILE):
             if not _unpacked(home, train):
                 _unpack(home, split)
     return home

@@ -1,11 +1,16 @@
-"""Notices that a file is no longer the one that was opened."""
+"""Opens a source's files, and notices that one is no longer the one that was opened."""
 
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from benchlib.errors import BenchlibError
+
+
+def open_bytes(path: str | Path) -> BinaryIO:
+    """Every file of a source is opened here, unless by a library's own compiled reader."""
+    return open(path, "rb")
 
 
 class _Version(NamedTuple):

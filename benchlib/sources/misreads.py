@@ -9,7 +9,7 @@ import numpy as np
 
 from benchlib.errors import BenchlibError
 from benchlib.sources.decode import has_16_bits
-from benchlib.sources.folder import ImageFiles
+from benchlib.sources.image_files import ImageFiles
 from benchlib.sources.samples import Samples, spread
 
 _TABLES = (".csv", ".tsv", ".parquet", ".jsonl", ".xlsx")

@@ -1,53 +1,25 @@
 """Reads the five small named datasets through torchvision, and downloads them where they are absent."""
 
-import hashlib
 import socket
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from filelock import FileLock, Timeout
-from PIL import Image
 from torchvision import datasets
 from torchvision.datasets.utils import download_url, extract_archive
 
-from benchlib import progress
+from benchlib.cache import locked
 from benchlib.errors import BenchlibError
+from benchlib.sources.arrays import Arrays
 from benchlib.sources.catalogue import DATASETS
-from benchlib.sources.decode import from_array
-from benchlib.sources.samples import Samples, digest, spread
+from benchlib.sources.targets import Targets
 from benchlib.system import scratch
 
 _DOWNLOAD_TIMEOUT_S = 30
 
-
-class Arrays(Samples):
-    """Pictures of one shape that are held in memory, as (N, H, W, C)."""
-
-    format = "arrays"
-
-    def __init__(self, path: Path, pixels: np.ndarray, labels: np.ndarray, classes: list[str]) -> None:
-        self.path, self.pixels, self.classes = path, np.ascontiguousarray(pixels), classes
-        self.labels, self.channels = labels.astype(np.int64), pixels.shape[3]
-        self.reads, self.disk_bytes = f"{max(pixels.shape[1:3])}-px raw in memory", pixels.nbytes
-        self.stamp = digest(str(path), hashlib.sha256(self.pixels.data).digest(), self.labels, classes)
-
-    def image(self, index: int) -> Image.Image:
-        return from_array(self.pixels[index])
-
-    def encoded(self, index: int) -> None:
-        return None
-
-    def sample(self, count: int) -> "Arrays":
-        chosen = spread(len(self), count)
-        return Arrays(self.path, self.pixels[chosen], self.labels[chosen], self.classes)
-
-    def files(self) -> Iterator[str]:
-        return iter(())
+LOCK_FILE = ".benchlib.lock"
 
 
 @dataclass(frozen=True)
@@ -88,27 +60,6 @@ def on_disk(name: str, root: Path, train: bool) -> bool:
     return all(part.unpacked or part.file.is_file() for part in _downloads(name, root, train))
 
 
-@contextmanager
-def one_at_a_time(root: Path) -> Iterator[None]:
-    """Of processes that prepare a dataset together, one works while the others wait."""
-    lock = FileLock(root / ".benchlib.lock", timeout=1)
-    while not lock.is_locked:
-        try:
-            root.mkdir(parents=True, exist_ok=True)
-            lock.acquire()
-        except Timeout:
-            progress.report("Waiting for another process to prepare the dataset")
-        except OSError as error:
-            raise BenchlibError(
-                f"Cannot put the dataset's files into {root}: {error.strerror}. Give a root that you can "
-                "write to, or one in which they are unpacked."
-            ) from error
-    try:
-        yield
-    finally:
-        lock.release()
-
-
 def _fetch(part: _Download) -> str | None:
     """Returns what went wrong."""
     problem, before = None, socket.getdefaulttimeout()
@@ -143,7 +94,7 @@ def _unpack(part: _Download) -> None:
 
 
 def _prepare(name: str, root: Path, parts: list[_Download]) -> None:
-    with one_at_a_time(root):
+    with locked(root / LOCK_FILE):
         absent = [part for part in parts if not part.unpacked and not part.file.is_file()]
         if problem := next(filter(None, map(_fetch, absent)), None):
             wanted = "".join(f"\n  {p.file}  from  {p.urls[0]}" for p in absent if not p.file.is_file())
@@ -189,7 +140,7 @@ def open_small(name: str, root: Path, train: bool) -> Arrays:
             f"Cannot read {DATASETS[name].name} from {where}: {error or type(error).__name__}. "
             "Delete what is damaged, to have it downloaded again."
         ) from error
-    return Arrays(root / DATASETS[name].name, pixels, labels, classes)
+    return Arrays(root / DATASETS[name].name, pixels, Targets.of_classes(labels, classes))
 
 
 def known_classes(name: str) -> list[str]:

@@ -2,35 +2,46 @@
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from types import MappingProxyType
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from benchlib.errors import BenchlibError
+from benchlib.sources.extents import Blocks, Extents
+from benchlib.sources.targets import Targets
 
-# With more classes than this, the labels are ids or measurements.
-_MOST_UNNAMED_CLASSES = 10_000_000
+ARRAYS = "arrays"  # the format of samples that lie in no file
 
 
 class Samples(ABC):
     """Labelled images with random access. Instances can be pickled, and used after a fork."""
 
-    format: str  # "files", "hdf5", "beton" or "arrays"
-
+    format: str  # the name of the format that `path` holds just these samples in
     path: Path
-    labels: np.ndarray  # (N,) int64
-    classes: list[str]
+    targets: Targets
     channels: int
     reads: str  # what is stored, as tables show it: "original files", "256-px raw", ...
     disk_bytes: int
     stamp: str  # changes whenever the stored data may have; keys the cache
+    record: Mapping[str, Any] = MappingProxyType({})  # what benchlib noted in a file that it wrote
+    are_originals: bool = False  # whether they are image files, which a copy resizes by default
+    grows: bool = False  # whether a writer is adding samples
     shapes_differ: bool = False  # as far as is known without decoding
     exif: bool = False  # whether `image` turns a picture upright by its EXIF tag
     skipped: tuple[str, ...] = ()  # files that on_error="skip" left out
     y: str = ""  # in a file: the column that the labels are from
     other_columns: tuple[str, ...] = ()  # and those beside it
+
+    @property
+    def labels(self) -> np.ndarray:
+        return self.targets.values
+
+    @property
+    def classes(self) -> list[str]:
+        return self.targets.classes
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -42,6 +53,17 @@ class Samples(ABC):
     @abstractmethod
     def encoded(self, index: int) -> bytes | None:
         """The stored bytes of an encoded image. None where pixels are stored."""
+
+    def extents(self) -> Extents | None:
+        """Where the samples lie, for compiled code to read."""
+        return None
+
+    def blocks(self) -> Blocks | None:
+        """What is cheap to read together."""
+        return None
+
+    def will_read_blocks(self) -> None:  # noqa: B027 - only a source with a cache of its own cares
+        """From now on blocks are read whole, and once each."""
 
     def name(self, index: int) -> str:
         """What error messages call a sample."""
@@ -81,29 +103,16 @@ def file_stamp(path: Path) -> str:
     return digest(str(path), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
 
 
-def numbered_classes(labels: np.ndarray, path: Path) -> list[str]:
-    """Class names for a file that stores none."""
-    count = int(labels.max()) + 1
-    if count > _MOST_UNNAMED_CLASSES:
-        raise BenchlibError(
-            f"The labels in {path} go up to {count - 1:,}, so they are not class numbers. Count them from 0."
-        )
-    return [str(label) for label in range(count)]
-
-
 class Spread(Samples):
     """At most `count` samples, evenly spread over another dataset and in its order."""
 
+    format = "part"  # of a file, which a backend that opens the file itself cannot read
+
     def __init__(self, whole: Samples, count: int) -> None:
         self._whole, self._indices = whole, spread(len(whole), count)
-        self.path, self.classes, self.channels, self.reads = (
-            whole.path,
-            whole.classes,
-            whole.channels,
-            whole.reads,
-        )
-        self.labels, self.exif = whole.labels[self._indices], whole.exif
-        self.format, self.shapes_differ = whole.format, whole.shapes_differ
+        for name in ("path", "channels", "reads", "exif", "shapes_differ", "are_originals"):
+            setattr(self, name, getattr(whole, name))
+        self.targets = whole.targets.take(self._indices)
         self.disk_bytes = whole.disk_bytes * len(self) // len(whole)
         self.stamp = digest(whole.stamp, len(self))
 

@@ -11,20 +11,24 @@ import torch
 from benchlib import progress
 from benchlib.errors import WrongData
 from benchlib.loading.loader import Loader
+from benchlib.sources.targets import Targets
 from benchlib.verification.pictures import denormalised, thumbnail
 
 
 class Census:
     """Checks that each whole epoch has as many samples of each label as the source."""
 
-    def __init__(self, labels: np.ndarray) -> None:
-        self._expected, self._seen = np.sort(labels), list[np.ndarray]()
+    def __init__(self, targets: Targets) -> None:
+        self._targets, self._expected, self._seen = targets, np.sort(targets.kinds), list[np.ndarray]()
 
     def add(self, labels: torch.Tensor) -> None:
         self._seen.append(labels.cpu().numpy().copy())
 
+    def kinds_so_far(self) -> np.ndarray:
+        return self._targets.kinds_of(np.concatenate([self._targets.values[:0], *self._seen]))
+
     def end_epoch(self) -> None:
-        seen, self._seen = np.sort(np.concatenate([self._expected[:0], *self._seen])), []
+        seen, self._seen = np.sort(self.kinds_so_far()), []
         if len(seen) != len(self._expected):
             raise WrongData(f"an epoch has {len(seen):,} samples, not {len(self._expected):,}")
         if (seen != self._expected).any():
@@ -35,11 +39,11 @@ class Census:
 class Epoch:
     pixels: list[np.ndarray]  # uint8
     thumbs: np.ndarray
-    labels: np.ndarray
+    labels: np.ndarray  # as `Targets.kinds`
 
 
 def _check_form(batch: Any, loader: Loader, remaining: int) -> None:
-    progress.report("Verifying")
+    progress.heartbeat()
     settings = loader.settings
     if not (isinstance(batch, tuple | list) and len(batch) == 2 and all(map(torch.is_tensor, batch))):
         raise WrongData("a batch is not a pair of tensors")
@@ -48,26 +52,32 @@ def _check_form(batch: Any, loader: Loader, remaining: int) -> None:
     images, labels = batch
     count = min(settings.batch_size, remaining)
     sides = (settings.recipe.size,) * 2 if settings.recipe else tuple(images.shape[-2:])
-    wanted = ((count, loader.channels, *sides), settings.torch_dtype, (count,), torch.int64)
+    target = torch.from_numpy(loader.samples.labels[:0].copy())
+    wanted = (
+        (count, loader.channels, *sides),
+        settings.torch_dtype,
+        (count, *target.shape[1:]),
+        target.dtype,
+    )
     got = (tuple(images.shape), images.dtype, tuple(labels.shape), labels.dtype)
     if got != wanted:
         form = "images {} {} and labels {} {}"
         raise WrongData(f"a batch has {form.format(*got)}, not {form.format(*wanted)}")
 
 
-def collect(loader: Loader, true_labels: np.ndarray, epoch: int, batches: int | None = None) -> Epoch:
+def collect(loader: Loader, targets: Targets, epoch: int, batches: int | None = None) -> Epoch:
     """An epoch, or its first `batches`."""
-    census, pixels, thumbs, labels = Census(true_labels), list[np.ndarray](), list[np.ndarray](), []
+    census, pixels, thumbs, labels = Census(targets), list[np.ndarray](), list[np.ndarray](), []
     kept, count = None, 0
     loader.set_epoch(epoch)
     for count, batch in enumerate(loader, 1):
-        _check_form(batch, loader, len(true_labels) - len(pixels))
+        _check_form(batch, loader, len(targets.values) - len(pixels))
         floats = denormalised(batch[0], loader.settings)
         if not np.isfinite(floats).all():
             raise WrongData("a batch holds NaN or infinite pixels")
         thumbs += map(thumbnail, floats)
         pixels += list(np.rint(floats).clip(0, 255).astype(np.uint8))
-        labels += batch[1].tolist()
+        labels += targets.kinds_of(batch[1].cpu().numpy()).tolist()
         census.add(batch[1])
         kept = kept or (batch, [tensor.clone() for tensor in batch])
         if count == batches:
@@ -81,9 +91,9 @@ def collect(loader: Loader, true_labels: np.ndarray, epoch: int, batches: int | 
     return Epoch(pixels, np.array(thumbs), np.array(labels))
 
 
-def count_whole_epoch(loader: Loader, true_labels: np.ndarray, seconds: float) -> tuple[bool, float]:
-    """Whether it got through, and a rough rate if not. It stops once the epoch clearly outlasts `seconds`."""
-    census, remaining, began = Census(true_labels), len(true_labels), 0.0
+def count_whole_epoch(loader: Loader, targets: Targets, seconds: float) -> tuple[np.ndarray, float]:
+    """The kinds of target in their order, and a rough rate if the epoch would outlast `seconds`."""
+    census, remaining, began = Census(targets), len(targets.values), 0.0
     for later_batches, batch in enumerate(loader):
         _check_form(batch, loader, remaining)
         census.add(batch[1])
@@ -91,6 +101,7 @@ def count_whole_epoch(loader: Loader, true_labels: np.ndarray, seconds: float) -
         began = began or time.perf_counter()
         elapsed = time.perf_counter() - began
         if remaining and elapsed > seconds / 8 and elapsed * len(loader) > seconds * later_batches > 0:
-            return False, later_batches * loader.settings.batch_size / elapsed
+            return census.kinds_so_far(), later_batches * loader.settings.batch_size / elapsed
+    kinds = census.kinds_so_far()
     census.end_epoch()
-    return True, math.inf
+    return kinds, math.inf

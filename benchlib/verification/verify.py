@@ -1,6 +1,7 @@
 """`benchlib.verify`: does a loader deliver the right batches?"""
 
-from dataclasses import dataclass, field
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from benchlib.loading.loader import Loader
 from benchlib.loading.plan import Plan, make_plan
 from benchlib.order.quality import shuffle_quality
 from benchlib.recipes.recipe import Recipe, in_torchvision
+from benchlib.results.records import Verification
 from benchlib.sources.decode import from_array, to_array
 from benchlib.sources.samples import Samples, spread
 from benchlib.verification.delivery import Epoch, collect, count_whole_epoch
@@ -28,15 +30,9 @@ _SHOWN = 8
 
 
 @dataclass(frozen=True)
-class Verdict:
-    """True if nothing is wrong. Pixel errors are distances from torchvision's evaluation, out of 255."""
+class Verdict(Verification):
+    """True if nothing is wrong."""
 
-    problems: tuple[str, ...] = ()
-    samples_compared: int = 0
-    whole_epoch_counted: bool = False
-    pixel_error: float | None = None  # mean over images
-    pixel_error_worst: float | None = None  # the worst image's mean
-    shuffle_quality: float | None = None  # labels per batch, relative to a true shuffle
     first_images: np.ndarray | None = field(default=None, repr=False, compare=False)  # (N, H, W, C) uint8
 
     @property
@@ -56,7 +52,7 @@ class _Truth:
         evaluate, self._augment = (in_torchvision(recipe, on) for on in (False, True))
 
         def versions(index: int) -> list[Image.Image]:
-            progress.report("Verifying")
+            progress.heartbeat()
             original = source.image(index)
             stored = storage.fitted(original) if storage else original
             reference = evaluate(original if recipe else stored)
@@ -68,7 +64,7 @@ class _Truth:
         source.close()
         # Samples are recognised against what the conversion was asked to store: fit="stretch" is no mistake.
         self.thumbs = np.array([thumbnail(pixels) for pixels in expected])
-        self.shape, self.labels = expected[0].shape, source.labels[indices]
+        self.shape, self.labels = expected[0].shape, source.targets.take(indices).kinds
 
     def augmented_thumbs(self) -> np.ndarray:
         with torch.random.fork_rng(devices=[]):
@@ -128,24 +124,35 @@ def _open(plan: Plan) -> Loader:
 def _check(plan: Plan, samples: int, seconds: float) -> Verdict:
     source = plan.source()
     storage, settings = plan.storage(source), plan.settings
-    with _open(plan) as loader:
+    with ExitStack() as stack:
+        loader = stack.enter_context(_open(plan))
         if loader.classes != source.classes:
             raise WrongData("its classes are not those of the source")
-        whole, images_per_s = count_whole_epoch(loader, source.labels, seconds)
-        quality = loader.shuffle_quality()
-        count = int(min(samples, len(source), max(_ENOUGH, images_per_s * seconds)))
+        kinds, images_per_s = count_whole_epoch(loader, source.targets, seconds)
+        whole, count = (
+            len(kinds) == len(source),
+            int(min(samples, len(source), max(_ENOUGH, images_per_s * seconds))),
+        )
+        if (
+            plan.backend.owns_order
+        ):  # it cannot be told which samples to load, so it gets a source of just those
+            quality = shuffle_quality(kinds, settings.batch_size, source.targets.kinds)
+            plan = replace(plan, stand_in=(source := source.sample(count)))
+            storage, loader = plan.storage(source), stack.enter_context(_open(plan))
+            loader.fully_random = False
+        else:
+            quality = loader.shuffle_quality()
         chosen = spread(len(source), count)
         origins = storage.rows(len(source))[chosen] if storage else chosen
-        labels = source.labels[origins]
+        targets = source.targets.take(origins)
         loader.restrict(chosen)
-        timed = plain = collect(loader, labels, epoch=0)
-        later = collect(loader, labels, epoch=1, batches=-(-_ENOUGH // settings.batch_size))
+        timed = plain = collect(loader, targets, epoch=0)
+        later = collect(loader, targets, epoch=1, batches=-(-_ENOUGH // settings.batch_size))
     augments = settings.augment and settings.recipe is not None
     if augments:  # a random crop cannot be told from a wrong one, so the same order is loaded without
         with _open(plan.with_settings(augment=False)) as other:
             other.restrict(chosen)
-            plain = collect(other, labels, epoch=0)
-
+            plain = collect(other, targets, epoch=0)
     truth = _Truth(source, origins, storage, settings.recipe)
     if plain.pixels[0].shape != truth.shape:
         raise WrongData(f"images are shaped {plain.pixels[0].shape}, not {truth.shape}")

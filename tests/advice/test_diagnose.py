@@ -79,16 +79,18 @@ def test_a_users_dataloader_is_diagnosed(even_tree):
     assert row["most_gain"] == pytest.approx(1 / row["utilisation"])
     assert list(found.stages) == ["read", "decode", "augment", "collate", "transfer"]
     assert found.stages["augment"].item() > 4
-    assert "Loading is the bottleneck" in str(found)
-    assert "emulated" not in str(found)
-    for plot in (
-        found.plot_utilisation,
-        found.plot_stages,
-        found.plot_bandwidth,
-        found.plot_cores,
-        found.plot_break_even,
+    assert row["utilisation"] < 0.1
+    assert (found.emulated, f"{row['utilisation']:.0%}" in str(found)) == (False, True)
+    for plot, value in (
+        (found.plot_utilisation, row["utilisation"]),
+        (found.plot_cores, row["projected_cores"]),
     ):
-        assert plot().get_xlabel()
+        assert [bar.get_width() for bar in plot().patches] == [value]
+    assert [bar.get_width() for bar in found.plot_stages().patches[1:]] == pytest.approx(
+        found.stages.iloc[0].tolist()
+    )
+    assert found.plot_bandwidth().lines[0].get_ydata()[-1] == row["images_per_s"]
+    assert not found.plot_break_even().patches  # nothing was converted
 
 
 @pytest.mark.parametrize(
@@ -134,7 +136,7 @@ def test_recommend_converts_only_a_sample_and_hands_over_the_whole(
     assert (pick["backend"], pick["workers"], pick["fed"], pick["repeats"]) == ("quick", 1, True, 3)
     assert pick["extra_disk_gb"] == pytest.approx(pick["disk_bytes"] * 130 / 16 / 1e9)
     assert 16 in benchlib.list_cache()["samples"].tolist()
-    assert found.why.startswith("Use quick on 16-px raw with 1 worker")
+    assert f"{pick['images_per_s']:,.0f}" in found.why
     pasted = {"benchlib": benchlib}
     exec(found.code, pasted)
     assert len(pasted["loader"]) == len(found.load()) == 17

@@ -14,6 +14,7 @@ import benchlib
 from benchlib import BenchlibError
 from benchlib.backends.native.kernels import library
 from benchlib.backends.native.worker import Worker
+from benchlib.results.records import CaseResult, Method
 from benchlib.results.store import RunFile
 from tests.support import ROOT, SMALL, eventually, require_backend
 
@@ -79,8 +80,10 @@ def test_shared_memory_that_runs_out_is_an_error_that_names_it(tree):
 
 
 def test_two_runs_at_once_keep_their_own_results(tmp_path):
-    runs = [RunFile(tmp_path, {"cpu": "x", "cores": 1}, {}, {}, [{"n": n}]) for n in range(2)]
-    assert len({run.path.read_text() for run in runs}) == 2
+    runs = [RunFile(tmp_path, {"cpu": "x", "cores": 1}, {}, Method(1, 1, 1, 1)) for _ in range(2)]
+    for number, run in enumerate(runs):
+        run.save([CaseResult(f"backend {number}", {})])
+    assert [benchlib.read_results(run.path)["backend"][0] for run in runs] == ["backend 0", "backend 1"]
 
 
 @pytest.mark.parametrize(

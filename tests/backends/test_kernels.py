@@ -27,7 +27,10 @@ from benchlib.loading.plan import make_plan
 from benchlib.loading.settings import DTYPES
 from benchlib.recipes.recipe import in_torchvision
 from benchlib.sources import turbojpeg
+from benchlib.sources.arrays import Arrays
 from benchlib.sources.decode import from_array, to_array
+from benchlib.sources.extents import ENCODED
+from benchlib.sources.targets import Targets
 from tests.support import ROOT, real_data, require
 
 pytestmark = pytest.mark.xdist_group("kernels")
@@ -47,7 +50,8 @@ def some_settings():
 
 
 def job_for(recipe, augment, **fields):
-    store = Store(type("NoSamples", (), {"exif": True})())
+    samples = Arrays(ROOT, np.zeros((1, 1, 1, 3), np.uint8), Targets.of_classes([0], ["a"]))
+    samples.exif, store = True, Store(samples)
     chosen = some_settings().with_settings(recipe=recipe, augment=augment).settings
     return new_job(store, chosen, key=7, channels=recipe.channels, **fields)
 
@@ -60,7 +64,7 @@ def made(stored, recipe, augment, sample=0, dtype="uint8", planar=False, streams
     )
     if isinstance(stored, bytes):
         held = np.frombuffer(stored, np.uint8)
-        place = np.array([[layout.IN_MEMORY, held.ctypes.data, len(stored), layout.ENCODED, 0, 0]])
+        place = np.array([[layout.IN_MEMORY, held.ctypes.data, len(stored), ENCODED, 0, 0]])
     else:
         held = np.ascontiguousarray(np.moveaxis(stored, 2, 0) if coding == "planar" else stored)
         place = in_memory(held[None], np.zeros(1, np.int64), coding == "planar")

@@ -28,7 +28,7 @@ class Simulation:
             yield BATCH
 
     def usage(self):
-        return self.time * self.workers, self.time * self.workers, 0
+        return self.time * self.workers, self.time * self.workers, 0, 0
 
     def memory_bytes(self):
         return 1

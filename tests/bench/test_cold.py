@@ -48,4 +48,4 @@ def test_every_timed_epoch_comes_from_the_disk(varied_tree, tmp_path, backend):
     source = benchlib.convert(source, tmp_path / "a.beton") if backend == "ffcv" else source
     plan = make_plan(source, backend, {"image_size": 16, "batch_size": 26, "workers": 1})
     timing = time_repeat(plan.open, 0.03, 0, False, cold=True)
-    assert timing["storage_bytes"] / timing["images"] > 0.9 * plan.source().disk_bytes / 130
+    assert timing.storage_bytes / timing.images > 0.9 * plan.source().disk_bytes / 130

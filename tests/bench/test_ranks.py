@@ -6,6 +6,7 @@ import pytest
 
 import benchlib
 from benchlib.bench.team import together
+from benchlib.results.records import Repeat
 from tests.support import ROOT
 
 PLUGIN = """
@@ -42,18 +43,16 @@ def test_three_ranks_under_torchrun_report_each_rank_and_fail_together(varied_tr
 
 
 def test_the_total_is_the_sum_of_the_ranks_rates():
-    same = dict.fromkeys(
-        ("peak_memory_bytes", "cpu_s", "other_cpu_s", "read_bytes", "setup_s", "first_batch_s"), 1
-    )
-    same |= {"storage_bytes": None, "waits_s": [0.1], "decoded": {"pillow": 2}}
-    total = together(
-        [
-            {**same, "images": 100, "elapsed_s": 1, "step_s": 0.9},
-            {**same, "images": 60, "elapsed_s": 3, "step_s": 1.5},
-        ]
-    )
-    assert total["images"] / total["elapsed_s"] == pytest.approx(120)
-    assert (total["step_s"] / total["elapsed_s"], total["cpu_s"], total["decoded"]) == (0.5, 2, {"pillow": 4})
+    same = {
+        "waits_s": [0.1],
+        "first_batch_s": 1,
+        "peak_memory_bytes": 1,
+        "cpu_s": 1,
+        "decoded": {"pillow": 2},
+    }
+    total = together([Repeat(100, 1, step_s=0.9, **same), Repeat(60, 3, step_s=1.5, **same)])
+    assert total.images_per_s == pytest.approx(120)
+    assert (total.step_s / total.elapsed_s, total.cpu_s, total.decoded) == (0.5, 2, {"pillow": 4})
 
 
 def test_torchrun_as_ranks_needs_torchrun(tree):

@@ -6,9 +6,10 @@ from pathlib import Path
 import pytest
 
 import benchlib
+from benchlib.cache import cache_dir
 from benchlib.formats.conversions import converted
 from benchlib.formats.source import open_source
-from benchlib.formats.storage import Storage
+from benchlib.formats.table import FORMATS
 from tests.support import CLASSES, COUNT, coded_picture
 
 
@@ -18,7 +19,11 @@ def _empty_cache(tmp_path, monkeypatch):
 
 
 def ask(source, format="hdf5", **options):
-    return converted(open_source(source), format, Storage(**{"size": 8, **options}))
+    return converted(
+        open_source(source),
+        FORMATS[format],
+        FORMATS[format].options(**({} if format == "files" else {"size": 8, **options})),
+    )
 
 
 def test_a_conversion_is_reused_until_an_option_or_a_file_changes(tree, tmp_path):
@@ -94,3 +99,12 @@ def test_what_a_killed_conversion_left_is_listed_and_cleared(tree):
     )
     assert benchlib.clear_cache(tree) >= row["disk_bytes"] > 2000
     assert benchlib.list_cache().empty
+
+
+def test_a_cache_in_the_place_of_earlier_releases_is_still_found(tmp_path, monkeypatch):
+    for name in ("BENCHLIB_CACHE", "XDG_CACHE_HOME"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert cache_dir("demo") == tmp_path / ".cache" / "benchlib" / "demo"
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "other"))
+    assert cache_dir("demo") == tmp_path / "other" / "benchlib" / "demo"

@@ -173,7 +173,7 @@ def test_rechunking_in_a_seeded_shuffled_order_keeps_images_with_their_labels(ev
         ("a.h5", {"chunk": 0}, "chunk=0"),
         ("a.h5", {"size": None}, r"00\.jpg gives \(40, 48, 3\) and .*01\.jpg gives \(52, 37, 3\)"),
         ("a.h5", {"quality": 101}, "from 1 to 100"),
-        ("a.beton", {"chunk": 5}, "HDF5's options"),
+        ("a.beton", {"chunk": 5}, "beton has no option chunk"),
     ],
 )
 def test_a_bad_request_says_why_and_leaves_nothing(tree, tmp_path, name, options, message):

@@ -41,7 +41,7 @@ def test_a_bad_source_is_named(tmp_path):
     (tmp_path / "notes.txt").write_text("hello")
     for source, message in (
         (tmp_path / "gone", "gone: No such file"),
-        (tmp_path / "notes.txt", "neither"),
+        (tmp_path / "notes.txt", "none of the formats"),
         (3, "path"),
     ):
         with pytest.raises(BenchlibError, match=message):

@@ -12,7 +12,7 @@ import torch
 import benchlib
 from benchlib import notebook
 from tests.named_files import write_small_datasets
-from tests.support import ROOT, require_backend, require_disk
+from tests.support import ROOT, require_backend, require_disk, table_from
 
 NOTEBOOKS = [
     ROOT / "notebooks" / f"{name}.ipynb"
@@ -69,10 +69,9 @@ def test_a_backend_that_cannot_run_is_an_error_only_when_alone(tree):
 
 
 def test_a_backend_that_fails_alone_is_an_error_although_the_baseline_ran(tree):
-    from benchlib.results.table import table_of
     from tests.results.test_table import case
 
-    table = table_of([case("pytorch", [100], variant="textbook"), case("hdf5", [], status="failed")])
+    table = table_from([case("pytorch", [100], variant="textbook"), case("hdf5", [], status="failed")])
     assert (
         notebook.verdict(table, {"source": tree, "backend": "all"}) == "failed: hdf5 on original files: why"
     )

@@ -4,8 +4,8 @@ import pandas as pd
 import pytest
 
 from benchlib.results.compression import break_even, on_frontier, summary
-from benchlib.results.table import table_of
 from tests.results.test_table import case
+from tests.support import table_from
 
 
 def test_at_the_break_even_bandwidth_both_files_take_equally_long():
@@ -33,7 +33,7 @@ def test_a_codec_is_compared_with_no_compression_at_its_own_chunk_size():
         stored(20_000, 45_000, chunk=500, compression="lzf"),  # faster than chunk 1, but not thanks to lzf
         stored(2_000, 30_000, encoding="jpeg"),
     ]
-    table = table_of(cases)
+    table = table_from(cases)
     table.attrs["cases"] = cases
     assert summary(table)["break_even_mb_per_s"][2:].tolist() == pytest.approx([200, 50])
 

@@ -6,9 +6,10 @@ import pytest
 import benchlib
 from benchlib import BenchlibError
 from benchlib.results import summary
+from benchlib.results.records import CaseResult
 from benchlib.results.store import default_folder
-from benchlib.results.table import median_interval, table_of
-from tests.support import ROOT
+from benchlib.results.table import median_interval
+from tests.support import ROOT, table_from
 
 
 def case(backend, rates, workers=2, other_cpu_s=0.0, status="ok", split="train", **options):
@@ -39,7 +40,7 @@ def case(backend, rates, workers=2, other_cpu_s=0.0, status="ok", split="train",
 
 @pytest.fixture
 def table():
-    return table_of(
+    return table_from(
         [
             case("pytorch", [99, 100, 104], variant="textbook"),
             case("pytorch", [50, 50, 50], workers=1, variant="textbook"),
@@ -73,7 +74,7 @@ def test_a_failed_case_has_no_rank_and_no_figure(table):
 
 
 def test_other_workloads_are_neither_ranked_together_nor_compared():
-    table = table_of(
+    table = table_from(
         [
             case("pytorch", [100], variant="textbook"),
             case("hdf5", [50], split="val"),
@@ -84,6 +85,18 @@ def test_other_workloads_are_neither_ranked_together_nor_compared():
     assert table["speedup"][1:].isna().all()
 
 
+@pytest.mark.parametrize(
+    "other", [{"batch_size": 8}, {"shuffle": False}, {"copy": False}, {"dtype": "uint8"}]
+)
+def test_ranks_titles_and_comparisons_agree_on_what_the_same_work_is(other):
+    cases = [case("a", [99, 100, 101]), case("b", [49, 50, 51]), case("c", [899, 900, 901])]
+    cases[2]["settings"] |= other
+    assert table_from(cases)["rank"].tolist() == [1, 2, 1]
+    assert summary.headline(table_from(cases)).startswith("a on original files is fastest")
+    first, _, last = (CaseResult.from_json(one).workload for one in cases)
+    assert first.differences(last) == list(other)
+
+
 @pytest.mark.parametrize(("count", "ranks"), [(2, (1, 2)), (8, (1, 8)), (9, (2, 8)), (20, (6, 15))])
 def test_the_interval_is_the_sign_tests(count, ranks):
     assert median_interval(list(range(count, 0, -1))) == ranks
@@ -92,9 +105,9 @@ def test_the_interval_is_the_sign_tests(count, ranks):
 def test_a_winner_is_named_only_when_clear(table):
     assert summary.headline(table) == "hdf5 on original files is fastest: 400 images/s, 4.0x textbook PyTorch"
     assert "too close to call" in summary.headline(
-        table_of([case("a", [90, 100, 110]), case("b", [80, 85, 95])])
+        table_from([case("a", [90, 100, 110]), case("b", [80, 85, 95])])
     )
-    assert "single repeat" in summary.headline(table_of([case("a", [100]), case("b", [80])]))
+    assert "single repeat" in summary.headline(table_from([case("a", [100]), case("b", [80])]))
 
 
 def test_plots_show_the_tables_figures_and_what_is_read(table):
@@ -111,7 +124,7 @@ def test_plots_show_the_tables_figures_and_what_is_read(table):
 
 @pytest.mark.parametrize("plot", [benchlib.plot_throughput, benchlib.plot_scaling, benchlib.plot_samples])
 def test_plots_draw_when_nothing_was_timed(plot):
-    ax = plot(table_of([case("ffcv", [], status="skipped")]))
+    ax = plot(table_from([case("ffcv", [], status="skipped")]))
     ax.figure.canvas.draw()
     assert ax.get_title("left").startswith("No ")
     plt.close("all")

@@ -13,11 +13,12 @@ from nvidia.dali import Pipeline, fn, math, types
 
 from benchlib.backends.dali.standins import standins
 from benchlib.errors import BenchlibError
+from benchlib.loading.backend import Options
 from benchlib.loading.epochs import Batches
 from benchlib.loading.loader import Loader
 from benchlib.loading.settings import Settings, resolve_device
 from benchlib.recipes.steps import Flip, PaddedCrop, RandomResizedCrop, ResizedCentreCrop, Rotate
-from benchlib.sources.folder import ImageFiles
+from benchlib.sources.image_files import ImageFiles
 
 _QUEUE_DEPTH = 2
 _READ_AHEAD = _QUEUE_DEPTH + 3  # batches whose files DALI may have opened
@@ -41,7 +42,7 @@ class DaliLoader(Loader):
     samples: ImageFiles
     batches_ahead = _QUEUE_DEPTH
 
-    def __init__(self, samples: ImageFiles, settings: Settings) -> None:
+    def __init__(self, samples: ImageFiles, settings: Settings, options: Options) -> None:
         super().__init__(samples, settings)
         self._standins = standins(samples)
 
@@ -171,5 +172,5 @@ class DaliGpuLoader(DaliLoader):
 
     _makes_on_gpu = True
 
-    def __init__(self, samples: ImageFiles, settings: Settings) -> None:
-        super().__init__(samples, replace(settings, device=settings.device or "cuda"))
+    def __init__(self, samples: ImageFiles, settings: Settings, options: Options) -> None:
+        super().__init__(samples, replace(settings, device=settings.device or "cuda"), options)

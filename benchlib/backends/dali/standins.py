@@ -11,17 +11,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from filelock import FileLock
 from PIL import ExifTags, Image
 
-from benchlib.limits import usable_cores
-from benchlib.parallel import ordered_map, spans
-from benchlib.progress import Bar
+from benchlib.cache import cache_dir, derived
+from benchlib.parallel import over_spans
 from benchlib.sources import tiff
 from benchlib.sources.decode import MOST_PIXELS
-from benchlib.sources.folder import ImageFiles
+from benchlib.sources.image_files import ImageFiles
+from benchlib.sources.local_files import open_bytes
 from benchlib.sources.samples import digest
-from benchlib.system import atomic, cache_dir
 
 _FILES_PER_TASK = 1024
 _ENDINGS = {"JPEG": b"\xff\xd9", "MPO": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
@@ -68,7 +66,7 @@ def _is_known(image: Any, file: BinaryIO, tail: bytes, exif: bool) -> bool:
 
 def _look(name: str, exif: bool) -> tuple[bool, bool]:
     """Whether DALI gives the right picture for this kind of file, and whether the file ends as it should."""
-    with suppress(Exception), open(name, "rb") as file:  # whatever is wrong, a full decode will name it
+    with suppress(Exception), open_bytes(name) as file:  # whatever is wrong, a full decode will name it
         name.encode()  # DALI takes only names that are valid UTF-8
         image = Image.open(file)
         if image.width * image.height > MOST_PIXELS:
@@ -79,7 +77,7 @@ def _look(name: str, exif: bool) -> tuple[bool, bool]:
     return False, False
 
 
-def _check_some(files: ImageFiles, folder: Path, indices: range) -> int:
+def _check_some(files: ImageFiles, folder: Path, indices: range) -> None:
     for index in indices:
         suits, complete = _look(files.name(index), files.exif)
         if not (suits and complete):
@@ -87,18 +85,16 @@ def _check_some(files: ImageFiles, folder: Path, indices: range) -> int:
             if not suits:
                 image.info.clear()
                 image.save(folder / f"{index}.png", compress_level=1)
-    return len(indices)
 
 
 def standins(files: ImageFiles) -> dict[int, str]:
     """The path to read instead, for each sample that needs one."""
-    folder = cache_dir("standins") / digest(_RULES_VERSION, files.stamp)
-    with FileLock(folder.with_suffix(".lock")):
-        if not folder.is_dir():
-            tasks = spans(len(files), _FILES_PER_TASK)
-            with atomic(folder) as unfinished, Bar("Checking files", len(files)) as bar:
-                unfinished.mkdir()
-                work = partial(_check_some, files, unfinished)
-                for count in ordered_map(work, tasks, min(usable_cores(), len(tasks))):
-                    bar.update(count)
+
+    def build(folder: Path) -> None:
+        folder.mkdir()
+        over_spans(partial(_check_some, files, folder), len(files), _FILES_PER_TASK, "Checking files")
+
+    folder = derived(
+        cache_dir("standins") / digest(_RULES_VERSION, files.stamp), build, source=str(files.path)
+    ).path
     return {int(path.stem): str(path) for path in folder.iterdir()}

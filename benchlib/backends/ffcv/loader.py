@@ -1,4 +1,4 @@
-"""The `ffcv` backend: FFCV's compiled pipeline over a `.beton` file.
+"""The `ffcv` backend's loader.
 
 FFCV's own epoch thread hangs its caller on any exception, leaks when an epoch is left early, and allocates
 its buffers anew for each epoch. So this module runs the pipeline from a thread of its own.
@@ -20,6 +20,7 @@ import numba.typed
 import numpy as np
 import torch
 
+from benchlib.backends.ffcv import FfcvOptions
 from benchlib.errors import BenchlibError
 from benchlib.formats.beton import Beton
 from benchlib.loading.epochs import Batches
@@ -113,10 +114,10 @@ class FfcvLoader(Loader):
     samples: Beton
     batches_ahead = _BATCHES_AHEAD
 
-    def __init__(self, samples: Beton, settings: Settings, *, order: str = "random") -> None:
+    def __init__(self, samples: Beton, settings: Settings, options: FfcvOptions) -> None:
         super().__init__(samples, settings)
         _check_not_forked()
-        self.fully_random = order != "quasi-random"
+        self.fully_random = options.order != "quasi-random"
         # FFCV takes 0 for all cores, and refuses more threads than Numba has.
         threads = min(max(1, settings.workers), numba.config.NUMBA_NUM_THREADS)
         holds_originals = samples.record.get("size", 0) is None  # any other JPEG was encoded with its tables

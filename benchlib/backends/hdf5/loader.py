@@ -1,7 +1,7 @@
-"""The `hdf5` backend: h5py under a DataLoader.
+"""The `hdf5` backend's loader.
 
 Where one image cannot be read without decompressing many, the workers decompress each chunk once, into a
-ring buffer that they share, and make their batches from there. `windows` plans this.
+ring buffer that they share, and make their batches from there. `chunk_aware` plans this.
 """
 
 import math
@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch.distributed as dist
 
+from benchlib.backends.hdf5 import Hdf5Options
 from benchlib.backends.hdf5.worker import Hdf5Worker
 from benchlib.formats.hdf5.read import Hdf5Images
 from benchlib.loading.chunk_aware import ChunkAware
@@ -28,26 +29,17 @@ _BYTES_PER_FILL = 8_000_000  # small chunks go to a worker several at a time
 class Hdf5Loader(DataLoaderBackend, ChunkAware):
     samples: Hdf5Images
 
-    def __init__(
-        self,
-        samples: Hdf5Images,
-        settings: Settings,
-        *,
-        order: str | None = None,
-        buffer_mb: float | None = None,
-        mode: str = "disk",
-        **hooks: Any,
-    ) -> None:
-        super().__init__(samples, settings, **hooks)
+    def __init__(self, samples: Hdf5Images, settings: Settings, options: Hdf5Options) -> None:
+        super().__init__(samples, settings, options)
         self._local: Hdf5Worker | None = None  # the original of the workers' copies
         self._untouched = all(
-            step is None for step in (settings.recipe, hooks.get("transform"), hooks.get("target_transform"))
+            step is None for step in (settings.recipe, options.transform, options.target_transform)
         )
-        if mode == "memory":
+        if options.mode == "memory":
             shape = samples.handle[samples.x].shape
             samples.hold_in_memory(self._shared(shape, "Use mode='disk'."))
             self.reads = samples.reads
-        self._plan_windows(samples, order, buffer_mb)
+        self._plan_windows(options)
 
     def _shared(self, shape: tuple[int, ...], remedy: str) -> SharedArray:
         self._check_memory(shape, remedy)
@@ -114,14 +106,14 @@ class Hdf5Loader(DataLoaderBackend, ChunkAware):
         self._local = None
 
     def _refresh(self) -> None:
-        if not self.samples.swmr:
+        if not self.samples.grows:
             return
         known = len(self.samples)
         self.samples.refresh()
         if self.world_size > 1:  # ranks look at different moments, and must agree
             counts: list[Any] = [None] * self.world_size
             dist.all_gather_object(counts, len(self.samples))
-            self.samples.labels = self.samples.labels[: min(counts)]
+            self.samples.targets = self.samples.targets.take(np.arange(min(counts)))
         if len(self.samples) != known:
             self._release()  # workers hold the old labels and extents
             self._indices, self.classes = np.arange(len(self.samples)), list(self.samples.classes)

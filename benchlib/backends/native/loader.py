@@ -11,17 +11,18 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from benchlib.backends.native import NativeOptions
 from benchlib.backends.native.buffers import BatchMemory, Buffers
 from benchlib.backends.native.kernels.layout import DECODING, READING, normalisation_terms
 from benchlib.backends.native.kernels.library import compiled_fill
-from benchlib.backends.native.store import Hdf5Store, in_memory, store_of
+from benchlib.backends.native.store import Store, in_memory
 from benchlib.backends.native.worker import DTYPE_CODES, Worker, new_job
 from benchlib.errors import BenchlibError, check_int
-from benchlib.formats.hdf5.read import Hdf5Images
 from benchlib.loading.chunk_aware import ChunkAware, fill_ring
 from benchlib.loading.epochs import Batches
 from benchlib.loading.loader import Batch
 from benchlib.loading.settings import DTYPES, Settings
+from benchlib.loading.stages import Stages, StageTimer, time_stages
 from benchlib.parallel import call_off, spans
 from benchlib.sources.samples import Samples
 
@@ -44,23 +45,12 @@ class _Pending(NamedTuple):
 class NativeLoader(ChunkAware):
     """Also public: `state_dict` and `load_state_dict`."""
 
-    def __init__(
-        self,
-        samples: Samples,
-        settings: Settings,
-        *,
-        order: str | None = None,
-        buffer_mb: float | None = None,
-        batch_transform: Callable[[torch.Tensor, torch.Tensor], Any] | None = None,
-    ) -> None:
+    def __init__(self, samples: Samples, settings: Settings, options: NativeOptions) -> None:
         super().__init__(samples, settings)
-        if batch_transform is not None and not callable(batch_transform):
-            raise BenchlibError(f"batch_transform={batch_transform!r} is not valid. Give a function.")
-        self._batch_transform = batch_transform
-        if isinstance(samples, Hdf5Images):
-            self._plan_windows(samples, order, buffer_mb)
+        self._batch_transform = options.batch_transform
+        self._plan_windows(options)
         compiled_fill()
-        self._store = store_of(samples)
+        self._store = Store(samples)
         self._dtype = "uint8" if self.device.type == "cuda" else settings.dtype  # a GPU normalises for itself
         self._terms = normalisation_terms(*settings.mean_std(self.channels))
         self._job = new_job(
@@ -137,17 +127,17 @@ class NativeLoader(ChunkAware):
 
     def _from_ring(self, batches: list[np.ndarray], epoch: int, tasks: set[Future[None]]) -> Iterator[_Order]:
         """While one window is served, the next is read. `tasks` holds all that may not be done."""
-        store, plan, size = self._store, self._schedule(epoch), self.batch_size
-        assert isinstance(store, Hdf5Store)
+        read_rows, plan, size = self._store.extents.read_rows, self._schedule(epoch), self.batch_size
+        assert read_rows is not None
         if self._ring is None:
-            shape = (min(self._ring_rows, len(self.samples)), *store.samples.row_shape)
+            shape = (min(self._ring_rows, len(self.samples)), *self._blocks.row_shape)
             self._check_memory(shape, "Lower buffer_mb.")
             self._ring = np.empty(shape, np.uint8)
         ring, per_window, first = self._ring, plan.window // size, len(self) - len(batches)
 
         def read(rows: range, after: list[Future[None]]) -> None:
             wait(after)
-            fill_ring(ring, plan.sequence[rows.start : rows.stop], rows.start, store.chunks.read_into)
+            fill_ring(ring, plan.sequence[rows.start : rows.stop], rows.start, read_rows)
 
         def start(reads: list[range], after: list[Future[None]]) -> list[Future[None]]:
             started = [self._submit(read, rows, after) for rows in reads]
@@ -166,7 +156,7 @@ class NativeLoader(ChunkAware):
                 ready, coming, earlier = coming or ready, [], list(tasks)
                 unread = [rows for part in plan.reads[window + 1 : window + 2] for rows in part]
             positions = plan.delivery[number * size : (number + 1) * size] % len(ring)
-            yield indices, in_memory(ring, positions, store.planar), ready
+            yield indices, in_memory(ring, positions, self._blocks.planar), ready
             share = math.ceil(len(unread) / (per_window - turn))
             coming += start(unread[:share], earlier)
             del unread[:share]
@@ -250,7 +240,23 @@ class NativeLoader(ChunkAware):
         self._position = self._resume = epoch, batches
         self._next_epoch = epoch + (batches >= len(self))
 
-    def make_until(self, stage: str, indices: np.ndarray) -> None:
+    def stages(self) -> Stages:
+        """One kernel does all, so it is told to stop after reading, after decoding, and not at all."""
+
+        def one_batch(timer: StageTimer, indices: np.ndarray) -> None:
+            for stage in ("read", "decode", "augment"):
+                timer(stage, self._make_until, stage, indices)
+
+        times = time_stages(one_batch, len(self.samples), self.batch_size)
+        read, decoded, whole = np.maximum.accumulate(list(times.values())).tolist()
+        if 2 * self.decoded().get("libjpeg-turbo", 0) < sum(self.decoded().values()):
+            return {
+                "read and decode": decoded,
+                "augment": whole - decoded,
+            }  # the others run wherever it stops
+        return {"read": read, "decode": decoded - read, "augment": whole - decoded}
+
+    def _make_until(self, stage: str, indices: np.ndarray) -> None:
         """Takes a batch through the stages up to `stage`, on this thread, so that they can be timed apart."""
         job = self._job_for(epoch=0)
         job["stops_after"] = {"read": READING, "decode": DECODING}.get(stage, 0)

@@ -53,7 +53,11 @@ def new_job(store: Store, settings: Settings, **fields: Any) -> np.ndarray:
     for name, library in libraries.items():
         found = {function: getattr(library, function, None) for function in layout.FUNCTIONS[name]}
         fields |= {function: ctypes.cast(at, ctypes.c_void_p).value for function, at in found.items() if at}
-    fields |= {"file": store.descriptor or 0, "exif": store.samples.exif, "most_pixels": MOST_PIXELS}
+    fields |= {
+        "file": store.extents.file.fileno() if store.extents.file else 0,
+        "exif": store.samples.exif,
+        "most_pixels": MOST_PIXELS,
+    }
     fields |= {"folder": np.frombuffer(store.folder, np.uint8).ctypes.data, "folder_size": len(store.folder)}
     for step in settings.steps:
         fields |= _job_fields(step)

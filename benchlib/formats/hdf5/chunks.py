@@ -2,14 +2,14 @@
 
 import math
 import os
+from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
 import numpy as np
 
 from benchlib.errors import BenchlibError
-from benchlib.formats.hdf5.file import filters_of, reading
-from benchlib.formats.hdf5.read import Hdf5Images
+from benchlib.formats.hdf5.file import Handle, filters_of, reading
 
 # By filter id. Others, such as Blosc2, are left to h5py.
 _DECODERS = {1: "deflate_decode", 32000: "lzf_decode", 32004: "lz4h5_decode", 32015: "zstd_decode"}
@@ -19,15 +19,14 @@ _SHUFFLE = 2  # does nothing to single bytes
 class Chunks:
     """Where the chunks of the image dataset lie. A contiguous dataset counts as one chunk."""
 
-    def __init__(self, samples: Hdf5Images, direct: bool) -> None:
-        """Unless `direct`, everything goes through h5py."""
-        self._samples, self.file = samples, None
+    def __init__(self, handle: Handle, name: str, through_h5py: Callable[[int, np.ndarray], None]) -> None:
+        self._path, self._through_h5py, self.file = handle.path, through_h5py, None
         self._decode: Any = None
-        with reading(samples.path):
-            dataset = samples.handle[samples.x]
+        with reading(handle.path):
+            dataset = handle[name]
             self.rows = dataset.chunks[0] if dataset.chunks else len(dataset)
             self.row_bytes = math.prod(dataset.shape[1:])
-            self._table = self._locate(dataset) if direct else None
+            self._table = self._locate(dataset) if hasattr(os, "pread") else None
             if self._table is not None:
                 # The very file that HDF5 has open, which is another one behind an external link.
                 self.file = os.fdopen(os.dup(dataset.file.id.get_vfd_handle()), "rb", buffering=0)
@@ -39,7 +38,7 @@ class Chunks:
                 raise self.damaged("a chunk lies outside it, or has the wrong size")
 
     def damaged(self, cause: object) -> BenchlibError:
-        return BenchlibError(f"Cannot read {self._samples.path}: {cause}. It is damaged: write it again.")
+        return BenchlibError(f"Cannot read {self._path}: {cause}. It is damaged: write it again.")
 
     def _locate(self, dataset: Any) -> np.ndarray | None:
         """Each chunk's offset, size, and whether it was stored without its compression."""
@@ -75,7 +74,7 @@ class Chunks:
     def read_into(self, start: int, out: np.ndarray) -> None:
         """Fills `out` with the rows from `start` on, which lie in one chunk. Any thread may call it."""
         if self._table is None:
-            self._samples.read_into(start, out)
+            self._through_h5py(start, out)
             return
         offset, size, plain = self._table[start // self.rows].tolist()
         within, flat = start % self.rows * self.row_bytes, out.reshape(-1)

@@ -94,7 +94,7 @@ def inspect(path: Source, *, x: str | None = None, y: str | None = None) -> Insp
     """Reports how an HDF5 file stores its images, what a shuffled read costs, and what to change."""
     where = locate(path)
     file_path, format = where.path, where.format
-    if format != "hdf5":
+    if format != Hdf5Images.format:
         raise BenchlibError(f"{file_path} is not an HDF5 file. Give one, or make one with benchlib.convert.")
     images = Hdf5Images(file_path, x, y)
     with reading(file_path), h5py.File(file_path, "r") as file:

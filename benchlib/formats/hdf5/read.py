@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 import h5py
 import numpy as np
 from PIL import Image
 
 from benchlib.errors import BenchlibError
+from benchlib.formats.hdf5.chunks import Chunks
 from benchlib.formats.hdf5.file import Handle, broken_links, check_filters, datasets_in, filters_of, reading
 from benchlib.formats.hdf5.links import files_behind
 from benchlib.formats.hdf5.packing import Packing
@@ -21,9 +21,11 @@ from benchlib.formats.storage import describe
 from benchlib.formats.version import read_record
 from benchlib.parallel import SharedArray
 from benchlib.sources.decode import decode, from_array
+from benchlib.sources.extents import Blocks, Extents, coding_of
 from benchlib.sources.label_column import label_column
 from benchlib.sources.local_files import changed
-from benchlib.sources.samples import Samples, file_stamp, numbered_classes
+from benchlib.sources.samples import Samples, file_stamp
+from benchlib.sources.targets import Targets, numbered_classes
 
 MANY_ROWS = 8  # per chunk: from here on, a true shuffle of compressed data is too slow
 _CHANNEL_COUNTS = (1, 3)
@@ -54,7 +56,7 @@ class Hdf5Images(Samples):
         self, path: Path, x: str | None = None, y: str | None = None, *, exif: bool = True, swmr: bool = False
     ) -> None:
         self.path = path
-        self.handle, self.swmr = Handle(path, swmr=swmr), swmr
+        self.handle, self.grows = Handle(path, swmr=swmr), swmr
         self.memory: SharedArray | None = None  # the image dataset, once `hold_in_memory` has read it
         with reading(path), closing(self):
             self._describe(self.handle.file, x, y)
@@ -70,7 +72,7 @@ class Hdf5Images(Samples):
 
     def _describe(self, file: h5py.File, x: str | None, y: str | None) -> None:
         ours = "benchlib" in file.attrs
-        self.record: dict[str, Any] = read_record(file.attrs["benchlib"], self.path) if ours else {}
+        self.record = read_record(file.attrs["benchlib"], self.path) if ours else {}
         self.offsets: np.ndarray | None = None
         if self.record.get("encoding") == "jpeg" and x in (None, "jpeg", "/jpeg"):
             self.x, images, self.offsets = "/jpeg", file["jpeg"], file["offsets"][:]
@@ -89,7 +91,7 @@ class Hdf5Images(Samples):
         self._choose_labels(file, y, count)
         labels = file[self.y]
         check_filters(labels, self.path)
-        if self.swmr:  # the writer may be between the two
+        if self.grows:  # the writer may be between the two
             count = min(count, len(labels))
         elif len(labels) != count:
             raise BenchlibError(
@@ -123,8 +125,8 @@ class Hdf5Images(Samples):
     def _read_labels(self, labels: h5py.Dataset, count: int) -> None:
         if h5py.check_string_dtype(labels.dtype):
             names = labels.asstr("utf-8", "surrogateescape")[:count].reshape(-1)
-            classes, self.labels = np.unique(names, return_inverse=True)
-            self.classes = classes.tolist()
+            classes, numbers = np.unique(names, return_inverse=True)
+            self.targets = Targets.of_classes(numbers, classes.tolist())
             return
         values = Packing.of(labels).unpack(labels[:count]).reshape(-1)
         if values.dtype.kind == "f" and not (np.isfinite(values) & (values == np.rint(values))).all():
@@ -132,10 +134,9 @@ class Hdf5Images(Samples):
                 f"The labels {self.y} in {self.path} are not whole numbers, or some are missing. Choose "
                 "others with y=, or for a regression use load_regression."
             )
-        self.labels = values.astype(np.int64)
-        self.classes = self._class_names(self.handle.file[posixpath.dirname(self.y)]) or numbered_classes(
-            self.labels, self.path
-        )
+        self.targets = Targets.of_classes(values, [])
+        named = self._class_names(self.handle.file[posixpath.dirname(self.y)])
+        self.targets = Targets(self.labels, named or numbered_classes(self.labels, self.path))
 
     def _find(
         self,
@@ -236,6 +237,29 @@ class Hdf5Images(Samples):
     def slow_to_shuffle(self) -> bool:
         """Whether reading one image decompresses many."""
         return self.filtered and self.chunk_rows >= MANY_ROWS and self.memory is None
+
+    def blocks(self) -> Blocks | None:
+        if self.offsets is not None or self.memory is not None:
+            return None
+        return Blocks(self.chunk_rows, self.row_shape, self.layout == "nchw", self.slow_to_shuffle)
+
+    def will_read_blocks(self) -> None:
+        self.handle.chunk_cache = (0, 0)
+
+    def extents(self) -> Extents:
+        # h5py's handle stays open meanwhile, and its lock keeps writers out.
+        chunks = Chunks(self.handle, self.x, self.read_into)
+        if self.offsets is not None:
+            ends = self.offsets.astype(np.int64)
+            return Extents(chunks.offsets_of(ends[:-1], ends[1:]), np.diff(ends), file=chunks.file)
+        rows, shapes = np.arange(len(self)), coding_of(self.row_shape, self.layout == "nchw")
+        return Extents(
+            chunks.offsets_of(rows, rows + 1),
+            chunks.row_bytes,
+            shapes,
+            chunks.file,
+            read_rows=chunks.read_into,
+        )
 
     def hold_in_memory(self, memory: SharedArray) -> None:
         self.read_into(0, memory.array)

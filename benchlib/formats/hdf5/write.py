@@ -2,17 +2,19 @@
 
 import io
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
 
-from benchlib.errors import BenchlibError
-from benchlib.formats.hdf5.codecs import filter_arguments
+from benchlib.errors import BenchlibError, check_choice, check_int
+from benchlib.formats.hdf5.codecs import filter_arguments, parse_codec
 from benchlib.formats.hdf5.file import create
-from benchlib.formats.storage import Storage
+from benchlib.formats.storage import ImageStorage
 from benchlib.formats.version import write_record
 from benchlib.limits import free_memory
 from benchlib.parallel import bulk_map, ordered_map, spans
@@ -25,6 +27,33 @@ DATASET_NAMES = {"nhwc": ("imgs", "labels"), "nchw": ("data", "label")}
 _IMAGES_PER_TASK = 16
 _JPEG_CHUNK_BYTES = 1 << 16
 _MOST_CHUNK_BYTES = (1 << 32) - 1  # HDF5 1.x cannot read larger ones
+
+
+@dataclass(frozen=True)
+class Hdf5Storage(ImageStorage):
+    layout: str = "nhwc"
+    chunk: int | None = 1
+    compression: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_choice("layout", self.layout, DATASET_NAMES)
+        object.__setattr__(self, "chunk", None if self.chunk is None else check_int("chunk", self.chunk, 1))
+        object.__setattr__(self, "compression", parse_codec(self.compression))
+        if self.compression and self.encoding == "jpeg":
+            raise BenchlibError(f"JPEG is compressed already. Leave out compression={self.compression!r}.")
+        if self.chunk is None and self.compression:
+            raise BenchlibError(
+                f"HDF5 cannot compress contiguous data. Give a chunk for compression={self.compression!r}."
+            )
+
+    @property
+    def needs_one_shape(self) -> bool:
+        return self.encoding == "raw"
+
+    @classmethod
+    def without_effect(cls, given: Mapping[str, Any]) -> tuple[str, ...]:
+        return ("layout", "chunk", "compression") if given.get("encoding") == "jpeg" else ("quality",)
 
 
 def _room(chunks: tuple[int, ...]) -> int:
@@ -51,7 +80,7 @@ class _Rows:
     """Makes the rows of the image dataset, in a worker process."""
 
     samples: Samples
-    storage: Storage
+    storage: Hdf5Storage
     order: np.ndarray
 
     def pixels(self, row: int) -> np.ndarray:
@@ -131,7 +160,7 @@ def _write_jpeg(file: h5py.File, rows: _Rows, workers: int, bar: ConversionBar) 
     file["offsets"] = sizes.cumsum()
 
 
-def write_hdf5(samples: Samples, path: Path, storage: Storage, workers: int) -> None:
+def write_hdf5(samples: Samples, path: Path, storage: Hdf5Storage, workers: int) -> None:
     rows = _Rows(samples, storage, storage.rows(len(samples)))
     with create(path) as file, ConversionBar(len(samples)) as bar:
         (_write_jpeg if storage.encoding == "jpeg" else _write_raw)(file, rows, workers, bar)
@@ -139,4 +168,4 @@ def write_hdf5(samples: Samples, path: Path, storage: Storage, workers: int) -> 
         # A folder name need not be valid UTF-8. Its bytes are kept as they are.
         names = [name.encode(errors="surrogateescape") for name in samples.classes]
         file.create_dataset("classes", (len(names),), h5py.string_dtype(), names)
-        file.attrs["benchlib"] = write_record(exif=samples.exif, **storage.record("hdf5"))
+        file.attrs["benchlib"] = write_record(exif=samples.exif, **asdict(storage))

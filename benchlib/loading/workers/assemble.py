@@ -59,7 +59,7 @@ class Assembler:
                         f"{tuple(images[-1].shape)}. Use a recipe or transform that crops."
                     )
                 if self.target_transform:
-                    targets.append(self.target_transform(int(self.samples.labels[index])))
+                    targets.append(self.target_transform(self.samples.labels[index].tolist()))
         # An array travels in the message. A tensor would need shared memory of its own, which costs more.
         labels = default_collate(targets) if targets else self.samples.labels[indices]
         return self.stacked(images), labels

@@ -1,6 +1,7 @@
 """A DataLoader with persistent workers, used as a pool that runs tasks in order."""
 
 import os
+import traceback
 from collections.abc import Callable, Generator, Iterable, Iterator
 from functools import partial
 from typing import Any
@@ -81,7 +82,7 @@ class Pool:
             self._tasks.current = ()
             raise
         except BaseException as error:
-            self.stop()
+            self.stop(error)
             lost = isinstance(error, RuntimeError) and "DataLoader worker (pid" in str(error)
             if (
                 lost
@@ -101,15 +102,9 @@ class Pool:
         never_collect(self._dataloader)
         self._dataloader, self._tasks = None, _Tasks()
 
-    def stop(self) -> None:
-        dataloader, self._dataloader, self._tasks.current = self._dataloader, None, ()
-        running: Any = None if dataloader is None else dataloader._iterator
-        if running is None:
-            return
-        # PyTorch has no public way to end persistent workers, short of waiting for the garbage collector.
-        running._shutdown_workers()
-        for process in running._workers:
-            process.join()
-        for queue in running._index_queues:
-            if queue._thread is not None:
-                queue._thread.join(1)
+    def stop(self, error: BaseException | None = None) -> None:
+        """A DataLoader ends its workers once nothing refers to it, and the frames of its `error` do."""
+        self._dataloader, self._tasks.current = None, ()
+        while error is not None:
+            traceback.clear_frames(error.__traceback__)
+            error = error.__context__

@@ -13,8 +13,6 @@ from benchlib.backends.native.kernels.layout import (
     CODING,
     CUT_SHORT,
     DONE,
-    ENCODED,
-    GRAY,
     HEIGHT,
     IN_FILE,
     IN_MEMORY,
@@ -22,9 +20,7 @@ from benchlib.backends.native.kernels.layout import (
     NAMED,
     OTHER_SHAPE,
     PLACE_COLUMNS,
-    PLANAR,
     READING,
-    RGB,
     SIZE,
     UINT8,
     UNUSUAL,
@@ -35,6 +31,7 @@ from benchlib.backends.native.kernels.reading import read_ahead, read_exactly, r
 from benchlib.backends.native.kernels.resize import resize, resize_bytes
 from benchlib.backends.native.kernels.shift_rotate import shift_and_rotate, shift_rotate_bytes, square_bytes
 from benchlib.backends.native.kernels.simd import call_for_int, copy, fence, inlined, job_at, kernel, longs_at
+from benchlib.sources.extents import ENCODED, GRAY, PLANAR, RGB
 
 _LARGEST_FILE = 1 << 28  # a larger one is left to Pillow, which looks at its header first
 

@@ -9,8 +9,7 @@ PLACE_COLUMNS = 6
 IN_MEMORY = 0  # an address, and the bytes there
 IN_FILE = 1  # an offset in the job's file, and the bytes there
 NAMED = 2  # the address and length of a file's name, below the job's folder
-# CODING. HEIGHT and WIDTH count only for the last three, where SIZE must be their product with the channels.
-ENCODED, RGB, PLANAR, GRAY = range(4)
+# CODING is as in `sources.extents`. Unless it is ENCODED, SIZE must be HEIGHT times WIDTH times the channels.
 
 # What became of a sample. A positive outcome is the size of scratch memory that it needs.
 DONE, UNUSUAL, CUT_SHORT, OTHER_SHAPE = 0, -1, -2, -3

@@ -17,11 +17,11 @@ from importlib import metadata
 from pathlib import Path
 
 import llvmlite.binding as llvm
-from filelock import FileLock
 
+from benchlib.cache import cache_dir, derived
 from benchlib.errors import BenchlibError
-from benchlib.sources import turbojpeg
-from benchlib.system import atomic, cache_dir, environment_for_children
+from benchlib.sources import extents, turbojpeg
+from benchlib.system import environment_for_children
 
 ARGUMENTS = 9  # of `batch.fill`, all int64
 _HERE = Path(__file__).parent
@@ -69,33 +69,30 @@ def _compile() -> bytes:
 
 
 def _kept_in(folder: Path) -> bytes:
-    sources = [path.read_bytes() for path in (*sorted(_HERE.rglob("*.py")), Path(turbojpeg.__file__))]
+    constants = Path(turbojpeg.__file__), Path(extents.__file__)
+    sources = [path.read_bytes() for path in (*sorted(_HERE.rglob("*.py")), *constants)]
     versions = processor(), llvm.get_process_triple(), metadata.version("numba"), metadata.version("llvmlite")
     path = folder / f"fill-{hashlib.sha256(repr((sources, versions)).encode()).hexdigest()[:20]}.bin"
 
-    def intact() -> bytes | None:
-        data = path.read_bytes() if path.is_file() else b""
-        code = data[_DIGEST_BYTES:]
-        whole = hashlib.sha256(code).digest() == data[:_DIGEST_BYTES]
-        return code if whole and code.startswith(_OBJECT_FILE_STARTS) else None  # LLVM crashes on any other
+    def build(dest: Path) -> None:
+        code = _compile()
+        dest.write_bytes(hashlib.sha256(code).digest() + code)
 
-    if code := intact():
-        return code
-    with FileLock(folder / "fill.lock"):  # ranks start together, and one of them compiles
-        if not (code := intact()):
-            code = _compile()
-            with suppress(BenchlibError), atomic(path) as unfinished:  # a full disk only costs time
-                unfinished.write_bytes(hashlib.sha256(code).digest() + code)
-    return code
+    for _ in range(2):
+        data = derived(path, build).path.read_bytes()
+        code = data[_DIGEST_BYTES:]
+        if hashlib.sha256(code).digest() == data[:_DIGEST_BYTES] and code.startswith(_OBJECT_FILE_STARTS):
+            return code
+        path.unlink(missing_ok=True)  # LLVM would crash on it
+    raise BenchlibError(f"{folder} does not keep what is written to it.")
 
 
 def _machine_code() -> bytes:
-    with suppress(OSError):
-        return _kept_in(_HERE / "__pycache__")
-    try:
-        return _kept_in(cache_dir("kernels"))
-    except (OSError, BenchlibError):
-        return _compile()
+    """A folder that is read-only or full only costs time."""
+    for folder in (lambda: _HERE / "__pycache__", lambda: cache_dir("kernels")):
+        with suppress(OSError, BenchlibError):
+            return _kept_in(folder())
+    return _compile()
 
 
 @cache

@@ -1,0 +1,30 @@
+"""The table of formats. A new one is a module that declares a `Format`, and a line here."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from benchlib.formats.beton import BETON
+from benchlib.formats.files import FILES
+from benchlib.formats.format import Format
+from benchlib.formats.hdf5.format import HDF5
+
+FORMATS = {
+    format.name: format
+    for format in (
+        FILES,
+        HDF5,
+        BETON,
+    )
+}
+
+
+def format_by_suffix(path: Path) -> Format | None:
+    return next((format for format in FORMATS.values() if path.suffix.lower() in format.suffixes), None)
+
+
+def known_suffixes() -> str:
+    return ", ".join(suffix for format in FORMATS.values() for suffix in format.suffixes)
+
+
+def storage_option_names(formats: Iterable[str] = FORMATS) -> list[str]:
+    return list(dict.fromkeys(name for format in formats for name in FORMATS[format].options.names()))

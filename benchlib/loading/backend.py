@@ -1,0 +1,122 @@
+"""What a backend declares. docs/architecture.md has an example."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, fields
+from importlib.util import find_spec
+from pkgutil import resolve_name
+from typing import Any, Literal, Self, get_args, get_origin, get_type_hints
+
+import torch
+
+from benchlib.errors import BenchlibError, Unavailable, check_choice
+from benchlib.formats.table import FORMATS, storage_option_names
+from benchlib.loading.loader import Loader
+from benchlib.recipes.steps import Places, Step, first_unsupported
+from benchlib.sources.samples import Samples
+
+HOOKS = ("transform", "target_transform", "batch_transform")  # options that hold the user's own code
+
+
+@dataclass(frozen=True)
+class Options:
+    """A backend's own arguments of `load`, as fields. One that is a `Literal` has those choices."""
+
+    @classmethod
+    def choices(cls) -> dict[str, tuple[Any, ...]]:
+        """For each option. Empty where any value may do."""
+        hints = get_type_hints(cls)
+        return {
+            field.name: tuple(
+                value
+                for part in (hints[field.name], *get_args(hints[field.name]))
+                if get_origin(part) is Literal
+                for value in get_args(part)
+            )
+            for field in fields(cls)
+        }
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any]) -> Self:
+        return cls(**given)
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if value is not None and (choices := self.choices().get(name)):
+                check_choice(name, value, choices)
+            if value is not None and name in HOOKS and not callable(value):
+                raise BenchlibError(f"{name}={value!r} is not valid. Give a function.")
+
+    @property
+    def follows_writer(self) -> bool:
+        """Whether the source is read while it grows."""
+        return False
+
+    def reads(self, samples: Samples) -> str:
+        return samples.reads
+
+
+@dataclass(frozen=True)
+class Backend:
+    name: str
+    # Called with the samples, the settings and its options. "module:Class" is imported only once chosen.
+    loader: str | Callable[..., Loader]
+    formats: tuple[str, ...]  # what it reads as it is. It converts to the first that suits
+    options: type[Options] = Options
+    steps: Places | None = None  # the recipes that it can run; None if it runs any through torchvision
+    reads_any_format: bool = False
+    owns_order: bool = False  # whether its library decides which samples make each batch
+    has_stages: bool = False
+    # The values that `run` measures for an option that it was not given.
+    lineup: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)
+    requires: str | None = None  # an optional library
+    install: str = ""
+    needs_cuda: bool = False
+
+    @property
+    def option_names(self) -> tuple[str, ...]:
+        return (*self.options.choices(), *storage_option_names(f for f in self.formats if f in FORMATS))
+
+    def reads(self, format: str) -> bool:
+        return self.reads_any_format or format in self.formats
+
+    def takes(self, options: Mapping[str, Any]) -> bool:
+        """`options` may hold lists of values."""
+        for name, given in options.items():
+            values, choices = (
+                given if isinstance(given, list | tuple) else [given],
+                self.options.choices().get(name),
+            )
+            if name not in self.option_names or (choices and any(value not in choices for value in values)):
+                return False
+        return True
+
+    def format_for(self, source_format: str, storage_options: Iterable[str]) -> str:
+        """The format that it converts such a source to, where it has to or these options ask for that."""
+        candidates = [source_format] * self.reads(source_format) + list(self.formats)
+        return next(
+            f for f in candidates if f in FORMATS and {*storage_options} <= {*FORMATS[f].options.names()}
+        )
+
+    def check_available(self, steps: Iterable[Step] = ()) -> None:
+        if self.requires and not _installed(self.requires):
+            raise Unavailable(f"{self.name} is not installed. To get it: {self.install}")
+        if self.needs_cuda and not torch.cuda.is_available():
+            raise Unavailable(f"{self.name} needs a CUDA GPU, and PyTorch finds none. Use dali-cpu here.")
+        if self.steps is not None and (step := first_unsupported(steps, self.steps)):
+            raise Unavailable(f"{self.name} cannot run the step {step}. Use backend='pytorch'.")
+
+    def loader_class(self) -> Callable[..., Loader]:
+        self.check_available()
+        try:
+            return resolve_name(self.loader) if isinstance(self.loader, str) else self.loader
+        except (ImportError, OSError) as error:
+            if self.requires is None:
+                raise
+            raise Unavailable(f"{self.name} fails to import ({error}). To mend it: {self.install}") from error
+
+
+def _installed(module: str) -> bool:
+    try:
+        return find_spec(module) is not None
+    except ImportError:  # its parent package is missing
+        return False

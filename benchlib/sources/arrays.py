@@ -1,0 +1,42 @@
+"""Samples that are held in memory."""
+
+import hashlib
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from benchlib.sources.decode import from_array
+from benchlib.sources.extents import Extents, coding_of
+from benchlib.sources.samples import ARRAYS, Samples, digest, spread
+from benchlib.sources.targets import Targets
+
+
+class Arrays(Samples):
+    """Pictures of one shape, as (N, H, W, C)."""
+
+    format = ARRAYS
+
+    def __init__(self, path: Path, pixels: np.ndarray, targets: Targets) -> None:
+        self.path, self.pixels, self.targets = path, np.ascontiguousarray(pixels), targets
+        self.channels, self.disk_bytes = pixels.shape[3], pixels.nbytes
+        self.reads = f"{max(pixels.shape[1:3])}-px raw in memory"
+        self.stamp = digest(str(path), hashlib.sha256(self.pixels.data).digest(), self.labels, self.classes)
+
+    def image(self, index: int) -> Image.Image:
+        return from_array(self.pixels[index])
+
+    def encoded(self, index: int) -> None:
+        return None
+
+    def extents(self) -> Extents:
+        size, shapes = self.pixels[0].size, coding_of(self.pixels.shape[1:], planar=False)
+        return Extents(np.arange(len(self)) * size, size, shapes, memory=self.pixels)
+
+    def sample(self, count: int) -> "Arrays":
+        chosen = spread(len(self), count)
+        return Arrays(self.path, self.pixels[chosen], self.targets.take(chosen))
+
+    def files(self) -> Iterator[str]:
+        return iter(())

@@ -1,0 +1,125 @@
+"""A format, a backend and a step that are declared here, and that nothing else in benchlib knows of."""
+
+import subprocess
+import sys
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+import torch
+
+import benchlib
+from benchlib import Recipe
+from benchlib.errors import Unavailable
+from benchlib.formats.format import Format
+from benchlib.formats.storage import ImageStorage
+from benchlib.formats.table import FORMATS
+from benchlib.loading.backend import Backend
+from benchlib.loading.loader import Loader
+from benchlib.loading.registry import BACKENDS
+from benchlib.recipes.steps import Flip, Rotate, Step, first_unsupported
+from benchlib.sources.arrays import Arrays
+from benchlib.sources.decode import to_array
+from benchlib.sources.targets import Targets
+from tests.support import COUNT, CPU_BACKENDS, SMALL, all_images, epoch_of, require_backend, stored
+
+
+def open_npz(path, options):
+    with np.load(path) as stored_arrays:
+        targets = Targets(stored_arrays["labels"], stored_arrays["classes"].tolist())
+        return Arrays(path, stored_arrays["pixels"], targets)
+
+
+def write_npz(samples, path, storage, workers):
+    pixels = [to_array(storage.fitted(samples.image(index))) for index in storage.rows(len(samples))]
+    with path.open("wb") as file:
+        np.savez(
+            file, pixels=pixels, labels=samples.labels[storage.rows(len(samples))], classes=samples.classes
+        )
+
+
+@pytest.fixture
+def npz(monkeypatch):
+    monkeypatch.setitem(FORMATS, "npz", Format("npz", open_npz, write_npz, ImageStorage, (".npz",)))
+
+
+@pytest.mark.parametrize("backend", ["native", "hdf5", "dali-cpu"])
+def test_a_new_format_is_written_and_loaded(npz, tree, tmp_path, backend):
+    require_backend(backend)
+    path = benchlib.convert(tree, tmp_path / "a.npz", size=20, shuffle=True)
+    with benchlib.load(path, backend=backend, recipe=SMALL, workers=1) as loader:
+        assert sorted(epoch_of(loader)) == list(range(COUNT))
+        assert (loader.samples.path == path) == (backend == "native")
+
+
+def test_targets_need_not_be_classes(npz, tmp_path):
+    rng = np.random.default_rng(0)
+    pixels, weights = rng.integers(0, 256, (40, 8, 8, 3), np.uint8), rng.random((40, 2), np.float32)
+    np.savez(path := tmp_path / "a.npz", pixels=pixels, labels=weights, classes=[])
+    assert stored(path, "native")[1] == weights.tolist()
+    assert benchlib.verify(path, backend="native", recipe="none").problems == ()
+
+
+class BufferedLoader(Loader):
+    """Shuffles through a buffer of its own, as streaming libraries do."""
+
+    def __init__(self, samples, settings, options):
+        super().__init__(samples, settings)
+
+    def _batches(self, batches, epoch):
+        rng = np.random.default_rng([self.settings.seed, epoch])
+        order = np.concatenate(
+            [rng.permutation(part) for part in np.array_split(np.arange(len(self.samples)), 3)]
+        )
+        for start in range(0, len(order), self.batch_size):
+            indices = order[start : start + self.batch_size]
+            pictures = [to_array(self.settings.transform(self.samples.image(index))) for index in indices]
+            yield torch.from_numpy(np.stack(pictures)).permute(0, 3, 1, 2), self.samples.labels[indices]
+
+
+def test_a_backend_that_owns_its_order_is_verified_and_its_mixing_reported(varied_tree, monkeypatch):
+    monkeypatch.setitem(
+        BACKENDS, "buffered", Backend("buffered", BufferedLoader, ("files",), owns_order=True)
+    )
+    verdict = benchlib.verify(varied_tree, backend="buffered", image_size=32, batch_size=16, samples=70)
+    assert (verdict.problems, verdict.samples_compared) == ((), 70)
+    assert 0.3 < verdict.shuffle_quality < 0.7
+
+
+@dataclass(frozen=True)
+class Invert(Step):
+    def in_torchvision(self, transforms):
+        return transforms.RandomInvert(1)
+
+
+class InvertingRecipe(Recipe):
+    def steps(self, training=True):
+        return (*super().steps(training), Invert())
+
+
+@pytest.mark.parametrize("backend", CPU_BACKENDS)
+def test_a_new_step_is_run_or_named_and_never_dropped(tree, backend):
+    require_backend(backend)
+    options = {"backend": backend, "dtype": "uint8", "workers": 0}
+    if BACKENDS[backend].steps is None:
+        plain, inverted = (
+            all_images(benchlib.load(tree, recipe=kind(size=16), **options))
+            for kind in (Recipe, InvertingRecipe)
+        )
+        assert torch.equal(inverted, 255 - plain)
+    else:
+        with pytest.raises(Unavailable, match="cannot run the step Invert"):
+            benchlib.load(tree, recipe=InvertingRecipe(size=16), **options)
+
+
+def test_steps_out_of_turn_are_not_taken_for_the_usual_ones():
+    places = BACKENDS["native"].steps
+    assert first_unsupported(Recipe.named("cifar10").steps(), places) is None
+    assert first_unsupported([Rotate(5), Flip(0.5)], places) == Flip(0.5)
+    assert first_unsupported([Flip(0.5), Flip(1)], places) == Flip(1)
+
+
+def test_a_backend_is_declared_without_its_library():
+    libraries = {"ffcv", "nvidia.dali", "numba", "llvmlite"}
+    script = f"import sys, benchlib.loading.registry; print({libraries} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
