@@ -12,7 +12,7 @@ from tests.support import ROOT
 # What each part may import, beyond itself and the top-level helpers.
 LAYERS = {
     "order": set(),
-    "recipes": {"sources"},
+    "recipes": set(),
     "results": set(),
     "sources": {"recipes"},
     "formats": {"sources", "order"},

@@ -11,7 +11,6 @@ from PIL import Image
 
 from benchlib.errors import BenchlibError, check_choice, check_int, check_names
 from benchlib.recipes.steps import Flip, PaddedCrop, RandomResizedCrop, ResizedCentreCrop, Rotate, Step
-from benchlib.sources.decode import with_channels
 
 # For each field: how many numbers it may have, what must hold of them, and that in words.
 _RULES: dict[str, Any] = {
@@ -112,6 +111,10 @@ RECIPES = {
 }
 
 
+def _in_mode(mode: str, image: Image.Image) -> Image.Image:
+    return image if image.mode == mode else image.convert(mode)
+
+
 def in_torchvision(recipe: Recipe | None, training: bool) -> Callable[[Image.Image], Image.Image]:
     """The recipe up to normalisation: what DataLoader workers run, and verification's yardstick."""
     from torchvision import transforms
@@ -119,7 +122,7 @@ def in_torchvision(recipe: Recipe | None, training: bool) -> Callable[[Image.Ima
     if recipe is None:
         return transforms.Compose([])
     steps = [step.in_torchvision(transforms) for step in recipe.steps(training)]
-    return transforms.Compose([partial(with_channels, channels=recipe.channels), *steps])
+    return transforms.Compose([partial(_in_mode, "L" if recipe.channels == 1 else "RGB"), *steps])
 
 
 def resolve_recipe(recipe: Recipe | str | None, image_size: int | None) -> Recipe | None:

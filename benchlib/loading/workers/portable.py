@@ -4,12 +4,12 @@ import ctypes
 import os
 import pickle
 import sys
+import types
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
-from numba import types
 from torch.utils.data import DataLoader
 
 from benchlib.errors import BenchlibError
