@@ -90,7 +90,7 @@ class RegressionDataset(Dataset):
         bad = np.flatnonzero(~usable)
         if len(bad) and on_error == "raise":
             raise BenchlibError(
-                f"{len(bad):,} of {len(usable):,} targets in {where} are NaN, infinite or marked as "
+                f"{len(bad):,} of {len(usable):,} targets in {where} are NaN or infinite or marked as "
                 f"missing, the first in row {bad[0]}. Mend them, or leave those rows out with "
                 "on_error='skip'."
             )

@@ -5,7 +5,6 @@ import pytest
 from benchlib.advice import ranking
 from benchlib.advice.diagnosis import Diagnosis
 from benchlib.results.records import CaseResult
-from benchlib.results.table import table_of
 from tests.results.test_table import case
 from tests.support import table_from
 
@@ -72,7 +71,7 @@ def test_a_diagnosis_follows_from_its_measurements():
         return one
 
     free = [option("plain", 1000), option("copy", 8000, convert_s=2), option("poor", 900, convert_s=2)]
-    found = Diagnosis(table_from(free), table_of(list(map(fed, free, (1000, 2000, 900)))), [{}] * 3, 1000)
+    found = Diagnosis(table_from(free), table_from(list(map(fed, free, (1000, 2000, 900)))), [{}] * 3, 1000)
     assert found.table["utilisation"].tolist() == pytest.approx([0.5, 1, 0.45])
     assert found.table["break_even_epochs"].tolist() == pytest.approx([math.nan, 4, math.inf], nan_ok=True)
     assert found.table["projected_mb_per_s"][0] == pytest.approx(400)  # 200 kB, 2,000 times a second
