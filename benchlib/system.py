@@ -70,3 +70,14 @@ def atomic(dest: Path) -> Iterator[Path]:
         raise BenchlibError(
             f"Cannot write {dest}: {cause}. Check the folder's free space and permissions."
         ) from error
+
+
+@contextmanager
+def swapped(owner: object, name: str, value: object) -> Iterator[None]:
+    """For a library's setting or function that it has no argument for."""
+    usual = vars(owner).get(name, getattr(owner, name))  # a classmethod as it is, and not bound
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, usual)

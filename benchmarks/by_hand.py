@@ -46,7 +46,7 @@ def _flip_in_place() -> Any:
             return replace(previous_state, jit_mode=True), None
 
         def generate_code(self) -> Callable[..., np.ndarray]:
-            each, mirror = Compiler.get_iterator(), Compiler.compile(mirror_in_place)
+            each, mirror = Compiler.get_iterator(), mirror_in_place
 
             def flip(images: np.ndarray, _: None) -> np.ndarray:
                 for slot in each(len(images)):

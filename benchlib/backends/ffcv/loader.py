@@ -28,6 +28,7 @@ from benchlib.loading.loader import Batch, Loader
 from benchlib.loading.settings import Settings
 from benchlib.order.epoch import sample_seeds
 from benchlib.parallel import call_off
+from benchlib.system import swapped
 
 
 @contextmanager
@@ -38,16 +39,6 @@ def _torch_threads_kept() -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(threads)
-
-
-@contextmanager
-def _swapped(module: object, name: str, value: object) -> Iterator[None]:
-    usual = getattr(module, name)
-    setattr(module, name, value)
-    try:
-        yield
-    finally:
-        setattr(module, name, usual)
 
 
 def _unpinned_buffer(query: Any, batch_size: int, slots: int) -> np.ndarray:
@@ -62,15 +53,17 @@ def _unpinned_buffer(query: Any, batch_size: int, slots: int) -> np.ndarray:
 
 
 # On import FFCV compiles a Numba dict for two constants that only Python reads. That takes seconds.
-with _torch_threads_kept(), _swapped(numba.typed, "Dict", dict):
+with _torch_threads_kept(), swapped(numba.typed, "Dict", dict):
     import ffcv
     from ffcv.loader import OrderOption
     from ffcv.loader.epoch_iterator import EpochIterator
+    from ffcv.memory_managers import OSCacheManager
     from ffcv.pipeline import graph
+    from ffcv.pipeline.compiler import Compiler
     from ffcv.transforms import NormalizeImage
     from ffcv.traversal_order import QuasiRandom
 
-    from benchlib.backends.ffcv.decoder import RecipeDecoder
+    from benchlib.backends.ffcv.decoder import RecipeDecoder, compile_once
 
 _BATCHES_AHEAD = 3  # FFCV's default; its ring has two more slots
 _users: set[int] = set()  # the processes that have made a loader: this one, or those that it was forked from
@@ -120,13 +113,16 @@ class FfcvLoader(Loader):
         self.fully_random = options.order != "quasi-random"
         # FFCV takes 0 for all cores, and refuses more threads than Numba has.
         threads = min(max(1, settings.workers), numba.config.NUMBA_NUM_THREADS)
-        holds_originals = samples.record.get("size", 0) is None  # any other JPEG was encoded with its tables
-        self._decoder = RecipeDecoder(self._shape(), settings.steps, self.channels, holds_originals)
+        self._decoder = RecipeDecoder(samples, self._shape(), settings.steps, self.channels)
         # On a GPU, FFCV normalises with CuPy. Sending uint8 to the shared last step needs none.
         self._normalises = settings.dtype != "uint8" and self.device.type == "cpu" and self.channels == 3
         steps = [self._decoder, self._normaliser()] if self._normalises else [self._decoder]
         pipelines = dict.fromkeys(samples.fields) | {samples.image_field: steps}
-        with _torch_threads_kept():
+        with (
+            _torch_threads_kept(),
+            swapped(Compiler, "compile", compile_once),
+            swapped(OSCacheManager, "compile_reader", lambda manager: None),
+        ):
             self._ffcv = ffcv.Loader(
                 str(samples.path),
                 batch_size=min(settings.batch_size, len(samples)),
@@ -137,10 +133,7 @@ class FfcvLoader(Loader):
                 pipelines=pipelines,
                 batches_ahead=_BATCHES_AHEAD,
             )
-        # FFCV looks a size up by its offset, which an empty field shares with the image after it.
-        regions = self._ffcv.memory_manager
-        regions.ptrs, regions.sizes = regions.ptrs[regions.sizes > 0], regions.sizes[regions.sizes > 0]
-        with _swapped(graph, "allocate_query", _unpinned_buffer):
+        with swapped(graph, "allocate_query", _unpinned_buffer):
             self._ring = _Ring(self._ffcv, [])
         self._file, self._slot = samples.open(), 0  # which also checks that FFCV has mapped the same file
         self._quasi_random: QuasiRandom | None = None
@@ -183,7 +176,7 @@ class FfcvLoader(Loader):
         notes[:] = sample_seeds(indices, settings.seed, epoch)
         with _writers_held_back(self._file):
             self.samples.check_unchanged()
-            (pixels,) = self._ring.run_pipeline(0, np.ascontiguousarray(indices), slot, None)
+            (pixels,) = self._ring.run_pipeline(0, np.ascontiguousarray(indices, np.int64), slot, None)
         if notes.any():
             name = self.samples.name(indices[notes.nonzero()[0][0]])
             raise BenchlibError(f"FFCV cannot decode {name}: its JPEG is damaged. Write the file again.")
