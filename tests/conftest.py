@@ -6,6 +6,7 @@ import pytest
 from hypothesis import settings
 from PIL import Image
 
+import benchlib
 from benchlib.loading.registry import BACKENDS
 from tests.broken import BROKEN
 from tests.support import write_coded_tree
@@ -49,3 +50,11 @@ def varied_tree(tmp_path_factory):
 def broken(monkeypatch):
     monkeypatch.setitem(BACKENDS, "broken", BROKEN)
     return {"backend": "broken", "image_size": 32, "batch_size": 16, "workers": 0}
+
+
+@pytest.fixture
+def register():
+    before = dict(BACKENDS)
+    yield benchlib.register_backend
+    BACKENDS.clear()
+    BACKENDS.update(before)

@@ -16,7 +16,7 @@ from benchlib.sources.samples import Samples, digest
 if TYPE_CHECKING:
     import pandas as pd
 
-_MADE_FROM_SOURCES = ("converted", "standins", "bad-files")  # folders of the cache
+_MADE_FROM_SOURCES = ("converted", "standins", "bad-files", "probes")  # folders of the cache
 
 
 @dataclass(frozen=True)
@@ -26,10 +26,10 @@ class Conversion:
     reused: bool
 
 
-def converted(source: Samples, format: Format, storage: Storage) -> Conversion:
+def converted(source: Samples, format: Format, storage: Storage, folder: str = "converted") -> Conversion:
     key = digest(FORMAT_VERSION, source.stamp, format.name, asdict(storage))
     entry = derived(
-        cache_dir("converted") / f"{key}{(*format.suffixes, f'.{format.name}')[0]}",
+        cache_dir(folder) / f"{key}{(*format.suffixes, f'.{format.name}')[0]}",
         lambda path: write(source, path, format, storage),
         source=str(source.path),
         format=format.name,

@@ -60,6 +60,7 @@ class Verification:
     pixel_error: float | None = None  # mean over images
     pixel_error_worst: float | None = None  # the worst image's mean
     shuffle_quality: float | None = None  # labels per batch, relative to a true shuffle
+    training_checked: bool = False  # whether probe images showed the augmentation to be right
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ from benchlib.sources.decode import from_array, to_array
 from benchlib.sources.samples import Samples, spread
 from benchlib.verification.delivery import Epoch, collect, count_whole_epoch
 from benchlib.verification.pictures import colour_mismatch, identify, render, thumbnail
+from benchlib.verification.training import check_training
 
 SAMPLES = 250  # no multiple of a usual batch size, so the last batch is short
 FEW_SAMPLES = 70  # where time is short; still enough for every check
@@ -157,6 +158,7 @@ def _check(plan: Plan, samples: int, seconds: float) -> Verdict:
     if plain.pixels[0].shape != truth.shape:
         raise WrongData(f"images are shaped {plain.pixels[0].shape}, not {truth.shape}")
     identities, problems = identify(plain.thumbs, plain.labels, truth.thumbs, truth.labels)
+    training_checked = False
     try:
         if not problems:
             _check_order(loader, plain, truth, identities)
@@ -164,12 +166,22 @@ def _check(plan: Plan, samples: int, seconds: float) -> Verdict:
                 _check_augmentation(timed, plain, truth.augmented_thumbs()[identities])
             if settings.shuffle:
                 _check_epochs_differ(timed, later)
+            training_checked = check_training(plan, source, seconds)
     except WrongData as finding:
         problems = [str(finding)]
     pairs = zip(plain.pixels, identities, strict=True)
     errors = [float(np.abs(got.astype(np.int16) - truth.references[i]).mean()) for got, i in pairs]
     shown = np.array(timed.pixels[:_SHOWN])
-    return Verdict(tuple(problems), count, whole, float(np.mean(errors)), max(errors), quality, shown)
+    return Verdict(
+        tuple(problems),
+        count,
+        whole,
+        float(np.mean(errors)),
+        max(errors),
+        quality,
+        training_checked,
+        first_images=shown,
+    )
 
 
 def verify_plan(plan: Plan, samples: int, seconds: float) -> Verdict:

@@ -15,7 +15,6 @@ from benchlib.advice.stages import stages_of
 from benchlib.bench import training_steps
 from benchlib.bench.clock import time_batches
 from benchlib.bench.resources import Resources
-from benchlib.loading.registry import BACKENDS
 
 
 def plainly(samples, settings, batches, epoch, sleep_s=0.0):
@@ -23,14 +22,6 @@ def plainly(samples, settings, batches, epoch, sleep_s=0.0):
         time.sleep(sleep_s)
         pictures = [np.asarray(settings.transform(samples.image(index))) for index in indices]
         yield np.moveaxis(np.stack(pictures), 3, 1), samples.labels[indices]
-
-
-@pytest.fixture
-def register():
-    before = dict(BACKENDS)
-    yield benchlib.register_backend
-    BACKENDS.clear()
-    BACKENDS.update(before)
 
 
 def test_the_clock_tells_waiting_from_the_step():

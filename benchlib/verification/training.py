@@ -1,0 +1,185 @@
+"""Checks training images: probes go through the loader and through torchvision, and must come out alike.
+
+Nothing here knows a recipe's steps. Whatever a step does to the probes in torchvision is what is expected.
+"""
+
+import math
+import time
+from dataclasses import replace
+from itertools import chain, repeat
+from pathlib import Path
+
+import numpy as np
+import torch
+from scipy.stats import hypergeom
+
+from benchlib import progress
+from benchlib.cache import cache_dir, derived
+from benchlib.errors import WrongData
+from benchlib.formats.conversions import converted
+from benchlib.formats.format import Format
+from benchlib.formats.table import FORMATS
+from benchlib.loading.plan import Plan
+from benchlib.loading.settings import Settings
+from benchlib.sources.arrays import Arrays
+from benchlib.sources.decode import to_array
+from benchlib.sources.samples import Samples, digest
+from benchlib.verification import probes
+from benchlib.verification.pictures import denormalised
+
+_EPOCHS = 3
+_REFERENCE_EPOCHS = 8
+_CHANCE = 1e-8  # of a false alarm, in each of some 700 comparisons
+_LEAST_SIZE = 8  # px; a smaller image shows too little of a probe
+_OTHER_PROBE = 10  # levels beyond anything that torchvision gives
+
+Readings = dict[str, np.ndarray]  # per image, in the order of delivery
+
+# For each reading: how far apart resampling alone can put two loaders (None: about a stored pixel), and
+# what it means if they are further apart.
+_FINDINGS = {
+    "black": (0.08, "have too much or too little black"),
+    "tint": (12, "have wrong colours, such as their channels reversed (BGR)"),
+    "level": (5, "have wrong levels, or do not belong to their labels"),
+    "upside_down": (0, "are upside down"),
+    "mirrored": (0, "are not mirrored as often as the recipe says"),
+    "size": (None, "are crops of other areas than the recipe's"),
+    "shape": (None, "are crops of other shapes than the recipe's"),
+    "left": (None, "are crops from other places than the recipe's"),
+    "top": (None, "are crops from other places than the recipe's"),
+    "slant": (None, "are not rotated as the recipe says"),
+    "roughness": (8, "are distorted otherwise than the recipe says"),
+}
+
+
+def _differs(seen: np.ndarray, expected: np.ndarray, tolerance: float) -> bool:
+    """Whether more of `seen` lie beyond some value than chance allows, by Fisher's exact test."""
+    seen, expected = seen[~np.isnan(seen)], expected[~np.isnan(expected)]
+    for sign in (1, -1) if len(seen) and len(expected) else ():
+        cuts = np.quantile(sign * expected, np.linspace(0, 1, 21), method="nearest")
+        beyond, usual = (
+            (sign * seen[:, None] > cuts + tolerance).sum(0),
+            (sign * expected[:, None] > cuts).sum(0),
+        )
+        if (hypergeom.sf(beyond - 1, len(seen) + len(expected), beyond + usual, len(seen)) < _CHANCE).any():
+            return True
+    return False
+
+
+def _pairs(labels: np.ndarray, batch_size: int) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    """Images whose draws must have nothing to do with each other, under what it means if they have."""
+    places, count = np.arange(len(labels)), probes.COUNT
+    by_probe = np.argsort(labels, kind="stable")
+    again = labels[by_probe[1:]] == labels[by_probe[:-1]]
+    return {
+        "share their augmentation within a batch": (places[:-1:2], places[1::2]),
+        "get the same augmentation in every epoch": (by_probe[:-1][again], by_probe[1:][again]),
+        "get the same draws in every epoch": (places[:-count], places[count:]),
+        "get the same draws in every batch": (places[:-batch_size], places[batch_size:]),
+    }
+
+
+def _gaps(readings: Readings, first: np.ndarray, second: np.ndarray) -> list[np.ndarray]:
+    return [np.abs(readings[name][first] - readings[name][second]) for name in ("size", "left", "mirrored")]
+
+
+def _compare(seen: Readings, expected: Readings, pixel: float, batch_size: int) -> None:
+    if black := np.count_nonzero(seen["black"] == 1) * (expected["black"].max() < 0.9):
+        raise WrongData(f"{black} of {len(seen['black'])} training images are black")
+    for name, (tolerance, finding) in _FINDINGS.items():
+        if _differs(seen[name], expected[name], pixel if tolerance is None else tolerance):
+            raise WrongData(f"training images {finding}")
+    if strays := np.count_nonzero(
+        np.abs(seen["level"]) > np.nanmax(np.abs(expected["level"])) + _OTHER_PROBE
+    ):
+        raise WrongData(f"{strays} of {len(seen['level'])} training images do not belong to their labels")
+    unrelated = _gaps(expected, np.arange(len(expected["size"]) - 2), np.arange(2, len(expected["size"])))
+    for finding, pairs in _pairs(seen["probe"], batch_size).items():
+        if any(_differs(*both, pixel) for both in zip(_gaps(seen, *pairs), unrelated, strict=True)):
+            raise WrongData(f"training images {finding}")
+
+
+def _stored_as(source: Samples, format: Format) -> dict[str, object]:
+    """Options for a copy that a backend reads in the same way as it reads `source`."""
+    options: dict[str, object] = {"size": None, "encoding": "jpeg" if source.encoded(0) else "raw"}
+    if blocks := source.blocks():
+        options |= {"chunk": min(blocks.rows, 16), "layout": "nchw" if blocks.planar else "nhwc"}
+        options |= {"compression": "lzf" if blocks.costly else None}
+    return {name: value for name, value in options.items() if name in format.options.names()}
+
+
+def _probes_for(plan: Plan, source: Samples) -> tuple[Samples, bool]:
+    """The probes in the format that the plan's backend reads, and whether they are the gray ones."""
+    storage, recipe = plan.storage(source), plan.settings.recipe
+    gray = 1 in (source.channels, getattr(storage, "channels", 3), recipe and recipe.channels)
+    files = probes.probe_files(gray, source.channels)
+    if storage is not None:
+        return converted(files, plan.format, storage, "probes").samples, gray
+    if source.format not in FORMATS:
+        pixels = np.array([to_array(files.image(probe)) for probe in range(len(files))])
+        return Arrays(files.path, pixels, files.targets), gray
+    if source.format == files.format:
+        return files, gray
+    format = FORMATS[source.format]
+    return converted(
+        files, format, format.options.for_source(files, _stored_as(source, format)), "probes"
+    ).samples, gray
+
+
+def _expected(stored: Samples, settings: Settings, gray: bool) -> Readings:
+    """What torchvision makes of the stored probes. It is the same for most backends, and so is kept."""
+    pictures = [stored.image(index) for index in np.argsort(stored.labels).tolist()]
+    stored.close()
+
+    def build(dest: Path) -> None:
+        transform, lines = settings.transform, probes.grid(settings.recipe.size if settings.recipe else 0)
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)
+            made = [
+                to_array(transform(picture))[np.ix_(lines, lines)] for picture in pictures * _REFERENCE_EPOCHS
+            ]
+        with dest.open("wb") as file:
+            np.save(file, np.array(made))
+
+    key = digest(
+        _REFERENCE_EPOCHS, settings.recipe, settings.steps, *(picture.tobytes() for picture in pictures)
+    )
+    pixels = np.load(derived(cache_dir("probes") / f"{key}.npy", build).path)
+    return probes.read_probes(pixels, np.arange(len(pixels)) % probes.COUNT, gray)
+
+
+def _delivered(plan: Plan, gray: bool, seconds: float) -> Readings:
+    """A slow loader gives at least one epoch and a half."""
+    pixels, labels, began = [], list[int](), math.inf
+    with plan.open() as loader:
+        loader.unshard()
+        for images, batch_labels in chain.from_iterable(repeat(loader, _EPOCHS)):
+            progress.heartbeat()
+            lines = torch.from_numpy(probes.grid(images.shape[2]))
+            pixels.append(denormalised(images.cpu()[:, :, lines[:, None], lines], plan.settings))
+            labels, began = labels + batch_labels.tolist(), min(began, time.monotonic())
+            if len(labels) >= 1.5 * probes.COUNT and time.monotonic() - began > seconds:
+                break
+    return {**probes.read_probes(np.concatenate(pixels), np.array(labels), gray), "probe": np.array(labels)}
+
+
+def check_training(plan: Plan, source: Samples, seconds: float) -> bool:
+    """Raises WrongData. Returns whether probes could be used."""
+    settings = plan.settings
+    if not settings.augment or settings.recipe is None or settings.recipe.size < _LEAST_SIZE:
+        return False
+    stored, gray = _probes_for(plan, source)
+    options = {name: value for name, value in plan.backend_options.items() if name != "buffer_mb"}
+    plan = replace(plan, stand_in=stored, storage_options={}, format_asked=False, backend_options=options)
+    pixel = 0.015 + 0.75 / min(*stored.image(0).size, 4 * settings.recipe.size)
+    try:
+        _compare(
+            _delivered(plan, gray, seconds), _expected(stored, settings, gray), pixel, settings.batch_size
+        )
+    except WrongData:
+        # Evaluation of the real samples has passed. If that of the probes does not, it reads data of its own.
+        evaluated = _delivered(plan.with_settings(augment=False), gray, 0)
+        if np.nanmedian(np.abs(evaluated["level"])) > _OTHER_PROBE:
+            return False
+        raise
+    return True
