@@ -48,7 +48,7 @@ def _contenders(case: str, source: Any, workers: int) -> tuple[dict[str, Plan], 
     """Ours with `copy=True`, and the peers at their fastest."""
     options: dict[str, Any] = {"workers": workers}
     options |= {"recipe": "cifar10", "batch_size": 256} if case == "cifar" else {}
-    options |= {"encoding": case} if case in ("jpeg", "raw") else {}
+    options |= {"encoding": case, "size": 256} if case in ("jpeg", "raw") else {}
     ours = {"native": make_plan(source, "native", options)}
     peer = make_plan(source, "dali-cpu" if case == "originals" else "ffcv", {**options, "copy": False})
     peers: Openers = {peer.backend.name: peer.open}

@@ -51,6 +51,10 @@ class Storage:
         """A picture as the copy holds it, before any lossy encoding."""
         return image
 
+    def loses(self, samples: Samples, image: Image.Image) -> list[str]:
+        """What the copy lacks of that picture from `samples`."""
+        return []
+
 
 @dataclass(frozen=True)
 class ImageStorage(Storage):
@@ -118,6 +122,23 @@ class ImageStorage(Storage):
         width, height = (length * size // side for length in image.size)
         left, top = round((width - size) / 2), round((height - size) / 2)
         return image.resize((width, height), resizer).crop((left, top, left + size, top + size))
+
+    def loses(self, samples: Samples, image: Image.Image) -> list[str]:
+        size, short, long = self.size, min(image.size), max(image.size)
+        resized = {
+            "crop": short != size,
+            "stretch": (short, long) != (size, size),
+            "short": short > (size or 0),
+            "long": long > (size or 0),
+        }
+        keeps_bytes = size is None and self.channels == samples.channels and samples.encoded(0) is not None
+        losses = {
+            "resolution": size and resized[self.fit],
+            "edges": size and self.fit == "crop" and short != long,
+            "colour": self.channels < samples.channels,
+            "JPEG detail": self.encoding == "jpeg" and not keeps_bytes,
+        }
+        return [name for name, lost in losses.items() if lost]
 
     def jpeg(self, samples: Samples, index: int, *, plain: bool) -> tuple[bytes, Image.Image]:
         """A sample's encoded bytes and its picture. With `size=None` these are the original bytes.

@@ -1,5 +1,6 @@
 """From the arguments of `load` to a loader, in steps that a benchmark can check, send and time apart."""
 
+import copy
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any
@@ -58,7 +59,7 @@ class Plan:
     storage_options: Mapping[str, Any]
     backend_options: Mapping[str, Any]
     format_asked: bool = False
-    stand_in: Samples | None = None  # part of the source, which is loaded in its place
+    stand_in: Samples | None = None  # the source, already opened, or something that is loaded in its place
 
     @property
     def options(self) -> Options:
@@ -80,13 +81,17 @@ class Plan:
         )
         if readable and not self.storage_options:
             return None
-        recipe = self.settings.recipe
-        preferred: dict[str, Any] = {"size": recipe and max(256, recipe.short_side)}
-        if recipe and recipe.scale is None:  # it never enlarges a part, so more pixels would go unused
-            preferred = {"size": recipe.short_side} | (
-                {"fit": "short"} if self.format.name == "beton" else {}
-            )
-        return self.format.options.for_source(source, self.storage_options, **preferred)
+        recipe, given = self.settings.recipe, self.storage_options
+        # A recipe that never enlarges a part of the image would leave more pixels unused.
+        preferred: dict[str, Any] = {"size": recipe and max(256 if recipe.scale else 0, recipe.short_side)}
+        # With its long side capped, evaluation would enlarge the copy again.
+        if (
+            getattr(self.format.options, "fit", None) == "long"
+            and recipe
+            and not (recipe.scale and "size" in given)
+        ):
+            preferred["fit"] = "short"
+        return self.format.options.for_source(source, given, **preferred)
 
     def conversion(self, source: Samples) -> Conversion | None:
         storage = self.storage(source)
@@ -97,6 +102,8 @@ class Plan:
         self.check_available()  # before a conversion that may take hours
         source = self.source()
         conversion = self.conversion(source)
+        if conversion is None and self.stand_in is not None and source.blocks():
+            source = copy.deepcopy(source)  # a loader sets up how its blocks are cached
         loader = loader_class(conversion.samples if conversion else source, self.settings, self.options)
         loader.backend = self.backend.name
         return loader
@@ -104,7 +111,7 @@ class Plan:
     def on_sample(self, whole: Samples, sample: Samples) -> "Plan":
         """The plan for `whole.sample(...)`. A file that needs no converting is still read whole."""
         as_it_is = isinstance(sample, Spread) and self.storage(whole) is None
-        return self if as_it_is else replace(self, stand_in=sample)
+        return replace(self, stand_in=whole if as_it_is else sample)
 
     def with_settings(self, **changes: Any) -> "Plan":
         return replace(self, settings=replace(self.settings, **changes))
