@@ -46,4 +46,5 @@ dependencies:
       - ffcv==1.0.2
       - imagecodecs>=2025.3.30,<2028  # conda-forge's build would pull in dozens of image libraries
       - nvidia-dali-cuda120>=2,<3
+      - timm>=1,<2
       - tables>=3.10,<4  # for tests; the wheel brings its own HDF5, and so does not hold back h5py's

@@ -1,8 +1,9 @@
 """A run's cases as typed values. results/README.md describes each field, as a file holds it."""
 
 import json
+import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from enum import StrEnum
 from typing import Any
 
@@ -26,7 +27,7 @@ def _from_json(kind: Any, stored: Mapping[str, Json]) -> Any:
 
 @dataclass(frozen=True)
 class Repeat:
-    """One timed window."""
+    """One timed window, or several blocks that count as one."""
 
     images: int
     elapsed_s: float
@@ -44,10 +45,20 @@ class Repeat:
     setup_s: float | None = None
     decoded: Mapping[str, int] = field(default_factory=dict)
     ranks: Sequence[Mapping[str, float]] = ()  # each one's `images` and `elapsed_s`
+    restart_s: float = 0.0  # the part of `elapsed_s` that was added as its share of an epoch's start
+    blocks: Sequence[Sequence[float]] = ()  # its parts: the round of each, its images and its seconds
 
     @property
     def images_per_s(self) -> float:
         return self.images / self.elapsed_s
+
+    def joined(self, later: "Repeat") -> "Repeat":
+        summed = ("images", "elapsed_s", "waits_s", "cpu_s", "read_bytes", "restart_s", "blocks")
+        return replace(
+            self,
+            peak_memory_bytes=max(self.peak_memory_bytes, later.peak_memory_bytes),
+            **{name: getattr(self, name) + getattr(later, name) for name in summed},
+        )
 
 
 @dataclass(frozen=True)
@@ -61,6 +72,8 @@ class Verification:
     pixel_error_worst: float | None = None  # the worst image's mean
     shuffle_quality: float | None = None  # labels per batch, relative to a true shuffle
     training_checked: bool = False  # whether probe images showed the augmentation to be right
+    loses: Sequence[str] | None = None  # what a copy lacks of the source's pixels
+    agreement: float | None = None  # the share of images on which a judge answers as on the originals
 
 
 @dataclass(frozen=True)
@@ -124,7 +137,9 @@ class CaseResult:
     dataset: DatasetRecord = DatasetRecord()
     settings: Mapping[str, Json] = field(default_factory=dict)
     cores: int | None = None
+    samples_used: int | None = None  # if it was measured on a part of the dataset
     reads: str = ""
+    fit: str | None = None  # of a copy that was resized
     format: str | None = None
     disk_bytes: int | None = None
     convert_s: float | None = None
@@ -145,6 +160,26 @@ class CaseResult:
         return (self.backend, self.options.get("variant")) == BASELINE
 
     @property
+    def samples(self) -> int | None:
+        return self.samples_used or self.dataset.samples
+
+    @property
+    def gives_original_pixels(self) -> bool:
+        loses = self.verification.loses
+        return not self.convert_s or self.format == "files" if loses is None else not loses
+
+    @property
+    def rates_by_round(self) -> tuple[float, ...]:
+        """NaN for a round that it sat out. A repeat that has no blocks was a round of its own."""
+        blocks = [
+            block
+            for number, r in enumerate(self.repeats)
+            for block in r.blocks or [(number, r.images, r.elapsed_s)]
+        ]
+        rates = {int(number): images / seconds for number, images, seconds in blocks}
+        return tuple(rates.get(number, math.nan) for number in range(max(rates, default=-1) + 1))
+
+    @property
     def workload(self) -> Workload:
         recipe = self.settings.get("recipe") or {}
         own: dict[str, Any] = {
@@ -160,10 +195,8 @@ class CaseResult:
 
     def to_json(self) -> dict[str, Json]:
         """Without what it has not got to."""
-        always, blank = (
-            ("backend", "options", "status", "reason", "repeats", "cache", "step", "ranks"),
-            CaseResult("", {}),
-        )
+        always = ("backend", "options", "status", "reason", "repeats", "cache", "step", "ranks", "fit")
+        blank = CaseResult("", {})
         stored = {
             name: value
             for name, value in asdict(self).items()
@@ -177,4 +210,15 @@ class CaseResult:
         typed = {name: _from_json(kind, stored[name]) for name, kind in parts.items() if stored.get(name)}
         typed["repeats"] = tuple(_from_json(Repeat, repeat) for repeat in stored.get("repeats", ()))
         typed["status"] = Status.PENDING if stored.get("pending") else Status(stored["status"])
-        return _from_json(cls, {**stored, **typed})
+        case = _from_json(cls, {**stored, **typed})
+        return case if "fit" in stored else replace(case, fit=_fit_in_first_release(case))
+
+
+def _fit_in_first_release(case: CaseResult) -> str | None:
+    """Version 0.1.0 did not store it, and capped a beton's long side where the recipe has a random crop."""
+    crops_at_random = (case.settings.get("recipe") or {}).get("scale")
+    if not case.convert_s or case.format == "files" or not case.reads[:1].isdigit():
+        return None
+    return case.options.get("fit") or (
+        "crop" if case.format == "hdf5" else "long" if crops_at_random else "short"
+    )

@@ -21,7 +21,9 @@ class Census:
     def __init__(self, targets: Targets) -> None:
         self._targets, self._expected, self._seen = targets, np.sort(targets.kinds), list[np.ndarray]()
 
-    def add(self, labels: torch.Tensor) -> None:
+    def add(self, labels: torch.Tensor, anew: bool = False) -> None:
+        """`anew` drops what it has of an epoch that was left early."""
+        self._seen = [] if anew else self._seen
         self._seen.append(labels.cpu().numpy().copy())
 
     def kinds_so_far(self) -> np.ndarray:
@@ -73,10 +75,10 @@ def collect(loader: Loader, targets: Targets, epoch: int, batches: int | None = 
     for count, batch in enumerate(loader, 1):
         _check_form(batch, loader, len(targets.values) - len(pixels))
         floats = denormalised(batch[0], loader.settings)
-        if not np.isfinite(floats).all():
+        thumbs += list(thumbnail(floats.permute(0, 2, 3, 1).numpy()))
+        if not np.isfinite(thumbs[len(pixels) :]).all():  # an average is not, unless all its pixels are
             raise WrongData("a batch holds NaN or infinite pixels")
-        thumbs += map(thumbnail, floats)
-        pixels += list(np.rint(floats).clip(0, 255).astype(np.uint8))
+        pixels += list(floats.round_().clamp_(0, 255).byte().permute(0, 2, 3, 1).numpy())
         labels += targets.kinds_of(batch[1].cpu().numpy()).tolist()
         census.add(batch[1])
         kept = kept or (batch, [tensor.clone() for tensor in batch])

@@ -28,19 +28,26 @@ _MISTAKES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 }
 
 
-def denormalised(images: torch.Tensor, settings: Settings) -> np.ndarray:
-    """A copy of the batch as (N, H, W, C) on a scale of 0 to 255, not clipped."""
-    pixels = np.array(images.cpu().float().permute(0, 2, 3, 1).numpy())
+def denormalised(images: torch.Tensor, settings: Settings) -> torch.Tensor:
+    """A copy of the batch as floats on a scale of 0 to 255, not clipped."""
+    pixels = images.to("cpu", torch.float32, copy=True, memory_format=torch.contiguous_format)
     if images.dtype != torch.uint8:
-        mean, std = settings.mean_std(images.shape[1])
-        pixels *= 255 * np.array(std, np.float32)
-        pixels += 255 * np.array(mean, np.float32)
+        mean, std = (
+            255 * torch.tensor(values).view(-1, 1, 1) for values in settings.mean_std(images.shape[1])
+        )
+        pixels.mul_(std).add_(mean)
     return pixels
 
 
+def _averaged(pixels: np.ndarray, axis: int) -> np.ndarray:
+    length, lines = pixels.shape[axis], np.moveaxis(pixels, axis, 0)
+    parts = [lines[i * length // _SIDE : -(-(i + 1) * length // _SIDE)] for i in range(_SIDE)]
+    return np.stack([part.mean(axis=0, dtype=np.float32) for part in parts], axis=axis)
+
+
 def thumbnail(pixels: np.ndarray) -> np.ndarray:
-    planes = torch.from_numpy(np.array(pixels, np.float32)).permute(2, 0, 1)
-    return torch.nn.functional.adaptive_avg_pool2d(planes, _SIDE).permute(1, 2, 0).numpy()
+    """Of (H, W, C), or of a batch of those."""
+    return _averaged(_averaged(pixels, -3), -2)
 
 
 def render(picture_of: Callable[[int], list[Image.Image]], indices: np.ndarray) -> list[list[np.ndarray]]:

@@ -156,7 +156,11 @@ def _delivered(plan: Plan, gray: bool, seconds: float) -> Readings:
         for images, batch_labels in chain.from_iterable(repeat(loader, _EPOCHS)):
             progress.heartbeat()
             lines = torch.from_numpy(probes.grid(images.shape[2]))
-            pixels.append(denormalised(images.cpu()[:, :, lines[:, None], lines], plan.settings))
+            pixels.append(
+                denormalised(images.cpu()[:, :, lines[:, None], lines], plan.settings)
+                .permute(0, 2, 3, 1)
+                .numpy()
+            )
             labels, began = labels + batch_labels.tolist(), min(began, time.monotonic())
             if len(labels) >= 1.5 * probes.COUNT and time.monotonic() - began > seconds:
                 break

@@ -1,5 +1,6 @@
 """`benchlib.verify`: does a loader deliver the right batches?"""
 
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -20,6 +21,7 @@ from benchlib.results.records import Verification
 from benchlib.sources.decode import from_array, to_array
 from benchlib.sources.samples import Samples, spread
 from benchlib.verification.delivery import Epoch, collect, count_whole_epoch
+from benchlib.verification.judge import Judge, judge_of
 from benchlib.verification.pictures import colour_mismatch, identify, render, thumbnail
 from benchlib.verification.training import check_training
 
@@ -52,9 +54,12 @@ class _Truth:
     ) -> None:
         evaluate, self._augment = (in_torchvision(recipe, on) for on in (False, True))
 
+        self.loses: dict[str, None] = {}
+
         def versions(index: int) -> list[Image.Image]:
             progress.heartbeat()
             original = source.image(index)
+            self.loses.update(dict.fromkeys(storage.loses(source, original) if storage else ()))
             stored = storage.fitted(original) if storage else original
             reference = evaluate(original if recipe else stored)
             expected = evaluate(stored) if storage and recipe else reference
@@ -122,8 +127,8 @@ def _open(plan: Plan) -> Loader:
     return loader
 
 
-def _check(plan: Plan, samples: int, seconds: float) -> Verdict:
-    source = plan.source()
+def _check(plan: Plan, samples: int, seconds: float, judge: Judge | None) -> Verdict:
+    plan = replace(plan, stand_in=(source := plan.source()))
     storage, settings = plan.storage(source), plan.settings
     with ExitStack() as stack:
         loader = stack.enter_context(_open(plan))
@@ -169,38 +174,48 @@ def _check(plan: Plan, samples: int, seconds: float) -> Verdict:
             training_checked = check_training(plan, source, seconds)
     except WrongData as finding:
         problems = [str(finding)]
-    pairs = zip(plain.pixels, identities, strict=True)
-    errors = [float(np.abs(got.astype(np.int16) - truth.references[i]).mean()) for got, i in pairs]
-    shown = np.array(timed.pixels[:_SHOWN])
+    references = [truth.references[i] for i in identities]
+    pairs = zip(plain.pixels, references, strict=True)
+    errors = [float(np.abs(got.astype(np.int16) - wanted).mean()) for got, wanted in pairs]
     return Verdict(
-        tuple(problems),
-        count,
-        whole,
-        float(np.mean(errors)),
-        max(errors),
-        quality,
-        training_checked,
-        first_images=shown,
+        problems=tuple(problems),
+        samples_compared=count,
+        whole_epoch_counted=whole,
+        pixel_error=float(np.mean(errors)),
+        pixel_error_worst=max(errors),
+        shuffle_quality=quality,
+        training_checked=training_checked,
+        loses=tuple(sorted(truth.loses, key=str.lower, reverse=True)),
+        agreement=judge.agreement(plain.pixels, references, settings) if judge and not problems else None,
+        first_images=np.array(timed.pixels[:_SHOWN]),
     )
 
 
-def verify_plan(plan: Plan, samples: int, seconds: float) -> Verdict:
+def verify_plan(plan: Plan, samples: int, seconds: float, judge: Judge | None = None) -> Verdict:
     # There is no yardstick for a user's own transforms, so the backend is checked without them.
     plan = plan.with_settings(drop_last=False).without_hooks()
     try:
-        return _check(plan, samples, seconds)
+        return _check(plan, samples, seconds, judge)
     except WrongData as finding:
         return Verdict((str(finding),))
 
 
 def verify(
-    source: Source, *, backend: str = "auto", samples: int = SAMPLES, seconds: float = 30.0, **options: Any
+    source: Source,
+    *,
+    backend: str = "auto",
+    samples: int = SAMPLES,
+    seconds: float = 30.0,
+    judge: Callable[..., Any] | str | None = None,
+    **options: Any,
 ) -> Verdict:
     """Checks the loader that `load(source, backend=backend, **options)` gives, and returns a verdict.
 
     The labels of a whole epoch are counted if that takes less than `seconds`. Then `samples` images spread
     over the dataset, or as many as load in `seconds`, are recognised by their pixels: each must come once,
-    with its own label, in a well shuffled order, and look as torchvision makes it.
+    with its own label, in a well shuffled order, and look as torchvision makes it. Probe images then check
+    the augmentation of training. With a `judge`, a classifier, `agreement` says how often it answers as on
+    the originals.
     """
     samples, seconds = check_int("samples", samples, 1, 10_000), check_positive("seconds", seconds)
-    return verify_plan(make_plan(source, backend, options), samples, seconds)
+    return verify_plan(make_plan(source, backend, options), samples, seconds, judge_of(judge))

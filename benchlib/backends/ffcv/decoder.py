@@ -42,11 +42,11 @@ _imdecode, _resize = _by_name(ctypes_imdecode, 13), _by_name(ctypes_resize, 11)
 _random_box, _centre_box = _inner(get_random_crop), _inner(get_center_crop)
 
 
-def compile_once(code: Any) -> Any:
+def compile_once(code: Any, parallel: bool = False) -> Any:
     """As FFCV's `Compiler.compile`, but the machine code is kept in the cache."""
     if getattr(code, "is_compiled", False):
         return code
-    parallel = getattr(code, "is_parallel", False) and Compiler.num_threads > 1
+    parallel |= getattr(code, "is_parallel", False) and Compiler.num_threads > 1
     # A folder for each variant, since processes that add to one of Numba's indexes together can mix it up.
     constants = [cell.cell_contents for cell in code.__closure__ or ()]
     with swapped(
@@ -160,9 +160,6 @@ def _make_batch(jobs: Any, places: Any, crops: Any, scratch: Any, unmoved: Any, 
         notes[slot, 0] = _make_one(jobs[0], places[slot], notes[slot, 0], crops[slot], room, unmoved[slot])
 
 
-_make_batch.is_parallel = True  # type: ignore[attr-defined]
-
-
 class RecipeDecoder(ResizedCropRGBImageDecoder):
     """A compiled operation sees nothing but its buffers, so its last one holds a note per sample.
 
@@ -207,7 +204,9 @@ class RecipeDecoder(ResizedCropRGBImageDecoder):
         return state, (*buffers, unmoved, AllocationQuery((1,), np.dtype(np.int64)))
 
     def generate_code(self) -> Callable[..., np.ndarray]:
-        make_batch = compile_once(_make_batch)
+        make_batch = compile_once(
+            _make_batch, parallel=True
+        )  # also for one thread, which spares a compilation
 
         def decode(indices: np.ndarray, buffers: Any, table: np.ndarray, file: Any) -> np.ndarray:
             self._job["file"] = file[0].ctypes.data
