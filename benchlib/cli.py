@@ -43,7 +43,7 @@ def _bench(args: argparse.Namespace, flags: Sequence[str]) -> int:
     from benchlib.results import summary
 
     import_plugins(args.plugin)
-    options = {"source": args.source, "baseline": True, **_options(flags, benchlib.run)}
+    options = {"source": args.source, "baseline": True, "sample": 2048, **_options(flags, benchlib.run)}
     table = benchlib.run(**{"ranks": "torchrun" if under_torchrun() else 1, **options})
     check_something_ran(table, {"backend": "all", **options})
     if rank_and_world_size()[0] == 0:

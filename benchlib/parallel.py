@@ -28,7 +28,7 @@ Result = TypeVar("Result")
 _work: Callable[[Any], Any]
 
 
-def exit_with(owner: int) -> None:
+def exit_with(owner: int, *, whole_group: bool = False) -> None:
     """Ends this process once the process `owner` has.
 
     Under forkserver and torchrun, that is not its parent.
@@ -47,6 +47,8 @@ def exit_with(owner: int) -> None:
     def watch() -> None:
         while not has_ended():
             time.sleep(0.2)
+        if whole_group:
+            os.killpg(0, signal.SIGKILL)
         os._exit(1)
 
     is_parent = os.getppid() == owner

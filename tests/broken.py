@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+import benchlib
 from benchlib.backends.pytorch import PytorchLoader, PytorchOptions
 from benchlib.loading.backend import Backend, Options
 
@@ -80,14 +81,15 @@ class BrokenLoader(PytorchLoader):
                 images = self.buffer[: len(images)].copy_(images)
             yield images, labels
 
+    def _has_been_timed(self):
+        return benchlib.read_results(Path(self.log).parent)["repeats"].min() > 0
+
     def _misbehave(self, epoch):
         if self.fault == "raises":
             raise ValueError("a deliberate error")
         if self.fault == "segfaults":
             ctypes.string_at(0)
-        if self.fault == "hangs" or (
-            self.fault == "hangs-in-round-two" and Path(self.log).read_text().count("hangs") > 3
-        ):
+        if self.fault == "hangs" or (self.fault == "hangs-once-timed" and self._has_been_timed()):
             helper = subprocess.Popen(["sleep", "100"])
             Path(f"{self.log}.pids").write_text(f"{os.getppid()} {os.getpid()} {helper.pid}")
             time.sleep(100)

@@ -11,6 +11,7 @@ import pandas as pd
 from benchlib.advice.diagnosis import Diagnosis
 from benchlib.advice.stages import stages_of, stages_of_plan
 from benchlib.bench.benchmark import bar_watcher
+from benchlib.bench.cases import check_one_job
 from benchlib.bench.isolation import Isolation, JobFailed
 from benchlib.bench.measure import measure
 from benchlib.bench.runner import Request
@@ -20,7 +21,7 @@ from benchlib.formats.source import Source
 from benchlib.results.summary import not_timed
 from benchlib.results.table import cases_of
 
-_OF_THE_RUN = ("backend", "baseline", "cores", "timeout_s", "results_dir", "cache", "ranks")
+_OF_THE_RUN = ("backend", "baseline", "cores", "timeout_s", "results_dir", "cache", "ranks", "judge")
 
 
 def _of_loader(loader: Iterable[Any], step: Any, options: dict[str, Any]) -> Diagnosis:
@@ -65,22 +66,30 @@ def diagnose(
         name: options.pop(name) for name in _OF_THE_RUN if name in options
     }
     request = Request(
-        source, repeats=repeats, seconds=seconds, step=[None, step], sample=sample, options=options, **how
+        source,
+        repeats=repeats,
+        seconds=seconds,
+        step=[None, step],
+        sample=sample,
+        few_checks=True,
+        options=options,
+        **how,
     )
+    check_one_job(cases := request.cases)
     with bar_watcher(shown) as watcher:
         table = request.measure(watcher)
     free, fed = table[0::2].reset_index(drop=True), table[1::2].reset_index(drop=True)
     if not ((free["status"] == "ok") & (fed["status"] == "ok")).any():
         raise BenchlibError("Nothing that was asked for could run.\n" + "\n".join(not_timed(table)))
 
-    (cases, whole), stages = request.cases, list[dict[str, float]]()
+    whole, stages = next(case.dataset.samples for case in cases if case.plan), list[dict[str, float]]()
     with Isolation(request.timeout_s) as isolation:
         for case, status in zip(cases, free["status"], strict=True):
             stages.append({})
             if case.plan and status == "ok":
                 with suppress(JobFailed):  # then it is left out of that one plot
                     stages[-1] = isolation.call(partial(stages_of_plan, case.plan), 1)
-    measured = pd.Series([case.dataset.samples for case in cases_of(table)[::2]], dtype=float)
+    measured = pd.Series([case.samples for case in cases_of(table)[::2]], dtype=float)
     for column in ("convert_s", "disk_bytes"):
         free[column] *= whole / measured
     return Diagnosis(free, fed, stages, whole)

@@ -9,7 +9,8 @@ import pandas as pd
 
 from benchlib.errors import BenchlibError, check_positive
 from benchlib.results.records import CaseResult, Status
-from benchlib.results.summary import label, not_timed, workers_text
+from benchlib.results.summary import label, not_timed, pixels_text, workers_text
+from benchlib.results.table import ratio_of
 
 AS_GOOD = 0.05  # jobs that take at most this much longer than the shortest
 OVER_MEMORY = "max_memory_gb"
@@ -40,10 +41,11 @@ class Limits:
 
 def judged(table: pd.DataFrame, cases: Sequence[CaseResult], job: Job, limits: Limits) -> pd.DataFrame:
     """Adds what each case would cost for the whole job, scaled up from the images that it was measured on."""
-    scale = job.samples / np.array([case.dataset.samples or math.nan for case in cases])
+    scale = job.samples / np.array([case.samples or math.nan for case in cases])
     table = table.copy()
     table["full_convert_s"] = table["convert_s"] * scale
     table["extra_disk_gb"] = (table["disk_bytes"] * scale / 1e9).where(table["convert_s"] != 0, 0.0)
+    table["step_images_per_s"] = job.images_per_s
     table["fed"] = table["images_per_s"] >= job.images_per_s
     for column, rate in (("job_s", ""), ("job_s_low", "_high"), ("job_s_high", "_low")):
         rates = table[f"images_per_s{rate}"].fillna(table["images_per_s"]).clip(upper=job.images_per_s)
@@ -60,11 +62,19 @@ def judged(table: pd.DataFrame, cases: Sequence[CaseResult], job: Job, limits: L
 
 
 def in_order_of_merit(table: pd.DataFrame) -> pd.DataFrame:
-    """Those that finish about as soon as any, cheapest first; then the others, soonest first."""
+    """Those that finish about as soon as any, cheapest first; then the others, soonest first.
+
+    Lossy copies come last, unless there is a step that no loader of the original pixels can feed.
+    """
     allowed = table[(table["status"] == "ok") & (table["over_limit"] == "")].sort_values("job_s")
-    good = allowed["job_s"] <= (1 + AS_GOOD) * allowed["job_s"].min()
-    costs = ["fed", "extra_disk_gb", "workers", "cpu_s_per_image"]
-    return pd.concat([allowed[good].sort_values(costs, ascending=[False, True, True, True]), allowed[~good]])
+    originals = allowed[allowed["original_pixels"].astype(bool)]
+    needless = len(originals) and (originals["fed"].any() or np.isinf(allowed["step_images_per_s"]).all())
+    wanted = originals if needless else allowed
+    good = wanted[wanted["job_s"] <= (1 + AS_GOOD) * wanted["job_s"].min()]
+    costs = ["fed", "original_pixels", "extra_disk_gb", "workers", "cpu_s_per_image"]
+    return pd.concat(
+        [good.sort_values(costs, ascending=[False, False, True, True, True]), allowed.drop(good.index)]
+    )
 
 
 def _option(row: pd.Series) -> str:
@@ -75,8 +85,12 @@ def ties(ranking: pd.DataFrame) -> tuple[str, ...]:
     """Options that cost no more than the pick and do as well, or that the noise cannot tell from it."""
     pick, others = ranking.iloc[0], ranking.iloc[1:]
     as_cheap = (others["extra_disk_gb"] <= pick["extra_disk_gb"]) & (others["workers"] <= pick["workers"])
-    as_soon = (others["job_s"] <= (1 + AS_GOOD) * pick["job_s"]) | (others["job_s_low"] <= pick["job_s_high"])
+    unclear = np.array(
+        [ratio_of(row, pick).low <= 1 <= ratio_of(row, pick).high for row in others.iloc], bool
+    )
+    as_soon = (others["job_s"] <= (1 + AS_GOOD) * pick["job_s"]) | (unclear & as_cheap)
     tied = as_soon & (as_cheap & others["fed"] if pick["fed"] else True)
+    tied &= others["original_pixels"] == pick["original_pixels"]
     return tuple(_option(row) for _, row in others[tied].iterrows())
 
 
@@ -92,7 +106,7 @@ def why(ranking: pd.DataFrame, job: Job, tied: tuple[str, ...]) -> str:
     if pick["fed"]:
         reason = f"it delivers {rate} where the step takes {need}, and nothing cheaper keeps up"
     elif math.isinf(job.images_per_s):
-        reason = f"at {rate} it loads {total}, and nothing cheaper comes close"
+        reason = f"at {rate} it loads {total}, and nothing cheaper with the same pixels comes close"
     elif ranking["fed"].any():
         reason = f"its {rate} fall short of the step's {need}, but converting would not pay: it runs {total}"
     else:
@@ -103,8 +117,22 @@ def why(ranking: pd.DataFrame, job: Job, tied: tuple[str, ...]) -> str:
         else "It needs no conversion"
     )
     tie = f" It ties with: {'; '.join(tied)}." if tied else ""
-    pixels = f"its pixels are {pick['pixel_error']:.1f}/255 from torchvision's"
-    return f"Use {_option(pick)}: {reason}. {cost}, and {pixels}.{tie}"
+    return f"Use {_option(pick)}: {reason}. {cost}, and {pixels_text(pick)}.{tie}{_the_other_kind(ranking)}"
+
+
+def _the_other_kind(ranking: pd.DataFrame) -> str:
+    """What the originals would give in place of a lossy pick, or a copy in place of the originals."""
+    pick = ranking.iloc[0]
+    others = ranking[ranking["original_pixels"] != pick["original_pixels"]].sort_values("images_per_s")
+    if others.empty:
+        return ""
+    best = others.iloc[-1]
+    rate = f"{best['images_per_s']:,.0f} images/s"
+    if best["original_pixels"]:
+        job = duration(best["job_s"])
+        return f" With the original pixels, {_option(best)} reaches {rate}, and the job takes {job}."
+    faster = not pick["fed"] and best["images_per_s"] > pick["images_per_s"]
+    return f" A copy is faster: {_option(best)} reaches {rate}, but {pixels_text(best)}." * bool(faster)
 
 
 def cautions(table: pd.DataFrame, cases: Sequence[CaseResult]) -> list[str]:
@@ -132,4 +160,5 @@ def readable(table: pd.DataFrame) -> pd.DataFrame:
     shown["extra GB"] = rows["extra_disk_gb"].map("{:,.2f}".format)
     shown["memory MB"] = rows["peak_memory_mb"].map("{:,.0f}".format)
     shown["pixel error /255"] = rows["pixel_error"].map("{:.2f}".format)
+    shown["loses"] = rows["loses"]
     return shown.assign(**{"over limit": rows["over_limit"]})

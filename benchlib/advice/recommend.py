@@ -3,6 +3,7 @@
 import math
 import time
 import warnings
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -11,7 +12,7 @@ import pandas as pd
 
 from benchlib.advice import ranking
 from benchlib.bench.benchmark import Benchmark, Progress, bar_watcher
-from benchlib.bench.cases import Case, expand, on_sample
+from benchlib.bench.cases import check_one_job, expand, opened
 from benchlib.bench.entries import Entry, entries_for
 from benchlib.bench.runner import results_folder
 from benchlib.errors import BenchlibError, check_bool, check_choice, check_int, check_positive
@@ -20,9 +21,10 @@ from benchlib.limits import free_memory
 from benchlib.loading.load import load
 from benchlib.loading.loader import Loader
 from benchlib.loading.ranks import cores_per_rank
-from benchlib.results.records import CaseResult, Method, Status
+from benchlib.results.records import BASELINE, CaseResult, Method, Status
 from benchlib.results.summary import code_for
 from benchlib.results.table import read_results, table_of
+from benchlib.verification.judge import judge_of
 from benchlib.verification.verify import FEW_SAMPLES
 
 _FINALISTS = 3
@@ -65,22 +67,30 @@ class _Search:
         return entry.alive and not self.table()["over_limit"][self._benchmark.entries.index(entry)]
 
     def try_each_once(self) -> None:
-        """One repeat each, with all workers. What needs no conversion goes first, in case time runs out."""
+        """One repeat each, with all workers. In case time runs out, the likely winners go first.
+
+        That is what needs no conversion, with `auto`'s choice first and the baseline last.
+        """
         alive = [entry for entry in self._benchmark.entries if entry.alive]
-        self._benchmark.total_steps = 3 * len(alive) + (1 + _FINAL_ROUNDS) * _FINALISTS
-        for entry in sorted(alive, key=lambda entry: entry.converts):
+        self._benchmark.total_steps = 3 * len(alive) + (2 + _FINAL_ROUNDS) * _FINALISTS
+        for entry in sorted(
+            alive,
+            key=lambda e: (
+                e.result.is_baseline,
+                e.converts,
+                e.case.backend != "native",
+                e.case.backend == BASELINE[0],
+            ),
+        ):
             self._benchmark.prepare([entry])
             if self._within_limits(entry):
-                self._benchmark.verify([entry])
+                self._benchmark.verify([[entry]])
             if self._within_limits(entry):
                 self._benchmark.time(entry)
 
     def _with_workers(self, entry: Entry, workers: int) -> Entry:
-        case = Case(
-            entry.case.backend,
-            {**entry.case.options, "workers": workers},
-            entry.plan.with_settings(workers=workers),
-        )
+        options, plan = {**entry.case.options, "workers": workers}, entry.plan.with_settings(workers=workers)
+        case = replace(entry.case, options=options, plan=plan)
         earlier = entry.result
         result = replace(
             earlier,
@@ -117,9 +127,13 @@ class _Search:
                     enough = enough + max(1, enough // 4) if row["fed"] and not found["fed"] else 0
 
     def decide(self) -> None:
-        for number in range(1, 1 + _FINAL_ROUNDS):  # anew each round, since a lucky first repeat fades
-            finalists = ranking.in_order_of_merit(self.table())[:_FINALISTS].index
-            self._benchmark.time_round([self._benchmark.entries[index] for index in finalists], number)
+        for _ in range(2):  # again, since a lucky first repeat fades, and others may take its place
+            leaders = ranking.in_order_of_merit(self.table())[:_FINALISTS]
+            if leaders.empty or leaders["repeats"].iloc[0] > _FINAL_ROUNDS:
+                return
+            self._benchmark.time_together(
+                [self._benchmark.entries[index] for index in leaders.index], _FINAL_ROUNDS
+            )
 
 
 def _page_cache_warning(row: pd.Series, job: ranking.Job, cold: bool) -> list[str]:
@@ -144,6 +158,7 @@ def recommend(
     max_memory_gb: float | None = None,
     max_pixel_error: float | None = None,
     sample: int = 2000,
+    judge: Callable[..., Any] | str | None = None,
     backend: str | list[str] = "all",
     cache: str = "warm",
     results_dir: Source | None = None,
@@ -153,7 +168,8 @@ def recommend(
     """Finds the cheapest loader that keeps a training step of `step_s` per batch fed, or else the fastest.
 
     It tries each backend and format on at most `sample` images, for about `budget_s` in all. `options` are
-    those of `load`; without `workers`, that is searched too. docs/choosing.md gives the rule.
+    those of `load`; without `workers`, that is searched too. It picks a lossy copy only where the originals
+    cannot feed the step. docs/choosing.md gives the rule.
     """
     began, budget_s = time.monotonic(), check_positive("budget_s", budget_s)
     check_bool("progress", progress)
@@ -161,7 +177,9 @@ def recommend(
     limits = ranking.Limits(max_disk_gb, max_memory_gb, max_pixel_error)
     # A training step is done with a batch before it asks for the next, and FFCV is faster for knowing that.
     cases = expand(source, backend, {"workers": cores_per_rank(), "copy": False, **options}, baseline=False)
-    cases, samples = on_sample(cases, sample)
+    check_one_job(cases)
+    cases = opened(cases, check_int("sample", sample, 1))
+    samples = next(case.dataset.samples for case in cases if case.dataset.samples)
     batch_size = next(case.plan.settings.batch_size for case in cases if case.plan)
     needed = math.inf if step_s is None else batch_size / check_positive("step_s", step_s)
     job = ranking.Job(samples, check_int("epochs", epochs, 1), needed)
@@ -176,7 +194,9 @@ def recommend(
             show(progress)
 
         entries = entries_for(cases, caches=[cache])
-        with Benchmark(entries, results_folder(results_dir), method, watch) as benchmark:
+        with Benchmark(
+            entries, results_folder(results_dir), method, watch, judge=judge_of(judge)
+        ) as benchmark:
             search = _Search(benchmark, job, limits)
             # Each phase has until its share of the budget is gone.
             phases = {search.try_each_once: 0.75, search.try_fewer_workers: 0.85, search.decide: 1.0}

@@ -1,8 +1,9 @@
 """The steps of a benchmark: convert, verify and time, each in a process of its own and saved at once."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
-from dataclasses import asdict
+import math
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager, nullcontext, suppress
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -11,15 +12,23 @@ import numpy as np
 
 from benchlib.bench import jobs
 from benchlib.bench.entries import Entry
-from benchlib.bench.isolation import Isolation, JobFailed
+from benchlib.bench.isolation import Isolation, Job, JobFailed
 from benchlib.bench.machine import libraries, machine
 from benchlib.bench.team import Team, together
+from benchlib.bench.turns import Turns
 from benchlib.errors import Unavailable
-from benchlib.limits import usable_cores
+from benchlib.limits import free_memory, usable_cores
 from benchlib.progress import Bar
+from benchlib.results.ratios import still_open
 from benchlib.results.records import CaseResult, Json, Method, Repeat, Status, Verification
 from benchlib.results.store import RunFile
-from benchlib.verification.verify import verify_plan
+from benchlib.verification.judge import Judge
+
+_BLOCK_S = 0.3  # at most: how long each case is timed in one round
+_LEAST_ROUNDS_TO_REFINE = 3
+
+_ROOM_FOR_TWO_BYTES = 8e9
+_EXTRA_BLOCKS = 1 / 3  # at most, of those that were asked for
 
 
 class Progress(NamedTuple):
@@ -61,13 +70,20 @@ def grouped(entries: list[Entry]) -> list[list[Entry]]:
 
 class Benchmark:
     def __init__(
-        self, entries: list[Entry], folder: Path, method: Method, watcher: Watcher, team: Team | None = None
+        self,
+        entries: list[Entry],
+        folder: Path,
+        method: Method,
+        watcher: Watcher,
+        team: Team | None = None,
+        judge: Judge | None = None,
     ) -> None:
         """Only rank 0 writes a file."""
         self.entries, self._method, self._watcher, self._team = entries, method, watcher, team or Team()
         self.file = RunFile(folder, machine(), libraries(), method) if self._team.rank == 0 else None
         self._isolation = Isolation(method.timeout_s, self._show, as_rank=self._team.size > 1)
         self.total_steps, self._done, self._doing, self._detail = 0, 0, "", ""
+        self._round, self._judge = 0, judge
         self.save()
 
     @property
@@ -92,10 +108,7 @@ class Benchmark:
             yield
         except (JobFailed, Unavailable) as error:
             for entry in entries:
-                entry.update(
-                    status=Status.SKIPPED if isinstance(error, Unavailable) else Status.FAILED,
-                    reason=str(error),
-                )
+                entry.fail(error)
         self.save()
         self._done += 1
 
@@ -109,56 +122,117 @@ class Benchmark:
                     **found[0] | {"conversion_reused": all(one["conversion_reused"] for one in found)}
                 )
 
-    def verify(self, group: list[Entry]) -> None:
+    def _start_verifying(self, group: list[Entry]) -> Job:
         """With the most workers, where sharing out the samples can go wrong."""
         seconds = max(min(2.0, 10 * self._method.seconds), 2 * self._method.seconds)
-        job = partial(verify_plan, group[0].plan, self._method.verified_samples, seconds)
+        work = partial(jobs.check, group[0].plan, self._method.verified_samples, seconds, self._judge)
+        return self._isolation.start(work, usable_cores())
 
-        def check() -> tuple[Json, str | None]:
-            verdict = asdict(self._isolation.call(job, usable_cores()))
+    def verify(self, groups: list[list[Entry]]) -> None:
+        """Much of a verification runs on one core, so the next starts beside it, given the memory."""
+        started: dict[int, Job] = {}
+
+        def check(number: int) -> tuple[Json, str | None]:
+            job = started.pop(number) if number in started else self._start_verifying(groups[number])
+            with closing(job):
+                following = groups[number + 1 : number + 2]
+                if (
+                    following
+                    and following[0][0].alive
+                    and following[0][0].can_be_stopped
+                    and free_memory() > _ROOM_FOR_TWO_BYTES
+                ):
+                    with suppress(JobFailed):  # it will fail again in its turn
+                        started[number + 1] = self._start_verifying(following[0])
+                verdict = asdict(job.result())
             images = verdict.pop("first_images")
             return verdict, self.file.save_samples(images) if self.file and images is not None else None
 
-        with self._step("verifying", group):
-            if group[0].alive:
-                found, picture = self._team.first(check)
-                for entry in group:
-                    entry.update(verification=Verification(**found), samples_file=picture)
-                if found["problems"]:
-                    raise JobFailed(f"wrong data: {'; '.join(found['problems'])}")
+        for number, group in enumerate(groups):
+            with self._step("verifying", group):
+                if group[0].alive:
+                    found, picture = self._team.first(partial(check, number))
+                    for entry in group:
+                        entry.update(verification=Verification(**found), samples_file=picture)
+                    if found["problems"]:
+                        raise JobFailed(f"wrong data: {'; '.join(found['problems'])}")
 
     def time(self, entry: Entry) -> None:
-        """Adds one repeat."""
+        """Adds one repeat, from a process of its own."""
         with self._step("timing", [entry]):
             if entry.alive:
-                plan, result, barrier = entry.plan, entry.result, self._team.barrier()
-                own_labels = plan.backend_options.keys() & {"target_transform", "batch_transform"}
-                countable, cores = not (plan.settings.drop_last or own_labels or barrier), result.cores or 1
+                result, barrier, cores = entry.result, self._team.barrier(), entry.result.cores or 1
+                how: dict[str, Any] = {"cold": result.cache == "cold", "step": entry.step, "barrier": barrier}
                 job = partial(
                     jobs.time_repeat,
-                    plan.open,
+                    entry.plan.open,
                     self._method.seconds,
                     len(result.repeats),
-                    countable,
-                    cold=result.cache == "cold",
-                    step=entry.step,
-                    barrier=barrier,
+                    entry.counts_labels,
+                    **how,
                 )
-                found = self._team.each(
-                    lambda: asdict(self._isolation.call(job, cores, self._team.local_rank * cores)), barrier
-                )
-                entry.update(
-                    status=Status.OK,
-                    reason="",
-                    repeats=(*result.repeats, together([Repeat(**one) for one in found])),
-                )
+                call = partial(self._isolation.call, job, cores, self._team.local_rank * cores)
+                found = self._team.each(lambda: asdict(call()), barrier)
+                entry.add(together([Repeat(**one) for one in found]), self._round, len(result.repeats))
 
-    def time_round(self, entries: list[Entry], number: int) -> None:
-        if number:
-            self._isolation.close()  # a new interpreter, so that repeats share no memory layout
-        # A new order in each round spreads any drift of the machine over all cases.
-        for index in np.random.default_rng(number).permutation(len(entries)):
-            self.time(entries[index])
+    def time_together(self, entries: list[Entry], repeats: int) -> None:
+        """Adds that many repeats to each, in rounds. What cannot take turns gets a fresh process for each."""
+        blocks, first = (
+            math.ceil(self._method.seconds / _BLOCK_S - 1e-9),
+            {e: len(e.result.repeats) for e in entries},
+        )
+        # The baseline is in every speed-up, so its noise counts most.
+        block_s = {e: self._method.seconds / blocks * (1 + e.result.is_baseline) for e in entries}
+        self._round += any(first.values())
+        with closing(Turns(self._isolation, self._show)) as turns:
+            for entry in entries:
+                with self._step("starting", [entry]):
+                    if entry.alive and entry.can_be_stopped:
+                        turns.admit(entry, block_s[entry])
+            for repeat in range(repeats):
+                if repeat and not any(entry in turns for entry in entries):
+                    self._isolation.close()  # a new interpreter, so that repeats share no memory layout
+                # A new order each time spreads any drift of the machine over all cases.
+                for index in np.random.default_rng(repeat).permutation(len(entries)):
+                    if entries[index] not in turns:
+                        self.time(entries[index])
+                self._doing, self._detail = f"timing in turns, repeat {repeat + 1} of {repeats}", ""
+                for block in range(blocks):
+                    # A loader whose bursts outlast a block sits out until the others have caught up.
+                    due = [e for e in entries if e.timed_s(first[e] + repeat) < (block + 0.9) * block_s[e]]
+                    weighs = block == 0 and repeat in (0, repeats - 1)
+                    self._time_round(turns, {entry: first[entry] + repeat for entry in due}, weighs)
+                self._done += sum(entry in turns for entry in entries)
+                self.save()
+            if repeats * blocks >= _LEAST_ROUNDS_TO_REFINE:
+                self._refine(turns, [entry for entry in entries if entry in turns], repeats * blocks)
+
+    def _time_round(self, turns: Turns, repeats: Mapping[Entry, int], weighs: bool = False) -> None:
+        """Each entry's block goes into its repeat of that index. With `weighs`, its memory is read too."""
+        for entry, block in turns.round([entry for entry in repeats if entry in turns]):
+            if isinstance(block, Exception):
+                entry.fail(block)
+            else:
+                memory = turns.memory_bytes(entry) if weighs else 0
+                entry.add(replace(block, peak_memory_bytes=memory), self._round, repeats[entry])
+        self._round += 1
+
+    def _refine(self, turns: Turns, entries: list[Entry], rounds: int) -> None:
+        """Further rounds, for the comparisons that are still open."""
+        self._doing, left = (
+            "timing the comparisons that are still open",
+            _EXTRA_BLOCKS * rounds * len(entries),
+        )
+        for number in range(2 * rounds):
+            chosen: set[int] = set()
+            for pair in still_open([entry.result for entry in entries]):
+                chosen |= {*pair} if len(chosen | {*pair}) <= left else set()
+            if not chosen:
+                return
+            left -= len(chosen)
+            self._time_round(
+                turns, {entries[n]: -1 - number % len(entries[n].result.repeats) for n in chosen}
+            )
 
     def measure_all(self, repeats: int) -> None:
         # A case that one machine cannot run is skipped on all.
@@ -168,12 +242,11 @@ class Benchmark:
                     entry.update(status=Status.SKIPPED, reason=reason)
         alive = [entry for entry in self.entries if entry.alive]
         groups = grouped(alive)
-        self.total_steps = 2 * len(groups) + repeats * len(alive)
-        for step in (self.prepare, self.verify):
-            for group in groups:
-                step(group)
-        for number in range(repeats):
-            self.time_round(alive, number)
+        self.total_steps = 2 * len(groups) + (1 + repeats) * len(alive)
+        for group in groups:
+            self.prepare(group)
+        self.verify(groups)
+        self.time_together(alive, repeats)
 
     def __enter__(self) -> Self:
         return self

@@ -1,20 +1,23 @@
 """From the arguments of `run`, each a value or a list, to the cases that it measures."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass, replace
+import math
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import asdict, dataclass, field, replace
 from itertools import product
 from typing import Any
 
 import numpy as np
 
-from benchlib.errors import BenchlibError, check_choice, check_int, check_names
+from benchlib.errors import BenchlibError, check_choice, check_int, check_names, printable
 from benchlib.formats.source import Source, locate
 from benchlib.formats.table import FORMATS, storage_option_names
 from benchlib.loading.backend import Backend
 from benchlib.loading.plan import COMMON, Plan, make_plan, option_names
 from benchlib.loading.registry import BACKENDS, backend_names, choose_backend
 from benchlib.recipes.recipe import Recipe
-from benchlib.results.records import BASELINE
+from benchlib.results.records import BASELINE, DatasetRecord
+from benchlib.sources.samples import Samples
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,8 @@ class Case:
     options: dict[str, Any]  # what `load` takes to give this loader
     plan: Plan | None  # None where the options are valid alone but not together
     conflict: str = ""
+    dataset: DatasetRecord = field(default_factory=DatasetRecord)  # this and `scan_s` once it is `opened`
+    scan_s: float = 0.0
 
 
 def as_list(name: str, value: Any) -> list[Any]:
@@ -115,24 +120,38 @@ def expand(source: Source, backend: Any, options: Mapping[str, Any], *, baseline
     return cases
 
 
-def on_sample(cases: list[Case], count: int) -> tuple[list[Case], int]:
-    """The cases on at most `count` images of their source, and how many it has."""
+def _describe(name: str, samples: Samples) -> DatasetRecord:
+    try:
+        fingerprint = samples.fingerprint()
+    except BenchlibError:  # each case will name the bad file
+        fingerprint = None
+    samples.close()
+    return DatasetRecord(printable(name), fingerprint, len(samples), len(samples.classes), samples.disk_bytes)
+
+
+def opened(cases: Iterable[Case], sample: int | None = None) -> list[Case]:
+    """Scans each source once, and gives it to the plans. They load at most `sample` of its images."""
+    most = math.inf if sample is None else check_int("sample", sample, 1)
+    sources: dict[object, tuple[Samples, Samples, DatasetRecord, float]] = {}
+
+    def with_source(case: Case, plan: Plan) -> Case:
+        if (key := (plan.where, repr(plan.source_options))) not in sources:
+            began, whole = time.perf_counter(), plan.source()
+            scan_s, part = (
+                time.perf_counter() - began,
+                whole.sample(int(most)) if most < len(whole) else whole,
+            )
+            sources[key] = whole, part, _describe(plan.where.name, whole), scan_s
+        whole, part, dataset, scan_s = sources[key]
+        return replace(case, plan=plan.on_sample(whole, part), dataset=dataset, scan_s=scan_s)
+
+    return [with_source(case, case.plan) if case.plan else case for case in cases]
+
+
+def check_one_job(cases: Iterable[Case]) -> None:
     plans = [case.plan for case in cases if case.plan]
-    if (
-        len(
-            {
-                (plan.where, plan.settings.split, plan.settings.batch_size, plan.settings.recipe)
-                for plan in plans
-            }
-        )
-        > 1
-    ):
+    if len({(p.where, p.settings.split, p.settings.batch_size, p.settings.recipe) for p in plans}) > 1:
         raise BenchlibError("This is for one training job. Give one root, split, batch size and recipe.")
-    whole = plans[0].source()
-    if check_int("sample", count, 1) >= len(whole):
-        return cases, len(whole)
-    part = whole.sample(count)
-    return [replace(case, plan=case.plan and case.plan.on_sample(whole, part)) for case in cases], len(whole)
 
 
 def plain(value: Any) -> Any:

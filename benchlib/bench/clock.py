@@ -14,7 +14,11 @@ from benchlib.errors import BenchlibError
 from benchlib.results.records import Repeat
 
 _WARMUP_SHARE = 0.25  # of `seconds`, at least
+
+_LEAST_WARMUP_BATCHES = 3  # so that the memory for batches has been touched
 _WARMUP_LIMIT = 5  # times `seconds`, so that a very slow loader is not kept for its whole queue
+_EPOCH_LIMIT = 10  # times `seconds`: how long to wait for the end of an epoch of unknown length
+_NEGLIGIBLE_RESTART = 0.04  # of an epoch. To allow for less would add more noise than it takes away
 _MOST_BATCHES = 100_000  # per phase; only a list in memory gets here
 
 
@@ -39,61 +43,158 @@ def wait_for_gpu(images: Any) -> None:
         torch.cuda.current_stream(images.device).synchronize()
 
 
-class _Stream:
-    """Epoch after epoch, noting when each batch arrived and where in its epoch."""
+class Clock:
+    """Takes batches epoch after epoch, and notes when each arrived."""
 
     def __init__(
         self,
         loader: Iterable[Any],
         resources: Resources,
-        now: Callable[[], float],
-        on_batch: Callable[[Any, int], None],
-        step: Callable[[Any], None] | None,
+        *,
+        ahead: int,
+        cycle: int,
+        on_batch: Callable[[Any, int], None] = lambda batch, position: None,
+        on_whole_epoch: Callable[[], None] | None = None,
+        step: Callable[[Any], None] | None = None,
+        now: Callable[[], float] = time.perf_counter,
     ) -> None:
-        self._loader, self._resources, self._now, self._on_batch = loader, resources, now, on_batch
-        self.step = step
+        """`ahead` is how many batches the loader can hold ready, and `cycle` how many make one burst."""
+        self._loader, self._resources, self._ahead, self._cycle = loader, resources, ahead, cycle
+        self._on_batch, self._on_whole_epoch, self._step, self._now = on_batch, on_whole_epoch, step, now
         self.before_epoch: Callable[[], None] | None = None  # its time and its usage do not count
         self._paused_s, self._paused_usage = 0.0, np.zeros(len(Usage._fields))
-        self.steps_s: list[float] = []
         self._epoch: Iterator[Any] = iter(())
-        self.position = 0  # batches so far in this epoch
-        self.epoch_length: int | None = None  # known once an epoch has ended
-        self.arrivals: list[float] = []
-        self.sizes: list[int] = []
+        self._position, self._restarts = 0, 0  # batches so far in this epoch, and epochs so far
+        self._epoch_length: int | None = None
+        self._restart_s: float | None = None  # the wait for the first burst of an epoch, where that matters
+        self._arrivals, self._sizes, self._steps_s = [self.now()], [0], [0.0]
+        self._used = np.zeros(len(Usage._fields))
+        with suppress(TypeError):  # as a DataLoader raises over a dataset that has no length
+            self._epoch_length = len(loader)  # type: ignore[arg-type]
 
     def now(self) -> float:
         return self._now() - self._paused_s
 
-    def usage(self) -> np.ndarray:
+    def _usage(self) -> np.ndarray:
         return np.array(self._resources.usage()) - self._paused_usage
 
     def restart(self) -> None:
         if self.before_epoch:
-            began, used = self.now(), self.usage()
+            began, used = self.now(), self._usage()
             self.before_epoch()
-            self._paused_usage += self.usage() - used
+            self._paused_usage += self._usage() - used
             self._paused_s += self.now() - began
-        self._epoch, self.position = iter(self._loader), 0
+        self._epoch, self._position, self._restarts = iter(self._loader), 0, self._restarts + 1
 
     def advance(self) -> None:
         """Raises StopIteration when a new epoch brings nothing."""
         try:
             batch = next(self._epoch)
         except StopIteration:
-            self.epoch_length = self.position or None
+            if self._on_whole_epoch and self._position:
+                self._on_whole_epoch()
+            self._epoch_length = self._position or self._epoch_length
             self.restart()
             batch = next(self._epoch)
         images = images_of(batch)
         wait_for_gpu(images)
-        self.arrivals.append(self.now())
-        self.sizes.append(len(images))
-        self._on_batch(batch, self.position)
-        self.position += 1
-        self.steps_s.append(0.0)
-        if self.step:
+        self._arrivals.append(self.now())
+        self._sizes.append(len(images))
+        self._on_batch(batch, self._position)
+        self._position += 1
+        self._steps_s.append(0.0)
+        if self._step:
             began = self.now()
-            self.step(batch)
-            self.steps_s[-1] = self.now() - began
+            self._step(batch)
+            self._steps_s[-1] = self.now() - began
+
+    def start(self) -> None:
+        try:
+            self.advance()
+        except StopIteration:
+            raise BenchlibError("The loader yields no batch. Check its data, and drop_last.") from None
+        self._used = self._usage()
+
+    def warm_up(self, seconds: float, settle: Callable[[], None]) -> Repeat:
+        """Empties the loader's queue, so that no batch made before the clock starts is counted.
+
+        If a window of `seconds` could miss the start of an epoch, and that is slow, it is timed here.
+        `settle` waits until the loader is idle.
+        """
+        began = self.now()
+        for count in range(1, _MOST_BATCHES):
+            self.advance()
+            elapsed = self._arrivals[-1] - began
+            if (
+                count >= max(self._ahead, _LEAST_WARMUP_BATCHES) and elapsed >= _WARMUP_SHARE * seconds
+            ) or elapsed >= _WARMUP_LIMIT * seconds:
+                break
+        warm_up, batch_s = self.since(2), elapsed / count
+        most_s = warm_up.first_batch_s - batch_s * min(
+            self._cycle, max(1, self._ahead)
+        )  # that a restart can add
+        if hasattr(self._loader, "__next__") or most_s < _NEGLIGIBLE_RESTART * seconds:
+            return warm_up
+        while self._epoch_length is None and self.now() - began < _EPOCH_LIMIT * seconds:
+            self.advance()
+        length = self._epoch_length or 0
+        if length > self._cycle and seconds < length * batch_s < most_s / _NEGLIGIBLE_RESTART:
+            start, self.before_epoch = len(self._arrivals), settle
+            self.restart()
+            self.before_epoch = None
+            for _ in range(self._cycle):
+                self.advance()
+            self._restart_s = sum(self.since(start).waits_s)
+        self._used = self._usage()
+        return warm_up
+
+    def window(self, seconds: float, least: int = 1) -> Repeat:
+        """Ends in the phase that it began in, so that as much work is under way at both ends."""
+        start, position, restarts = len(self._arrivals), self._position, self._restarts
+        for count in range(1, _MOST_BATCHES):
+            self.advance()
+            whole_epochs = self._epoch_length is not None and count >= self._epoch_length > 0
+            period = self._epoch_length if whole_epochs and self._epoch_length else self._cycle
+            long_enough = count >= least and self._arrivals[-1] - self._arrivals[start - 1] >= seconds
+            if long_enough and (self._position - position) % period == 0:
+                break
+        timed = self.since(start)
+        if self._restart_s is None or not self._epoch_length:
+            return timed
+        # Each batch bears its share of a restart, however many of them the window has met.
+        met, waited_s = self._restarts - restarts, sum(timed.waits_s)
+        steady = count - met * self._cycle
+        if steady <= 0 or waited_s <= met * self._restart_s:
+            return timed
+        extra_s = max(0.0, self._restart_s - self._cycle * (waited_s - met * self._restart_s) / steady)
+        added_s = extra_s * (count / self._epoch_length - met)
+        return replace(timed, elapsed_s=timed.elapsed_s + added_s, restart_s=added_s)
+
+    def since(self, start: int) -> Repeat:
+        """The batches from number `start` on, counted from 1, with what was used since the last call."""
+        times, steps_s = self._arrivals[start - 1 :], self._steps_s[start - 1 : -1]
+        if len(times) < 2 or start < 2:
+            raise BenchlibError("The loader ran out after one batch. Give one that can be iterated again.")
+        earlier, self._used = self._used, self._usage()
+        used = Usage(*(self._used - earlier).tolist())
+        return Repeat(
+            first_batch_s=self._arrivals[1] - self._arrivals[0],
+            warmup_batches=start - 1,
+            elapsed_s=times[-1] - times[0],
+            images=sum(self._sizes[start:]),
+            waits_s=[
+                round(b - a - step_s, 6) for (a, b), step_s in zip(pairwise(times), steps_s, strict=True)
+            ],
+            step_s=sum(steps_s) if self._step else None,
+            peak_memory_bytes=0,
+            cpu_s=used.cpu_s,
+            other_cpu_s=max(0.0, used.busy_s - used.cpu_s),
+            read_bytes=used.read_bytes,
+            storage_bytes=used.storage_bytes if self.before_epoch else None,
+        )
+
+    def __len__(self) -> int:
+        return len(self._arrivals) - 1
 
 
 def time_batches(
@@ -102,90 +203,36 @@ def time_batches(
     *,
     seconds: float,
     ahead: int,
-    cycle: int,
-    on_batch: Callable[[Any, int], None] = lambda batch, position: None,
-    step: Callable[[Any], None] | None = None,
     before_epoch: Callable[[], None] | None = None,
-    now: Callable[[], float] = time.perf_counter,
+    **pace: Any,
 ) -> Repeat:
-    """`ahead` is how many batches the loader can hold ready, and `cycle` how many make one burst.
+    """One repeat. `pace` is for `Clock`.
 
     With `before_epoch`, which empties the caches off the clock, a new epoch takes the place of the warm-up.
     """
-    stream, began = _Stream(loader, resources, now, on_batch, step), now()
-    try:
-        stream.advance()
-    except StopIteration:
-        raise BenchlibError("The loader yields no batch. Check its data, and drop_last.") from None
+    clock = Clock(loader, resources, ahead=ahead, **pace)
+    clock.start()
     memory = resources.memory_bytes()
     try:
         if before_epoch:
-            stream.before_epoch = before_epoch
-            stream.restart()
+            clock.before_epoch = before_epoch
+            clock.restart()
         else:
-            _warm_up(stream, seconds, ahead)
-        start, before = len(stream.arrivals), stream.usage()
+            clock.warm_up(seconds, resources.wait_until_idle)
         # With a cold start, enough batches that filling the queue weighs little.
-        _run_window(stream, seconds, cycle, 4 * max(1, ahead) if before_epoch else 1)
+        timed = clock.window(seconds, 4 * max(1, ahead) if before_epoch else 1)
     except StopIteration:
         # Its first half has to do as the warm-up.
-        return replace(_timing(stream, began, (len(stream.arrivals) + 1) // 2, memory), cut_short=True)
-    used, stream.before_epoch = Usage(*(stream.usage() - before).tolist()), None
-    timing = _timing(stream, began, start, memory)
-
-    # Reading PSS stalls the process that is read, so memory is sampled once the clock has stopped.
-    stopped = now()
+        timed = clock.since((len(clock) + 1) // 2 + 1)
+        return replace(
+            timed, cut_short=True, peak_memory_bytes=memory, cpu_s=None, other_cpu_s=None, read_bytes=None
+        )
+    # Reading a process's memory stalls it, so that is done once the clock has stopped.
+    stopped, clock.before_epoch = clock.now(), None
     with suppress(StopIteration):
         for _ in range(ahead + 1):
             memory = max(memory, resources.memory_bytes())
-            if now() - stopped > _WARMUP_SHARE * seconds / 2:
+            if clock.now() - stopped > _WARMUP_SHARE * seconds / 2:
                 break
-            stream.advance()
-    return replace(
-        timing,
-        peak_memory_bytes=memory,
-        cpu_s=used.cpu_s,
-        other_cpu_s=max(0.0, used.busy_s - used.cpu_s),
-        read_bytes=used.read_bytes,
-        storage_bytes=used.storage_bytes if before_epoch else None,
-    )
-
-
-def _warm_up(stream: _Stream, seconds: float, ahead: int) -> None:
-    """Empties the loader's queue, so that no batch made before the clock starts is counted."""
-    began = stream.now()
-    for count in range(1, _MOST_BATCHES):
-        stream.advance()
-        elapsed = stream.arrivals[-1] - began
-        if (count >= ahead and elapsed >= _WARMUP_SHARE * seconds) or elapsed >= _WARMUP_LIMIT * seconds:
-            return
-
-
-def _run_window(stream: _Stream, seconds: float, cycle: int, least: int) -> None:
-    """Stops in the phase that it started in, so that as much work is under way at the end as at the start."""
-    began, position = stream.arrivals[-1], stream.position
-    for count in range(1, _MOST_BATCHES):
-        stream.advance()
-        whole_epochs = stream.epoch_length is not None and count >= stream.epoch_length
-        period = stream.epoch_length if whole_epochs and stream.epoch_length else cycle
-        if (
-            count >= least
-            and stream.arrivals[-1] - began >= seconds
-            and (stream.position - position) % period == 0
-        ):
-            return
-
-
-def _timing(stream: _Stream, began: float, start: int, memory: int) -> Repeat:
-    times, steps_s = stream.arrivals[start - 1 :], stream.steps_s[start - 1 : -1]
-    if len(times) < 2:
-        raise BenchlibError("The loader ran out after one batch. Give one that can be iterated again.")
-    return Repeat(
-        first_batch_s=stream.arrivals[0] - began,
-        warmup_batches=start,
-        elapsed_s=times[-1] - times[0],
-        images=sum(stream.sizes[start:]),
-        waits_s=[round(b - a - step_s, 6) for (a, b), step_s in zip(pairwise(times), steps_s, strict=True)],
-        step_s=sum(steps_s) if stream.step else None,
-        peak_memory_bytes=memory,
-    )
+            clock.advance()
+    return replace(timed, peak_memory_bytes=memory)

@@ -4,7 +4,6 @@ import ctypes
 import errno
 import mmap
 import os
-import time
 from functools import cache
 
 import numpy as np
@@ -77,18 +76,9 @@ def evict(samples: Samples) -> None:
     )
 
 
-def _wait_until_idle(resources: Resources) -> None:
-    """Workers may still be making the batches of an epoch that was left."""
-    for _ in range(100):
-        before = resources.usage().cpu_s
-        time.sleep(0.1)
-        if resources.usage().cpu_s - before < 0.025:
-            return
-
-
 def make_cold(loader: Loader, resources: Resources) -> None:
     """So that its next epoch starts with nothing cached and nothing queued."""
     loader.stop_epoch()
-    _wait_until_idle(resources)
+    resources.wait_until_idle()
     loader.unmap()
     evict(loader.samples)

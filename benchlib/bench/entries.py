@@ -7,11 +7,10 @@ from typing import Any
 
 from benchlib.bench.cases import Case, plain
 from benchlib.bench.training_steps import TrainingStep
-from benchlib.errors import BenchlibError, Unavailable, printable
+from benchlib.errors import Unavailable
 from benchlib.limits import usable_cores
 from benchlib.loading.plan import Plan
-from benchlib.results.records import CaseResult, DatasetRecord, Status
-from benchlib.sources.samples import Samples
+from benchlib.results.records import CaseResult, Repeat, Status
 
 
 @dataclass(eq=False)
@@ -35,18 +34,39 @@ class Entry:
     def update(self, **changes: Any) -> None:
         self.result = replace(self.result, **changes)
 
+    def fail(self, error: Exception) -> None:
+        self.update(
+            status=Status.SKIPPED if isinstance(error, Unavailable) else Status.FAILED, reason=str(error)
+        )
+
+    def add(self, timed: Repeat, round: int, repeat: int) -> None:
+        """Makes what was timed in a round part of the repeat with that index, which may be a new one."""
+        setup_s, repeats = (timed.setup_s or 0) + self.case.scan_s, list(self.result.repeats)
+        timed = replace(timed, setup_s=setup_s, blocks=[[round, timed.images, timed.elapsed_s]])
+        if repeat < len(repeats):
+            repeats[repeat] = repeats[repeat].joined(timed)
+        else:
+            repeats.append(timed)
+        self.update(status=Status.OK, reason="", repeats=tuple(repeats))
+
+    def timed_s(self, repeat: int) -> float:
+        return sum(timed.elapsed_s for timed in self.result.repeats[repeat : repeat + 1])
+
+    @property
+    def counts_labels(self) -> bool:
+        """Whether each of its epochs has the stored labels."""
+        own_labels = self.plan.backend_options.keys() & {"target_transform", "batch_transform"}
+        return not (self.plan.settings.drop_last or own_labels or self.result.ranks > 1)
+
+    @property
+    def can_be_stopped(self) -> bool:
+        """A disk, a GPU, a sleeping step and other ranks would all go on while it is."""
+        on_gpu = self.plan.backend.needs_cuda or self.plan.settings.device not in (None, "cpu")
+        return not (on_gpu or self.step or self.result.cache == "cold" or self.result.ranks > 1)
+
     def loader_key(self) -> Plan:
         """Cases that differ only in workers read the same data, and are verified once."""
         return self.plan.with_settings(workers=0)
-
-
-def describe_dataset(name: str, samples: Samples) -> DatasetRecord:
-    try:
-        fingerprint = samples.fingerprint()
-    except BenchlibError:  # each case will name the bad file
-        fingerprint = None
-    samples.close()
-    return DatasetRecord(printable(name), fingerprint, len(samples), len(samples.classes), samples.disk_bytes)
 
 
 def entries_for(
@@ -57,7 +77,7 @@ def entries_for(
     steps: Sequence[TrainingStep | None] = (None,),
     ranks: int = 1,
 ) -> list[Entry]:
-    opened: dict[object, tuple[Samples, DatasetRecord]] = {}
+    """The cases must be `opened`."""
     entries = []
     for case, cache, step in product(cases, caches, steps):
         options = {name: plain(value) for name, value in case.options.items() if name != "root"}
@@ -70,13 +90,13 @@ def entries_for(
         if not (plan := case.plan):
             entry.update(status=Status.SKIPPED, reason=case.conflict)
             continue
-        if (key := (plan.where, repr(plan.source_options), id(plan.stand_in))) not in opened:
-            opened[key] = (samples := plan.source()), describe_dataset(plan.where.name, samples)
-        samples, dataset = opened[key]
+        samples = plan.source()
         storage = plan.storage(samples)
         entry.converts = storage is not None
         entry.update(
-            dataset=dataset,
+            dataset=case.dataset,
+            samples_used=len(samples) if len(samples) != case.dataset.samples else None,
+            fit=getattr(storage, "fit", None) if getattr(storage, "size", None) else None,
             reads=storage.reads(samples) if storage else samples.reads,
             settings=asdict(plan.settings),
             cores=min(cores or max(1, plan.settings.workers), usable_cores()),

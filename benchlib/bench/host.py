@@ -4,18 +4,23 @@ It never touches data itself, so each child starts with no threads, caches or co
 paying seconds for the import. Run as `python -m benchlib.bench.host FD`.
 """
 
+import gc
 import os
 import signal
 import sys
 import time
 import traceback
+from collections.abc import Generator
 from contextlib import suppress
+from importlib import import_module
 from multiprocessing.connection import Connection
+from multiprocessing.reduction import recv_handle
 
 import cloudpickle
 
 from benchlib import progress
 from benchlib.errors import BenchlibError, Unavailable, WrongData
+from benchlib.parallel import exit_with
 
 _BEAT_S = 0.5
 
@@ -41,7 +46,9 @@ def _do_job(parent: Connection, job: bytes, cores: range) -> None:
     progress.listener = beat
     try:
         _confine(cores)
-        parent.send(("done", cloudpickle.loads(job)()))
+        result = cloudpickle.loads(job)()
+        for part in result if isinstance(result, Generator) else [result]:
+            parent.send(("result", part))
     except Unavailable as error:
         parent.send(("skipped", str(error)))
     except WrongData as error:
@@ -52,36 +59,50 @@ def _do_job(parent: Connection, job: bytes, cores: range) -> None:
         parent.send(("failed", str(error) if known else f"{type(error).__name__}: {error}"))
 
 
-def _supervise(parent: Connection, child: int) -> None:
-    """Waits for the child, and kills whatever it leaves behind. The parent hangs up to call the job off."""
+def _kill(child: int) -> None:
+    """With whatever it has started."""
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(child, signal.SIGKILL)
+
+
+def _fork(parent: Connection, links: dict[int, Connection]) -> None:
+    (job, cores), link, host = parent.recv(), Connection(recv_handle(parent)), os.getpid()
+    if child := os.fork():
+        with suppress(OSError):  # from both sides, since either may run first
+            os.setpgid(child, child)
+        links[child] = link
+        return
     try:
-        while not (ended := os.waitpid(child, os.WNOHANG))[0]:
-            if parent.poll(0.05):
-                raise EOFError
+        os.setpgid(0, 0)
+        for other in (parent, *links.values()):
+            other.close()
+        exit_with(host, whole_group=True)  # if the host is killed, the system continues its stopped children
+        link.send(("started", os.getpid()))
+        _do_job(link, job, cores)
     finally:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(child, signal.SIGKILL)
-    parent.send(("exited", os.waitstatus_to_exitcode(ended[1])))
+        os._exit(0)
 
 
 def serve(parent: Connection) -> None:
+    """Until the parent hangs up or dies. No child outlives that, whether it runs or is stopped."""
     sys.path[:] = parent.recv()
-    import benchlib.bench.jobs  # noqa: F401 - and with it torch and torchvision
+    import benchlib.bench.jobs  # noqa: F401 - and with it torch
 
-    parent.send(("ready", None))
-    while True:
-        job, cores = parent.recv()
-        if child := os.fork():
-            with suppress(OSError):  # from both sides, since either may run first
-                os.setpgid(child, child)
-            _supervise(parent, child)
-            continue
-        try:
-            os.setpgid(0, 0)
-            parent.send(("started", os.getpid()))
-            _do_job(parent, job, cores)
-        finally:
-            os._exit(0)
+    import_module("torchvision.transforms")
+    gc.freeze()  # or a collection in each child would touch, and so copy, every object that was imported
+    parent.send(("result", None))
+    links: dict[int, Connection] = {}
+    try:
+        while True:
+            if parent.poll(0.05 if links else None):
+                _fork(parent, links)
+            while links and (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                _kill(ended[0])
+                with suppress(KeyError, OSError), links.pop(ended[0]) as link:
+                    link.send(("exited", os.waitstatus_to_exitcode(ended[1])))
+    finally:
+        for child in links:
+            _kill(child)
 
 
 if __name__ == "__main__":

@@ -5,9 +5,13 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
+from functools import partial
 from multiprocessing import Pipe
+from multiprocessing.connection import Connection
+from multiprocessing.reduction import send_handle
 from typing import Any, Self, TypeVar
 
 import cloudpickle
@@ -31,8 +35,62 @@ def _ending(code: int) -> str:
     return f"its process was killed by {signal.Signals(-code).name}{hint}"
 
 
+class Job:
+    """A function at work in a process group of its own. If it is a generator, it has many results."""
+
+    def __init__(
+        self,
+        link: Connection,
+        timeout_s: float,
+        on_beat: Callable[[str], None],
+        last_words: Callable[[], str],
+    ) -> None:
+        self._link, self._timeout_s, self._on_beat, self._last_words = link, timeout_s, on_beat, last_words
+        self._silent_s = 0.0  # time that it is not listened to, as while it is stopped, does not count
+        self.pid: int | None = None
+
+    def listen(self, seconds: float) -> list[Any]:
+        """Its next result, as a list of one, if that comes within `seconds`."""
+        deadline = time.monotonic() + seconds
+        try:
+            while (left := deadline - time.monotonic()) > 0 and self._link.poll(left):
+                (kind, value), self._silent_s = self._link.recv(), 0.0
+                if kind == "result":
+                    return [value]
+                if kind == "started":
+                    self.pid = value
+                elif kind == "beat":
+                    self._on_beat(value)
+                elif kind == "exited":
+                    self.pid = None
+                    raise JobFailed(f"it crashed: {_ending(value)}{self._last_words()}")
+                else:
+                    raise (Unavailable if kind == "skipped" else JobFailed)(value)
+        except (EOFError, OSError) as error:
+            raise JobFailed(f"the process that hosts it ended{self._last_words()}") from error
+        self._silent_s += max(0.0, min(seconds, left))
+        if self._silent_s > self._timeout_s:
+            raise JobFailed(f"it hung: no progress for {self._timeout_s:g} s (timeout_s)")
+        return []
+
+    def result(self) -> Any:
+        while not (results := self.listen(0.25)):
+            self._on_beat("")
+        return results[0]
+
+    def signal(self, number: int) -> None:
+        with suppress(ProcessLookupError, PermissionError):
+            if self.pid is not None:
+                os.killpg(self.pid, number)
+
+    def close(self) -> None:
+        self.signal(signal.SIGKILL)
+        self.pid = None
+        self._link.close()
+
+
 class Isolation:
-    """Owns one `host` process, which starts on first use and again after a failure or `close`."""
+    """Owns one `host` process, which starts on first use and again after `close`."""
 
     def __init__(
         self, timeout_s: float, on_beat: Callable[[str], None] = lambda text: None, *, as_rank: bool = False
@@ -48,11 +106,11 @@ class Isolation:
             k: v for k, v in environment_for_children().items() if as_rank or k != "LOCAL_RANK"
         }
         self._host: subprocess.Popen[bytes] | None = None
-        self._child: int | None = None
 
-    def _start(self) -> None:
+    def _start_host(self) -> None:
+        self.close()
         self._link, theirs = Pipe()
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115 - `close` closes it
+        self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115 - `close` closes it
         with theirs:
             self._host = subprocess.Popen(
                 [sys.executable, "-P", "-m", "benchlib.bench.host", str(theirs.fileno())],
@@ -64,63 +122,42 @@ class Isolation:
                 start_new_session=True,  # an interrupt is for this process to handle
             )
         self._link.send(sys.path)
-        self._receive(_START_TIMEOUT_S)
-
-    def _receive(self, timeout_s: float) -> tuple[str, Any]:
-        for _ in range(max(1, round(timeout_s / 0.25))):
-            if self._link.poll(0.25):
-                return self._link.recv()
-            if self._host is not None and self._host.poll() is not None:
-                raise EOFError
-            self._on_beat("")
-        raise JobFailed(f"it hung: no progress for {timeout_s:g} s (timeout_s)")
+        try:
+            Job(self._link, _START_TIMEOUT_S, self._on_beat, partial(self._last_words, 0)).result()
+        except BaseException:
+            self.close()
+            raise
 
     def _last_words(self, since: int) -> str:
         self._log.seek(since)
         lines = self._log.read().decode(errors="replace").strip().splitlines()
         return f". Its last output: {lines[-1][:300]}" if lines else ""
 
-    def call(self, job: Callable[[], Result], cores: int, first_core: int = 0) -> Result:
-        """Runs `job` on `cores` of the cores. Raises `Unavailable` if the job does, else `JobFailed`."""
+    def start(self, work: Callable[[], object], cores: int, first_core: int = 0) -> Job:
+        """Runs `work` on `cores` of the cores."""
         try:
-            payload = cloudpickle.dumps(job)
+            payload = cloudpickle.dumps(work)
         except Exception as error:
             raise JobFailed(f"it cannot be sent to another process: {error}") from error
-        outcome: tuple[str, Any] | None = None
-        since = 0
-        try:
-            if self._host is None:
-                self._start()
-            since = os.fstat(self._log.fileno()).st_size
+        if self._host is None or self._host.poll() is not None:
+            self._start_host()
+        ours, theirs = Pipe()
+        last_words = partial(self._last_words, os.fstat(self._log.fileno()).st_size)
+        with theirs, suppress(ConnectionError):  # then `Job` finds its link closed, and says so
             self._link.send((payload, range(first_core, first_core + cores)))
-            while (message := self._receive(self._timeout_s))[0] != "exited":
-                if message[0] == "beat":
-                    self._on_beat(message[1])
-                elif message[0] == "started":
-                    self._child = message[1]
-                else:
-                    outcome = message
-            self._child = None
-        except BaseException as error:
-            lost = isinstance(error, EOFError | ConnectionError) and self._last_words(since)
-            self.close()
-            if lost is not False:
-                raise JobFailed(f"the process that hosts it ended{lost}") from error
-            raise
-        if outcome is None:
-            raise JobFailed(f"it crashed: {_ending(message[1])}{self._last_words(since)}")
-        if outcome[0] == "done":
-            return outcome[1]
-        raise (Unavailable if outcome[0] == "skipped" else JobFailed)(outcome[1])
+            send_handle(self._link, theirs.fileno(), None)
+        return Job(ours, self._timeout_s, self._on_beat, last_words)
+
+    def call(self, work: Callable[[], Result], cores: int, first_core: int = 0) -> Result:
+        """Raises `Unavailable` if `work` does, and `JobFailed` for anything else that goes wrong."""
+        with closing(self.start(work, cores, first_core)) as job:
+            return job.result()
 
     def close(self) -> None:
-        host, child, self._host, self._child = self._host, self._child, None, None
+        host, self._host = self._host, None
         if host is None:
             return
         self._link.close()
-        if child is not None:
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(child, signal.SIGKILL)
         try:
             host.wait(2)
         except subprocess.TimeoutExpired:  # it is still importing

@@ -2,20 +2,24 @@
 
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from benchlib import progress
-from benchlib.bench.clock import time_batches
+from benchlib.bench.clock import Clock, time_batches
 from benchlib.bench.cold import make_cold
 from benchlib.bench.resources import Resources
+from benchlib.bench.stopwatch import Stopwatch
 from benchlib.bench.team import RankBarrier
 from benchlib.bench.training_steps import TrainingStep
 from benchlib.loading.plan import Plan
 from benchlib.results.records import Repeat
+from benchlib.system import keep_freed_memory
 from benchlib.verification.delivery import Census
+from benchlib.verification.judge import Judge
+from benchlib.verification.verify import Verdict, verify_plan
 
 
 def prepare(plan: Plan) -> dict[str, Any]:
@@ -33,6 +37,37 @@ def prepare(plan: Plan) -> dict[str, Any]:
     }
 
 
+def check(plan: Plan, samples: int, seconds: float, judge: Judge | None) -> Verdict:
+    keep_freed_memory()  # nothing is timed here, and page faults would take a third of the time
+    return verify_plan(plan, samples, seconds, judge)
+
+
+def _opened(open_loader: Callable[[], Any], epoch: int) -> tuple[Any, Callable[[Repeat], Repeat]]:
+    """Starts at `epoch`, so that repeats see different samples. Also gives what completes a repeat."""
+    began = time.perf_counter()
+    loader = open_loader()
+    setup_s = time.perf_counter() - began
+    loader.set_epoch(epoch)
+    return loader, lambda timed: replace(timed, pid=os.getpid(), setup_s=setup_s, decoded=loader.decoded())
+
+
+def _watchers(loader: Any, count_labels: bool, barrier: RankBarrier | None = None) -> dict[str, Any]:
+    """Arguments of `Clock`. With `count_labels`, every whole epoch is held to the loader's stored labels."""
+    census, started = Census(loader.samples.targets) if count_labels else None, False
+
+    def on_batch(batch: Any, position: int) -> None:
+        nonlocal started
+        progress.heartbeat()
+        if census:
+            census.add(batch[1], anew=position == 0)
+        if barrier and not started:
+            barrier.wait_for_all("ready")
+        started = True
+
+    pace = {"ahead": loader.batches_ahead, "cycle": loader.batches_per_cycle}
+    return {**pace, "on_batch": on_batch, "on_whole_epoch": census.end_epoch if census else None}
+
+
 def time_repeat(
     open_loader: Callable[[], Any],
     seconds: float,
@@ -43,41 +78,27 @@ def time_repeat(
     step: TrainingStep | None = None,
     barrier: RankBarrier | None = None,
 ) -> Repeat:
-    """Starts at `epoch`, so that repeats see different samples and their spread includes the data's.
-
-    `count_labels` holds every whole epoch that the clock sees to the loader's stored labels. With a
-    `barrier`, all ranks start together, and each goes on loading until the last has stopped its clock.
-    """
-    began = time.perf_counter()
-    loader = open_loader()
-    setup_s = time.perf_counter() - began
-    loader.set_epoch(epoch)
-    census, started = Census(loader.samples.targets) if count_labels and not cold else None, False
-
-    def on_batch(batch: Any, position: int) -> None:
-        nonlocal started
-        progress.heartbeat()
-        if census:
-            if started and position == 0:
-                census.end_epoch()
-            census.add(batch[1])
-        if barrier and not started:
-            barrier.wait_for_all("ready")
-        started = True
-
-    # The host holds a share of the pages that torch's import made.
-    timing = time_batches(
-        loader,
-        resources := Resources(memory_root=os.getppid()),
-        seconds=seconds,
-        ahead=loader.batches_ahead,
-        cycle=loader.batches_per_cycle,
-        on_batch=on_batch,
-        step=step,
-        before_epoch=partial(make_cold, loader, resources) if cold else None,
+    """With a `barrier`, all ranks start together, and each goes on loading until the last is done."""
+    (loader, complete), resources = _opened(open_loader, epoch), Resources(forked=True)
+    before_epoch = partial(make_cold, loader, resources) if cold else None
+    watchers = _watchers(loader, count_labels, barrier)
+    timed = complete(
+        time_batches(loader, resources, seconds=seconds, step=step, before_epoch=before_epoch, **watchers)
     )
     if barrier:
         barrier.wait_for_all("done", meanwhile=None if cold or step else loader)
-    decoded = loader.decoded()
     loader.close()
-    return replace(timing, pid=os.getpid(), setup_s=setup_s, decoded=decoded)
+    return timed
+
+
+def time_blocks(
+    open_loader: Callable[[], Any], seconds: float, epoch: int, count_labels: bool, stopwatch: Stopwatch
+) -> Generator[Repeat, None, None]:
+    """Yields the warm-up, and then one window of `seconds` after another, until it is killed."""
+    (loader, complete), resources = _opened(open_loader, epoch), Resources()
+    clock = Clock(loader, resources, now=stopwatch.now, **_watchers(loader, count_labels))
+    clock.start()
+    yield clock.warm_up(seconds, resources.wait_until_idle)
+    while True:
+        # What other processes took cannot be told from what the other cases took in their turns.
+        yield replace(complete(clock.window(seconds)), other_cpu_s=None)

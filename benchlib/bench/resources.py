@@ -1,7 +1,12 @@
 """CPU time, reads and memory of a whole process tree."""
 
 import os
+import re
+import sys
+import time
+from collections import Counter
 from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 import psutil
@@ -16,13 +21,43 @@ class Usage(NamedTuple):
     storage_bytes: float  # delivered by the disk
 
 
+_MAPPING = re.compile(
+    rb"^[0-9a-f]+-[0-9a-f]+ \S+ (\w+) \S+ (\d+) .*?^Rss: +(\d+)"
+    rb".*?^Private_Dirty: +(\d+).*?^Anonymous: +(\d+)",
+    re.M | re.S,
+)
+
+
+def memory_of_forked(pid: int) -> int:
+    """What a process and its workers would hold on their own, with each page that they share counted once.
+
+    The proportional set size would depend on how many other cases share the parent's pages.
+    """
+    of_files, anonymous = Counter[tuple[bytes, bytes]](), 0
+    with suppress(psutil.Error):
+        parent = (main := psutil.Process(pid)).parent()
+        for process in (parent, main, *main.children(recursive=True)):
+            if sys.platform != "linux":
+                anonymous += process.memory_full_info().uss
+                continue
+            here = Counter[tuple[bytes, bytes]]()
+            with suppress(OSError):  # it has ended
+                for offset, inode, resident, private, own in _MAPPING.findall(
+                    Path(f"/proc/{process.pid}/smaps").read_bytes()
+                ):
+                    here[inode, offset] += 1024 * (int(resident) - int(own))
+                    if process is not parent:
+                        anonymous += 1024 * (int(own) if process is main else min(int(own), int(private)))
+            of_files |= here
+    return of_files.total() + anonymous
+
+
 class Resources:
     """Watches this process and its descendants."""
 
-    def __init__(self, memory_root: int | None = None) -> None:
-        """`memory_root` is an ancestor that shares pages with this process, and so counts towards memory."""
-        self._me = psutil.Process()
-        self._memory_root = psutil.Process(memory_root)
+    def __init__(self, *, forked: bool = False) -> None:
+        """`forked` says that its parent has imported libraries for it, and has other children too."""
+        self._me, self._forked = psutil.Process(), forked
 
     def usage(self) -> Usage:
         cpu_s, read_bytes, storage_bytes = 0.0, 0, 0
@@ -38,10 +73,20 @@ class Resources:
         busy_s = sum(getattr(cores[core], kind, 0.0) for core in mine if core < len(cores) for kind in kinds)
         return Usage(cpu_s, busy_s, read_bytes, storage_bytes)
 
+    def wait_until_idle(self) -> None:
+        """Workers may still be making the batches of an epoch that was left."""
+        for _ in range(100):
+            before = self.usage().cpu_s
+            time.sleep(0.1)
+            if self.usage().cpu_s - before < 0.025:
+                return
+
     def memory_bytes(self) -> int:
         """The proportional set size, which counts a shared page once. Unique size where there is no PSS."""
+        if self._forked:
+            return memory_of_forked(self._me.pid)
         total = 0
-        for process in (self._memory_root, *self._memory_root.children(recursive=True)):
+        for process in (self._me, *self._me.children(recursive=True)):
             with suppress(psutil.Error):
                 info = process.memory_full_info()
                 total += getattr(info, "pss", info.uss)

@@ -1,7 +1,7 @@
 """`benchlib.run`: convert, verify and time every case, and store the results as they come."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -10,7 +10,7 @@ from typing import Any, Literal
 import pandas as pd
 
 from benchlib.bench.benchmark import Benchmark, Watcher, bar_watcher
-from benchlib.bench.cases import Case, as_list, backend_asked_alone, expand, on_sample
+from benchlib.bench.cases import Case, as_list, backend_asked_alone, expand, opened
 from benchlib.bench.entries import entries_for
 from benchlib.bench.launch import launch
 from benchlib.bench.team import Ranks, Team
@@ -21,6 +21,7 @@ from benchlib.results.records import Method
 from benchlib.results.store import default_folder
 from benchlib.results.summary import not_timed
 from benchlib.results.table import read_results, table_of
+from benchlib.verification.judge import judge_of
 from benchlib.verification.verify import FEW_SAMPLES, SAMPLES
 
 
@@ -45,17 +46,17 @@ class Request:
     ranks: int | str = 1
     options: Mapping[str, Any] = field(default_factory=dict)
     sample: int | None = None
+    judge: Any = None
+    few_checks: bool = False  # where time is short
     saved: list[Path] = field(default_factory=list)  # gets the results file, for a caller that stops the run
 
     @cached_property
-    def cases(self) -> tuple[list[Case], int | None]:
-        """With a `sample`, also the size of the whole source."""
-        cases = expand(self.source, self.backend, self.options, baseline=self.baseline)
-        return (cases, None) if self.sample is None else on_sample(cases, self.sample)
+    def cases(self) -> list[Case]:
+        return opened(expand(self.source, self.backend, self.options, baseline=self.baseline), self.sample)
 
     def measure(self, watcher: Watcher) -> pd.DataFrame:
         repeats, seconds = check_int("repeats", self.repeats, 1), check_positive("seconds", self.seconds)
-        verified = FEW_SAMPLES if self.sample or seconds < 0.1 else SAMPLES
+        verified = FEW_SAMPLES if self.few_checks or seconds < 0.1 else SAMPLES
         method = Method(repeats, seconds, check_positive("timeout_s", self.timeout_s), verified)
         cores = None if self.cores is None else check_int("cores", self.cores, 1)
         check_bool("baseline", self.baseline)
@@ -63,14 +64,14 @@ class Request:
             check_choice("cache", cache, ("warm", "cold"))
         steps = [training_step(step) for step in as_list("step", self.step)]
         folder = results_folder(self.results_dir)
-        cases = self.cases[0]
+        cases, judge = self.cases, judge_of(self.judge)
         if self.ranks != "torchrun" and (count := check_int("ranks", self.ranks, 1)) > 1:
-            each = replace(self, ranks="torchrun", results_dir=folder)
+            each = replace(self, ranks="torchrun", results_dir=folder, judge=judge)
             return read_results(launch(lambda told: each.measure(told).attrs.get("path"), count, watcher))
 
         team = Ranks() if self.ranks == "torchrun" else Team()
         entries = entries_for(cases, cores=cores, caches=caches, steps=steps, ranks=team.size)
-        benchmark = Benchmark(entries, folder, method, watcher, team)
+        benchmark = Benchmark(entries, folder, method, watcher, team, judge)
         if benchmark.file:
             self.saved.append(benchmark.file.path)
         try:
@@ -98,12 +99,14 @@ def run(
     cache: str | list[str] = "warm",
     step: Any = None,
     ranks: int | Literal["torchrun"] = 1,
+    sample: int | None = None,
+    judge: Callable[..., Any] | str | None = None,
     **options: Any,
 ) -> pd.DataFrame:
     """Measures every combination of `backend` and `options`, and returns one row per case.
 
     `options` are those of `load`, each a value or a list; one that a backend lacks is left out for it. Each
-    case is verified, then timed `repeats` times for about `seconds`, each time in a fresh process that is
+    case is verified, then timed `repeats` times for about `seconds`, in a process of its own that is
     confined to `cores` cores (default: one per worker). A step that makes no progress for `timeout_s` fails
     its case. `baseline` adds textbook PyTorch, which speed-ups refer to. Results are saved under
     `results_dir` after every step; `table.attrs["path"]` names the file.
@@ -111,6 +114,8 @@ def run(
     `cache="cold"` evicts the data from the page cache before each timed epoch. `step` feeds a training step,
     as in `diagnose`. `ranks` is a number of processes that load together on this machine, or "torchrun" in a
     program that torchrun started, where every rank must make this call.
+
+    With `sample`, at most that many images are converted and timed. `judge` is a classifier, as in `verify`.
     """
     check_bool("progress", progress)
     request = Request(
@@ -126,6 +131,8 @@ def run(
         step,
         ranks,
         options,
+        sample,
+        judge,
     )
     with bar_watcher(progress) as watcher:
         return request.measure(watcher)

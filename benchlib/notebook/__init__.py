@@ -21,7 +21,7 @@ from benchlib.results import summary
 
 _RUN_ONLY = (
     "repeats", "seconds", "baseline", "cores", "timeout_s", "results_dir", "progress", "cache", "step",
-    "ranks",
+    "ranks", "sample", "judge",
 )  # fmt: skip
 
 

@@ -1,6 +1,7 @@
 """A look at a dataset, and at one of its images through each backend."""
 
 from collections import Counter
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from benchlib.bench.cases import expand
+from benchlib.bench.cases import expand, opened
 from benchlib.bench.entries import entries_for
 from benchlib.bench.isolation import Isolation, JobFailed
 from benchlib.errors import BenchlibError, check_int
@@ -82,22 +83,20 @@ def through_each_backend(
     Only a few images are converted, so this is quick on any dataset.
     """
     options |= {"dtype": "uint8", "workers": 1, "shuffle": False}
-    cases = [case for case in expand(source, backend, options, baseline=False) if case.plan]
-    plans = [case.plan.with_settings(augment=False) for case in cases if case.plan]
-    whole = plans[0].source()
-    few = whole.sample(SHOWN_IMAGES)
-    image = check_int("image", image, 0, len(few) - 1)
-    pictures: dict[str, np.ndarray | str] = {
-        "torchvision": to_array(plans[0].settings.transform(few.image(image)))
-    }
-    whole.close()
-    sampled = [
-        replace(case, plan=plan.on_sample(whole, few)) for case, plan in zip(cases, plans, strict=True)
-    ]
+    expanded = [case for case in expand(source, backend, options, baseline=False) if case.plan]
+    cases = [replace(case, plan=case.plan.with_settings(augment=False)) for case in expanded if case.plan]
+    first = cases[0].plan
+    assert first is not None
+    with closing(first.source()) as whole:
+        shown = spread(len(whole), SHOWN_IMAGES)
+        image = check_int("image", image, 0, len(shown) - 1)
+        pictures: dict[str, np.ndarray | str] = {
+            "torchvision": to_array(first.settings.transform(whole.image(int(shown[image]))))
+        }
     with Isolation(timeout_s=120) as isolation:
-        for entry in entries_for(sampled):
+        for entry in entries_for(opened(cases, SHOWN_IMAGES)):
             plan = entry.plan
-            index = int(spread(len(whole), SHOWN_IMAGES)[image]) if plan.stand_in is None else image
+            index = image if entry.result.samples_used else int(shown[image])
             name = f"{plan.backend.name}\n{entry.result.reads}"
             try:
                 if entry.alive and name not in pictures:

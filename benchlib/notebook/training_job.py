@@ -22,7 +22,7 @@ class TrainingJob:
             "budget_s": check_positive("budget_s", self.options.pop("budget_s")),
         }
         training_step(self.options["step"])
-        check({name: value for name, value in self.options.items() if name != "sample"})
+        check(self.options)
         self._source = describe_source(arguments)
 
     def __repr__(self) -> str:

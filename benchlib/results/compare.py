@@ -9,14 +9,15 @@ from typing import Any, TypeAlias
 import pandas as pd
 
 from benchlib.errors import BenchlibError, check_choice, check_positive
-from benchlib.results.records import CaseResult, Workload
+from benchlib.results.ratios import surely_differ
+from benchlib.results.records import CaseResult, Status, Workload
 from benchlib.results.store import default_folder, runs_in
 from benchlib.results.summary import label
 from benchlib.results.table import cases_of, read_results
 
 Run: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 
-LEAST_REPEATS = 3  # with two on each side, one comparison in three would be outside the noise by chance
+LEAST_REPEATS = 3  # fewer say too little of the noise
 _NOT_IDENTITY = (*(field.name for field in fields(Workload)), "image_size", "workers", "seed")
 
 
@@ -80,10 +81,11 @@ def _loader(case: CaseResult) -> object:
 
 
 def _differences(old: CaseResult, new: CaseResult) -> list[str]:
-    return old.workload.differences(new.workload) + ["reads"] * (old.reads != new.reads)
+    other_copy = old.reads != new.reads or (None not in (old.fit, new.fit) and old.fit != new.fit)
+    return old.workload.differences(new.workload) + ["reads"] * other_copy
 
 
-def _verdict(old: pd.Series, new: pd.Series, differs: list[str], threshold: float) -> str:
+def _verdict(old: pd.Series, new: pd.Series, differs: list[str], threshold: float, comparisons: int) -> str:
     if old["status"] == "ok" and new["status"] == "failed":
         return "broken"
     if old["status"] != "ok" or new["status"] != "ok":
@@ -95,9 +97,9 @@ def _verdict(old: pd.Series, new: pd.Series, differs: list[str], threshold: floa
     change = new["images_per_s"] / old["images_per_s"] - 1
     if abs(change) < threshold:
         return "same"
-    if new["images_per_s_low"] > old["images_per_s_high"]:
-        return "faster"
-    return "slower" if new["images_per_s_high"] < old["images_per_s_low"] else "within noise"
+    if not surely_differ(old["images_per_s_by_repeat"], new["images_per_s_by_repeat"], comparisons):
+        return "within noise"
+    return "faster" if change > 0 else "slower"
 
 
 def _pairs(old: pd.DataFrame, new: pd.DataFrame) -> Iterable[tuple[Any, Any]]:
@@ -121,12 +123,17 @@ def _pairs(old: pd.DataFrame, new: pd.DataFrame) -> Iterable[tuple[Any, Any]]:
 def compare(old: Run, new: Run, *, threshold: float = 0.10) -> pd.DataFrame:
     """One row per case of two runs, each a table, a file or a folder's newest.
 
-    `verdict` is `faster` or `slower` only where the `change` is at least `threshold` and the two intervals do
-    not overlap. Where the data or the workload differ, it is `not comparable`, and `differs` says in what.
+    `verdict` is `faster` or `slower` only where the `change` is at least `threshold` and chance cannot
+    explain it, allowing for the number of cases. Where the data or the workload differ, it is `not
+    comparable`, and `differs` says in what.
     """
     old, new, threshold = _table(old), _table(new), check_positive("threshold", threshold)
     rows, old_cases, new_cases = [], cases_of(old), cases_of(new)
-    for a, b in _pairs(old, new):
+    pairs = list(_pairs(old, new))
+    comparisons = sum(
+        None not in (a, b) and old["status"][a] == new["status"][b] == Status.OK for a, b in pairs
+    )
+    for a, b in pairs:
         row = {
             name: (old.loc[a] if b is None else new.loc[b])[name]
             for name in ("case", "backend", "reads", "workers")
@@ -142,7 +149,7 @@ def compare(old: Run, new: Run, *, threshold: float = 0.10) -> pd.DataFrame:
         rows.append(
             {
                 **row,
-                "verdict": _verdict(old.loc[a], new.loc[b], differs, threshold),
+                "verdict": _verdict(old.loc[a], new.loc[b], differs, threshold, comparisons),
                 "differs": ", ".join(differs),
             }
         )

@@ -47,7 +47,7 @@ def summary(table: pd.DataFrame) -> pd.DataFrame:
     """Adds size, write rate, frontier and break-even bandwidth."""
     rows = named(table)
     plain = _uncompressed_twins(rows)
-    count = cases_of(table)[rows.index[0]].dataset.samples
+    count = cases_of(table)[rows.index[0]].samples
 
     def bandwidths(rate: str, plain_rate: str) -> pd.Series:
         columns = rows["disk_bytes"] / count, rows[rate], plain["disk_bytes"] / count, plain[plain_rate]

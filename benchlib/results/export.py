@@ -78,7 +78,12 @@ def export_results(tables: pd.DataFrame | list[pd.DataFrame], dest: str | os.Pat
     if not all(isinstance(table, pd.DataFrame) and {"status", "verdict"} & set(table) for table in tables):
         raise BenchlibError("That is no table of results. Give one from run, collect_results or compare.")
     if path.suffix.lower() == ".csv" and len(tables) == 1:
-        text = tables[0].drop(columns="path", errors="ignore").map(_text).to_csv(index=False)
+        text = (
+            tables[0]
+            .drop(columns=["path", "images_per_s_by_repeat", "images_per_s_by_round"], errors="ignore")
+            .map(_text)
+            .to_csv(index=False)
+        )
     elif path.suffix.lower() in (".html", ".htm"):
         text = _PAGE.format("\n".join(section for table in tables for section in _sections(table)))
     else:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,15 @@ from matplotlib.ticker import StrMethodFormatter
 from PIL import Image
 
 from benchlib.results.style import LINES, MARKERS, MUTED, axes, colour, log_scale, title
-from benchlib.results.summary import error_bars, headline, label, ranked, two_line_label
+from benchlib.results.summary import (
+    error_bars,
+    headline,
+    label,
+    originals_first,
+    ranked,
+    speedup_text,
+    two_line_label,
+)
 from benchlib.results.table import cases_of
 
 
@@ -23,8 +32,8 @@ def _rate_label(table: pd.DataFrame) -> str:
 
 
 def plot_throughput(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
-    """One bar per case, at its fastest number of workers, with its interval and what it reads."""
-    rows = ranked(table).drop_duplicates(["case", "reads"])
+    """One bar per case, at its fastest number of workers. Lossy copies stand apart, with what each loses."""
+    rows = originals_first(table).drop_duplicates(["case", "reads"])
     timed = set(zip(rows["case"], rows["reads"], strict=True))
     others = [
         row
@@ -34,23 +43,48 @@ def plot_throughput(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     ax = axes(ax, 1.4 + 0.52 * (len(rows) + len(others)))
     colours = [colour(backend) for backend in rows["backend"]]
     if len(rows):
-        ax.barh(range(len(rows)), rows["images_per_s"], 0.66, xerr=error_bars(rows), color=colours, capsize=3)
+        bars = ax.barh(
+            range(len(rows)), rows["images_per_s"], 0.66, xerr=error_bars(rows), color=colours, capsize=3
+        )
+        for bar, original in zip(bars, rows["original_pixels"], strict=True):
+            bar.set(**{} if original else {"alpha": 0.45, "hatch": "//", "edgecolor": "white"})
+    if 0 < (originals := rows["original_pixels"].sum()) < len(rows):
+        ax.axhline(originals - 0.5, color=MUTED, linewidth=0.8)
+        for text, side in (("original pixels", "bottom"), ("lossy copies", "top")):
+            where = (
+                (1, originals - 0.5),
+                (0, 3 if side == "bottom" else -3),
+                ax.get_yaxis_transform(),
+                "offset points",
+            )
+            ax.annotate(text, *where, ha="right", va=side, color=MUTED, fontsize=9, style="italic")
     ends = rows[["images_per_s", "images_per_s_high"]].max(axis=1)
     notes = [
-        f"{row['images_per_s']:,.0f}"
-        + (f" ({row['speedup']:.1f}x)" if row["speedup"] > 0 else "")
-        + ", noisy" * row["noisy"]
-        for _, row in rows.iterrows()
-    ]
-    for y, (x, note) in enumerate([*zip(ends, notes, strict=True), *((0, row["status"]) for row in others)]):
-        ax.annotate(
-            note, (x, y), (6, 0), textcoords="offset points", va="center", color="black" if x else MUTED
+        ", ".join(
+            filter(None, [f"{row['images_per_s']:,.0f}", speedup_text(row), "noisy" * bool(row["noisy"])])
         )
+        + f"\nloses {row['loses']}; error {row['pixel_error']:.1f}/255" * bool(row["loses"])
+        for row in rows.iloc
+    ]
+    # A copy can be so much faster that the bars of the originals would vanish on a linear scale.
+    wide = len(rows) and ends.max() > 12 * rows["images_per_s"].min()
+    left, right = (rows["images_per_s"].min() / 2, ends.max()) if wide else (0, max(ends, default=1))
+    for y, (x, note) in enumerate([*zip(ends, notes, strict=True), *((0, row["status"]) for row in others)]):
+        style: dict[str, Any] = {"va": "center", "color": "black" if x else MUTED, "fontsize": 9}
+        ax.annotate(note, (x or left, y), (6, 0), textcoords="offset points", **style)
     names = [two_line_label(row) for _, row in rows.iterrows()]
     names += [f"{row['case']}\n{row['reads']}" for row in others]
     ax.set_yticks(range(len(names)), names, fontsize=9, parse_math=False)
-    ax.set(ylim=(len(names) - 0.4, -0.6), xlim=(0, 1.3 * max(ends, default=1)), xlabel=_rate_label(table))
-    ax.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+    right = right * (right / left) ** 0.75 if wide else right * (1.85 if rows["loses"].any() else 1.5)
+    ax.set(
+        ylim=(len(names) - 0.4, -0.6),
+        xlim=(left, right),
+        xlabel=_rate_label(table) + ", log scale" * bool(wide),
+    )
+    if wide:
+        log_scale(ax, "x")
+    else:
+        ax.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
     ax.grid(axis="x", alpha=0.3)
     title(ax, headline(table))
     return ax

@@ -1,15 +1,15 @@
 """A table of results for people: its columns formatted, and its findings in sentences."""
 
+import math
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from benchlib.results.records import BASELINE, CaseResult
-from benchlib.results.table import cases_of
+from benchlib.results.table import cases_of, ratio_of
 
 _FORMATS = {
-    "speedup": ("speed-up", "{:.2f}x"),
     "wait_p50_ms": ("wait p50 ms", "{:,.1f}"),
     "wait_p99_ms": ("wait p99 ms", "{:,.1f}"),
     "cpu_ms": ("CPU ms/image", "{:.2f}"),
@@ -18,13 +18,31 @@ _FORMATS = {
     "first_batch_s": ("first batch s", "{:.1f}"),
     "convert_s": ("convert s", "{:.1f}"),
     "disk_mb": ("disk MB", "{:,.0f}"),
-    "pixel_error": ("pixel error /255", "{:.2f}"),
 }
 
 
 def ranked(table: pd.DataFrame) -> pd.DataFrame:
     """The cases that were verified and timed, fastest first."""
     return table[table["status"] == "ok"].sort_values("images_per_s", ascending=False)
+
+
+def originals_first(table: pd.DataFrame) -> pd.DataFrame:
+    """The timed cases that give the original pixels, then the lossy copies. Each kind fastest first."""
+    return ranked(table).sort_values("original_pixels", ascending=False, kind="stable")
+
+
+def speedup_text(row: pd.Series) -> str:
+    value, low, high = row[["speedup", "speedup_low", "speedup_high"]]
+    pattern = "{:.2f}" if value < 10 else "{:.1f}"
+    reach = f" ({pattern} to {pattern})".format(low, high) if low < high else ""
+    return "" if pd.isna(value) else f"{pattern.format(value)}x{reach}"
+
+
+def pixels_text(row: pd.Series) -> str:
+    """What a case's pixels cost."""
+    loses = f"it loses {row['loses']}: " if row["loses"] else ""
+    judged = f", and the judge agrees on {row['agreement']:.1%}" if pd.notna(row.get("agreement")) else ""
+    return f"{loses}its evaluation pixels are {row['pixel_error']:.1f}/255 from torchvision's{judged}"
 
 
 def workers_text(count: Any) -> str:
@@ -41,7 +59,7 @@ def two_line_label(row: Any) -> str:
 
 def interval(row: pd.Series) -> str:
     low, high = row["images_per_s_low"], row["images_per_s_high"]
-    return "one repeat" if pd.isna(low) else f"{low:,.0f} to {high:,.0f}" + " (noisy)" * row["noisy"]
+    return "one repeat" if pd.isna(low) else f"{low:,.0f} to {high:,.0f}" + " (noisy)" * bool(row["noisy"])
 
 
 def error_bars(rows: pd.DataFrame) -> np.ndarray:
@@ -51,13 +69,22 @@ def error_bars(rows: pd.DataFrame) -> np.ndarray:
 
 
 def readable(table: pd.DataFrame) -> pd.DataFrame:
-    """The timed cases as text, fastest first. `not_timed` has the others."""
-    rows = ranked(table).assign(
+    """The timed cases as text, as `originals_first` orders them. `not_timed` has the others."""
+    rows = originals_first(table).assign(
         cpu_ms=lambda t: 1000 * t["cpu_s_per_image"], disk_mb=lambda t: t["disk_bytes"] / 1e6
     )
     shown = rows[["rank", "case", "reads", "workers"]].copy()
-    shown["images/s"] = rows["images_per_s"].map("{:,.0f}".format)
-    shown["interval"] = [interval(row) for _, row in rows.iterrows()]
+    shown["images/s"] = [f"{row['images_per_s']:,.0f}" + " (noisy)" * bool(row["noisy"]) for row in rows.iloc]
+    if (rows["speedup"] > 0).any():
+        shown["speed-up"] = [speedup_text(row) for row in rows.iloc]
+    else:
+        shown["interval"] = [interval(row).removesuffix(" (noisy)") for row in rows.iloc]
+    shown["loses"] = rows["loses"].replace("", "nothing")
+    shown["pixel error /255"] = rows["pixel_error"].map(
+        lambda error: "" if pd.isna(error) else f"{error:.2f}"
+    )
+    if "agreement" in rows:
+        shown["agreement"] = rows["agreement"].map("{:.1%}".format)
     if (rows["ranks"] > 1).any():
         shown["per rank"] = [
             ", ".join(f"{rate:,.0f}" for rate in rates) for rates in rows["images_per_s_by_rank"]
@@ -77,45 +104,65 @@ def not_timed(table: pd.DataFrame) -> list[str]:
     )
 
 
-def headline(table: pd.DataFrame) -> str:
-    """Names a winner only among cases that do the same work: the first kind, if the table has several."""
+def _contenders(table: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Those that lead, and the copies that stand apart. All have the table's first workload."""
     rows = ranked(table)
-    if rows.empty:
+    rows = rows[rows["workload"] == rows["workload"].min()]
+    originals = rows["original_pixels"].astype(bool)
+    return (rows[originals], rows[~originals]) if originals.any() else (rows, rows[:0])
+
+
+def headline(table: pd.DataFrame) -> str:
+    """Names a winner only among cases that do the same work and, if any does, give the original pixels."""
+    leading, copies = _contenders(table)
+    if leading.empty:
         return "No case was timed"
-    alike, kinds = rows[rows["workload"] == rows["workload"].min()], rows["workload"].nunique()
-    return _winner(alike) + f", in the first of {kinds} workloads" * (kinds > 1)
+    kinds = ranked(table)["workload"].nunique()
+    among = "With the original pixels, " * bool(len(copies))
+    return among + _winner(leading) + f", in the first of {kinds} workloads" * (kinds > 1)
 
 
 def _winner(rows: pd.DataFrame) -> str:
-    """Only when its interval is clear of the runner-up's."""
+    """Only when the interval of its ratio to the runner-up is clear of 1."""
     rows = rows.drop_duplicates(["case", "reads"])
     best = rows.iloc[0]
     rate = f"{best['images_per_s']:,.0f} images/s"
+    gain = f", {speedup_text(best)} textbook PyTorch" if best["speedup"] > 1 else ""
     if len(rows) == 1:
-        return f"{label(best)} delivers {rate}"
-    second = rows.iloc[1]
-    if pd.isna(best["images_per_s_low"]) or pd.isna(second["images_per_s_high"]):
+        return f"{label(best)} delivers {rate}{gain}"
+    lead = ratio_of(best, second := rows.iloc[1])
+    if math.isnan(lead.low):
         return f"{label(best)} led with {rate}, in a single repeat"
-    if best["images_per_s_low"] <= second["images_per_s_high"]:
+    if lead.low <= 1:
         return f"{label(best)} and {label(second)} are too close to call, at up to {rate}"
-    gain = f", {best['speedup']:.1f}x textbook PyTorch" if best["speedup"] > 1 else ""
     return f"{label(best)} is fastest: {rate}{gain}"
 
 
+def _conversion_text(row: pd.Series) -> str:
+    sampled = pd.notna(row.get("samples_used"))
+    scale = row["dataset_samples"] / row["samples_used"] if sampled else 1
+    cost = f"{scale * row['convert_s']:,.1f} s and {scale * row['disk_bytes'] / 1e6:,.0f} MB"
+    return f"Converting all images would take about {cost}" if sampled else f"Converting took {cost}"
+
+
 def conclusion(table: pd.DataFrame) -> list[str]:
-    rows, sentences = ranked(table), [headline(table) + "."]
+    rows, (leading, copies), sentences = ranked(table), _contenders(table), [headline(table) + "."]
     if rows.empty:
         return sentences
-    alike = rows[rows["workload"] == rows["workload"].min()]
-    best, unconverted = alike.iloc[0], alike[alike["convert_s"] == 0]
+    best = leading.iloc[0]
     if best["convert_s"] > 0:
+        sentences.append(f"{label(best)} reads a copy, and {pixels_text(best)}. {_conversion_text(best)}.")
+    if len(copies):
+        copy = copies.iloc[0]
         sentences.append(
-            f"{label(best)} needs a conversion of {best['convert_s']:,.1f} s and "
-            f"{best['disk_bytes'] / 1e6:,.0f} MB, and its evaluation pixels are "
-            f"{best['pixel_error']:.1f}/255 from torchvision's."
+            f"Among lossy copies, {_winner(copies)}. But {pixels_text(copy)}. {_conversion_text(copy)}."
         )
-        if not unconverted.empty:
-            sentences.append(f"Without converting: {headline(unconverted)}.")
+    if "samples_used" in rows and (sampled := rows.dropna(subset="samples_used")).size:
+        used, whole = sampled.iloc[0][["samples_used", "dataset_samples"]]
+        sentences.append(
+            f"Only {used:,.0f} of the {whole:,.0f} images, evenly spread, were converted and timed "
+            "(`sample`)."
+        )
     if best["ranks"] > 1:
         sentences.append(
             f"That is the total of {best['ranks']} ranks. Training goes at the pace of the slowest, which is "
@@ -133,7 +180,7 @@ def conclusion(table: pd.DataFrame) -> list[str]:
 
 
 def code_for_fastest(table: pd.DataFrame, source: str, root: str | None = None) -> str:
-    return code_for(cases_of(table)[ranked(table)["workload"].idxmin()], source, root)
+    return code_for(cases_of(table)[_contenders(table)[0].index[0]], source, root)
 
 
 def code_for(case: CaseResult, source: str, root: str | None = None) -> str:

@@ -10,19 +10,22 @@ import numpy as np
 import pandas as pd
 
 from benchlib.errors import BenchlibError
+from benchlib.results.ratios import NOISY_RATIO, Ratio, paired_ratio, reference_of
 from benchlib.results.records import CaseResult, Repeat, Status
 from benchlib.results.store import default_folder, read_run, runs_in
 
-NOISY_SPREAD = 0.10  # of the median
+NOISY_SPREAD = 0.10  # of the median, for a case that has no other to be divided by
 NOISY_OTHER_CPU = 0.15  # of the CPU time taken on the case's cores
 
 COLUMNS = (
     "case", "backend", "reads", "workers", "status", "reason", "rank",
-    "images_per_s", "images_per_s_low", "images_per_s_high", "noisy", "speedup",
+    "images_per_s", "images_per_s_low", "images_per_s_high", "noisy",
+    "speedup", "speedup_low", "speedup_high",
     "wait_p50_ms", "wait_p99_ms", "cpu_s_per_image", "peak_memory_mb",
     "setup_s", "first_batch_s", "convert_s", "disk_bytes", "bytes_per_image", "read_amplification",
     "pixel_error", "pixel_error_worst", "shuffle_quality",
     "repeats", "cores", "split", "batch_size", "dtype", "copy", "cache", "ranks", "decoder", "workload",
+    "original_pixels", "loses", "images_per_s_by_repeat", "images_per_s_by_round",
 )  # fmt: skip
 
 
@@ -49,15 +52,10 @@ def _figures(repeats: Sequence[Repeat]) -> dict[str, float]:
     rates = [repeat.images_per_s for repeat in repeats]
     rate, (low, high) = _median(rates), median_interval(rates)
     waits_ms = 1000 * np.concatenate([repeat.waits_s for repeat in repeats])
-    # Measured against the wall time as well, since a loader that mostly sleeps takes next to no CPU itself.
-    disturbed = _median(
-        r.other_cpu_s and r.other_cpu_s / max((r.cpu_s or 0) + r.other_cpu_s, r.elapsed_s) for r in repeats
-    )
     return {
         "images_per_s": rate,
         "images_per_s_low": low,
         "images_per_s_high": high,
-        "noisy": not (high - low) / rate <= NOISY_SPREAD or disturbed > NOISY_OTHER_CPU,
         "wait_p50_ms": float(np.percentile(waits_ms, 50)),
         "wait_p99_ms": float(np.percentile(waits_ms, 99)),
         "cpu_s_per_image": _median(r.cpu_s and r.cpu_s / r.images for r in repeats),
@@ -65,6 +63,34 @@ def _figures(repeats: Sequence[Repeat]) -> dict[str, float]:
         "setup_s": _median(r.setup_s for r in repeats),
         "first_batch_s": _median(r.first_batch_s for r in repeats),
     }
+
+
+def _is_disturbed(case: CaseResult) -> bool:
+    # Measured against the wall time as well, since a loader that mostly sleeps takes next to no CPU itself.
+    shares = (
+        r.other_cpu_s and r.other_cpu_s / max((r.cpu_s or 0) + r.other_cpu_s, r.elapsed_s)
+        for r in case.repeats
+    )
+    return _median(shares) > NOISY_OTHER_CPU
+
+
+def _against_others(case: CaseResult, cases: Sequence[CaseResult]) -> dict[str, object]:
+    """Its speed-up, and whether it is noisy. The reference itself is, if no ratio to it is sure."""
+    reference, own = reference_of(case, cases), _figures(case.repeats)
+    others = [c for c in cases if c is not case and c.status is Status.OK and reference_of(c, cases) is case]
+    ratios = [
+        paired_ratio(case.rates_by_round, other.rates_by_round)
+        for other in others or [reference]
+        if other is not case
+    ]
+    spread = (own["images_per_s_high"] - own["images_per_s_low"]) / own["images_per_s"]
+    sure = any(ratio.reach <= NOISY_RATIO for ratio in ratios) if ratios else spread <= NOISY_SPREAD
+    speedup = Ratio(1.0, 1.0, 1.0) if reference is case else ratios[0]
+    if not case.repeats[0].blocks:  # in a run of version 0.1.0, a round took many seconds
+        value = own["images_per_s"] / _figures(reference.repeats)["images_per_s"]
+        speedup = Ratio(value, min(speedup.low, value), max(speedup.high, value))
+    columns = dict(zip(("speedup", "speedup_low", "speedup_high"), speedup, strict=True))
+    return {**own, "noisy": not sure or _is_disturbed(case), **(columns if reference.is_baseline else {})}
 
 
 def _fed(case: CaseResult) -> dict[str, object]:
@@ -103,7 +129,7 @@ def _bytes_read(case: CaseResult) -> dict[str, float]:
     """Per image: what the disk delivered with a cold cache; else what is stored; else what was asked for."""
     from_disk = [r.storage_bytes / r.images for r in case.repeats if r.storage_bytes]
     asked = _median(r.read_bytes / r.images for r in case.repeats if r.read_bytes)
-    stored = case.disk_bytes and case.dataset.samples and case.disk_bytes / case.dataset.samples
+    stored = case.disk_bytes and case.samples and case.disk_bytes / case.samples
     unmapped = case.status is Status.OK and case.format == "hdf5"  # so that every read is counted
     return {
         "bytes_per_image": _median(from_disk) if from_disk else stored or asked,
@@ -136,7 +162,17 @@ def _row(case: CaseResult, cases: Sequence[CaseResult]) -> dict[str, object]:
         "status": str(Status.SKIPPED if case.status is Status.PENDING else case.status),
         "repeats": len(case.repeats),
         "noisy": False,
-        **(_figures(case.repeats) if case.status is Status.OK else {}),
+        **(_against_others(case, cases) if case.status is Status.OK else {}),
+        "images_per_s_by_repeat": tuple(repeat.images_per_s for repeat in case.repeats),
+        "images_per_s_by_round": tuple(None if math.isnan(rate) else rate for rate in case.rates_by_round),
+        "original_pixels": case.gives_original_pixels,
+        "loses": ", ".join(case.verification.loses or ["detail"] * (not case.gives_original_pixels)),
+        **({} if case.verification.agreement is None else {"agreement": case.verification.agreement}),
+        **(
+            {"samples_used": case.samples_used, "dataset_samples": case.dataset.samples}
+            if case.samples_used
+            else {}
+        ),
         "decoder": _decoder(case),
         **_bytes_read(case),
         **_fed(case),
@@ -154,11 +190,11 @@ def table_of(cases: Sequence[CaseResult]) -> pd.DataFrame:
     table["workload"] = [workloads.index(case.workload) for case in cases]
     rates = table["images_per_s"]
     table["rank"] = rates.groupby(table["workload"]).rank(ascending=False, method="min").astype("Int64")
-    baselines = rates.where([case.is_baseline for case in cases])
-    table["speedup"] = rates / baselines.groupby(
-        [table["workload"], table["workers"]], dropna=False
-    ).transform("max")
     return table
+
+
+def ratio_of(row: pd.Series, other: pd.Series) -> Ratio:
+    return paired_ratio(*(np.array(one["images_per_s_by_round"], float).tolist() for one in (row, other)))
 
 
 def cases_of(table: pd.DataFrame) -> list[CaseResult]:

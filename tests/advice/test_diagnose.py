@@ -131,3 +131,9 @@ def test_recommend_converts_only_a_sample_and_hands_over_the_whole(
     pasted = {"benchlib": benchlib}
     exec(found.code, pasted)
     assert len(pasted["loader"]) == len(found.load()) == 17
+
+
+def test_on_a_short_budget_the_likely_winner_is_tried_and_not_the_baseline(varied_tree, tmp_path):
+    with pytest.warns(UserWarning, match="budget_s"):
+        found = benchlib.recommend(varied_tree, budget_s=0.01, image_size=16, results_dir=tmp_path)
+    assert found.table.iloc[0][["backend", "original_pixels"]].tolist() == ["native", True]

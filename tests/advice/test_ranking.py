@@ -39,16 +39,26 @@ def ranked(cases, needed, epochs=90, **limits):
         (500, 90, {}, ["plain", 1]),
         (900, 90, {}, ["plain", 2]),
         (2000, 90, {}, ["copy", 1]),
-        (math.inf, 90, {}, ["copy", 2]),
+        (math.inf, 90, {}, ["plain", 2]),  # without a step, nothing says that the originals are too slow
+        (1001, 9000, {}, ["copy", 1]),
+        (999, 9000, {}, ["plain", 2]),
         (2000, 1, {}, ["plain", 2]),  # 200 s of converting would save 50
         (2000, 90, {"max_disk_gb": 19}, ["plain", 2]),
         (2000, 90, {"max_disk_gb": 21}, ["copy", 1]),
         (2000, 90, {"max_pixel_error": 1}, ["plain", 2]),
-        (math.inf, 90, {"max_memory_gb": 5}, ["copy", 1]),
+        (9000, 90, {"max_memory_gb": 5}, ["copy", 1]),
     ],
 )
 def test_the_cheapest_option_that_keeps_up_wins(needed, epochs, limits, pick):
     assert ranked(OPTIONS, needed, epochs, **limits)[["backend", "workers"]].iloc[0].tolist() == pick
+
+
+def test_a_lossy_pick_comes_with_its_cost_and_with_what_the_originals_would_give():
+    job = ranking.Job(100_000, 90, 2000)
+    why = ranking.why(ranked(OPTIONS, 2000), job, ())
+    assert all(
+        part in why for part in ("loses", "6.0/255", "plain on original files with 2 workers reaches 1,000")
+    )
 
 
 def test_ties_are_named_and_no_backend_is_favoured():

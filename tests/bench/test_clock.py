@@ -30,6 +30,9 @@ class Simulation:
     def usage(self):
         return self.time * self.workers, self.time * self.workers, 0, 0
 
+    def wait_until_idle(self):
+        self.time += 1
+
     def memory_bytes(self):
         return 1
 
@@ -66,6 +69,23 @@ def test_bursts_from_many_workers_do_not_bend_the_rate(workers):
 
 def test_short_epochs_count_whole_with_their_restarts():
     assert rate(Simulation(0.1, length=7, epoch_s=0.3).timing()) == pytest.approx(70)
+
+
+class SizedSimulation(Simulation):
+    def __len__(self):
+        return self.length
+
+
+@pytest.mark.parametrize("kind", [Simulation, SizedSimulation])
+@pytest.mark.parametrize(("length", "workers"), [(100, 1), (28, 1), (200, 4)])
+def test_a_window_bears_its_share_of_a_restart_whether_it_meets_one_or_not(kind, length, workers):
+    simulation = kind(0.1, length=length, workers=workers, ahead=2 * workers, epoch_s=2.5)
+    assert rate(simulation.timing()) == pytest.approx(10 * length / (2.5 + 0.1 * length / workers))
+
+
+def test_an_endless_loader_is_not_waited_for():
+    endless = Simulation(0.1, epoch_s=2.5)
+    assert (rate(endless.timing()), endless.time < 30) == (pytest.approx(100), True)
 
 
 def test_a_slow_loader_is_bounded_by_time():

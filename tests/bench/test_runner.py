@@ -5,6 +5,8 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+import psutil
 import pytest
 import torch
 
@@ -37,9 +39,13 @@ def test_a_run_verifies_times_and_stores_every_case(varied_tree, tmp_path, monke
     assert sorted(timed["rank"]) == [1, 2, 3]
     assert not timed[list(COLUMNS)].drop(columns="read_amplification").isna().any().any()
     assert 0.9 < table["read_amplification"][2] < 1.3
-    assert timed["speedup"].tolist() == pytest.approx(
-        (timed["images_per_s"] / table["images_per_s"][0]).tolist()
-    )
+    assert ((timed["speedup_low"] <= timed["speedup"]) & (timed["speedup"] <= timed["speedup_high"])).all()
+    rounds = np.array(timed["images_per_s_by_round"].tolist())
+    assert timed["speedup"].tolist() == pytest.approx(np.sqrt((rounds / rounds[0]).prod(axis=1)).tolist())
+    assert timed[["original_pixels", "loses"]].values.tolist()[1:] == [
+        [True, ""],
+        [False, "resolution, edges"],
+    ]
     assert (timed["convert_s"] > 0).tolist() == [False, False, True]
     assert table["disk_bytes"][0] == sum(file.stat().st_size for file in varied_tree.glob("*/*"))
 
@@ -80,36 +86,42 @@ def test_faulty_cases_fail_with_their_reasons_and_the_others_go_on(varied_tree, 
         lambda: not any(running(int(pid)) for pid in Path(f"{log}.pids").read_text().split()), 5
     )
 
-    # The sound cases' last six loaders are their repeats: in turns, in new processes, on one core.
-    repeats = [line.split() for line in log.read_text().splitlines() if line.startswith(("none", "blurred"))][
-        -6:
+    # The sound cases were verified on all cores, and then timed on one, in processes of their own.
+    timed = [line.split() for line in log.read_text().splitlines() if line.startswith(("none", "blurred"))][
+        -2:
     ]
-    assert [{fault for fault, _, _ in repeats[i : i + 2]} for i in (0, 2, 4)] == [{"none", "blurred"}] * 3
-    assert len({pid for _, pid, _ in repeats}) == 6
-    assert {cores for _, _, cores in repeats} == {"1"}
+    assert len({pid for _, pid, _ in timed}) == 2
+    assert {cores for _, _, cores in timed} == {"1"}
+    assert table["repeats"][-2:].tolist() == [3, 3]
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL, signal.SIGHUP])
 def test_stopping_a_run_keeps_what_is_done_and_leaves_no_process(varied_tree, tmp_path, stop):
     script = f"""
 import signal, benchlib
 from benchlib.loading.registry import BACKENDS
 from tests.broken import BROKEN
 signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 BACKENDS["broken"] = BROKEN
-benchlib.run({str(varied_tree)!r}, backend="broken", fault="hangs-in-round-two", image_size=32, workers=0,
-             seconds=0.1, log={str(tmp_path / "log")!r}, results_dir={str(tmp_path)!r})
+benchlib.run({str(varied_tree)!r}, backend="broken", fault=["none", "hangs-once-timed"], image_size=32,
+             workers=0, repeats=500, seconds=0.1,
+             log={str(tmp_path / "log")!r}, results_dir={str(tmp_path)!r})
 """
     pids = tmp_path / "log.pids"
     with subprocess.Popen([sys.executable, "-c", script], cwd=ROOT, stderr=subprocess.PIPE, text=True) as run:
         assert eventually(lambda: pids.exists() and pids.read_text(), 120)
+        family = psutil.Process(run.pid).children(recursive=True)
+        assert eventually(lambda: any(process.status() == psutil.STATUS_STOPPED for process in family))
+        if stop == signal.SIGHUP:  # as when the whole job is killed: its host dies with no chance to tidy up
+            family[0].kill()
         run.send_signal(stop)
         errors = run.communicate(timeout=30)[1]
     assert run.returncode != 0
     assert ("read_results" in errors) == (stop == signal.SIGINT)
-    assert eventually(lambda: not any(running(int(pid)) for pid in pids.read_text().split()), 10)
+    assert eventually(lambda: not any(running(process.pid) for process in family), 10)
     table = benchlib.read_results(tmp_path)
-    assert (table["status"][0], table["repeats"][0], table.attrs["finished"]) == ("ok", 1, False)
+    assert (table["status"].tolist(), table.attrs["finished"]) == (["ok", "ok"], False)
 
 
 def test_measure_takes_a_users_dataloader_or_any_iterable():

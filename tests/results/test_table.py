@@ -1,4 +1,5 @@
 import json
+import re
 
 import matplotlib.pyplot as plt
 import pytest
@@ -60,7 +61,13 @@ def test_figures_follow_from_the_raw_timings(table):
         0.02,
         104,
     ]
-    assert table["noisy"].tolist() == [False, False, True, True, False]
+    assert table["noisy"].tolist() == [
+        True,
+        False,
+        True,
+        True,
+        False,
+    ]  # by their ratios, and by other CPU use
 
 
 def test_speedup_is_over_the_baseline_with_as_many_workers(table):
@@ -103,9 +110,11 @@ def test_the_interval_is_the_sign_tests(count, ranks):
 
 
 def test_a_winner_is_named_only_when_clear(table):
-    assert summary.headline(table) == "hdf5 on original files is fastest: 400 images/s, 4.0x textbook PyTorch"
+    assert re.match(
+        r"hdf5 on original files is fastest: 400 images/s, 4.00x \(.* to .*\)", summary.headline(table)
+    )
     assert "too close to call" in summary.headline(
-        table_from([case("a", [90, 100, 110]), case("b", [80, 85, 95])])
+        table_from([case("a", [90, 100, 110]), case("b", [95, 85, 80])])
     )
     assert "single repeat" in summary.headline(table_from([case("a", [100]), case("b", [80])]))
 

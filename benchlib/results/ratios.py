@@ -1,0 +1,86 @@
+"""How sure a difference between two rates is. docs/method.md explains the rules."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import stdtrit
+
+from benchlib.results.records import CaseResult, Status
+
+NOISY_RATIO = 0.05  # how far a ratio's interval may reach to either side
+# Two processes that run the same loader differ a little, which no number of blocks in them would show.
+_BETWEEN_PROCESSES = 0.015
+
+
+class Ratio(NamedTuple):
+    value: float
+    low: float  # with `high`, the 95% interval. NaN with fewer than two rounds
+    high: float
+
+    @property
+    def reach(self) -> float:
+        return math.sqrt(self.high / self.low) - 1
+
+    @property
+    def is_clear(self) -> bool:
+        return self.low > 1 or self.high < 1
+
+
+def paired_ratio(rates: Sequence[float], others: Sequence[float]) -> Ratio:
+    """From the rounds that both took part in, in each of which they had the machine in the same state."""
+    logs = np.log([a / b for a, b in zip(rates, others, strict=False) if not math.isnan(a / b)])
+    if len(logs) < 2:
+        return Ratio(math.exp(logs[0]) if len(logs) else math.nan, math.nan, math.nan)
+    reach = math.hypot(
+        stdtrit(len(logs) - 1, 0.975) * logs.std(ddof=1) / math.sqrt(len(logs)), _BETWEEN_PROCESSES
+    )
+    return Ratio(*(math.exp(logs.mean() + side * min(reach, 20)) for side in (0, -1, 1)))
+
+
+def reference_of(case: CaseResult, cases: Sequence[CaseResult]) -> CaseResult:
+    """What a timed case is divided by: the baseline, or else the first with its workload and workers."""
+    alike = [
+        c
+        for c in cases
+        if c.status is Status.OK and c.workers == case.workers and c.workload == case.workload
+    ]
+    return next((other for other in alike if other.is_baseline), alike[0])
+
+
+def still_open(cases: Sequence[CaseResult]) -> list[list[int]]:
+    """The pairs of cases whose ratio more rounds would make clearer, the least clear first.
+
+    Those are a ratio to the reference that is not yet well within `NOISY_RATIO`, and a tie for the lead.
+    """
+    timed, places = (
+        [case for case in cases if case.status is Status.OK],
+        {id(c): n for n, c in enumerate(cases)},
+    )
+    pairs = []
+    for case in timed:
+        rivals = [
+            c
+            for c in timed
+            if (c.workload, c.workers, c.gives_original_pixels)
+            == (case.workload, case.workers, case.gives_original_pixels)
+        ]
+        leader = max(rivals, key=lambda rival: np.nanmedian(rival.rates_by_round))
+        for other in (reference := reference_of(case, cases), leader):
+            ratio = paired_ratio(case.rates_by_round, other.rates_by_round)
+            if (
+                other is not case
+                and ratio.reach > NOISY_RATIO * (0.7 if other is reference else 0.5)
+                and (other is reference or not ratio.is_clear)
+            ):
+                pairs.append((-ratio.reach, [places[id(case)], places[id(other)]]))
+    return [pair for _, pair in sorted(pairs)]
+
+
+def surely_differ(old: Sequence[float], new: Sequence[float], comparisons: int) -> bool:
+    """For the repeats of two runs. Of that many unchanged cases, any is called slower in 1 of 40 tables."""
+    sides, freedom = (np.log(old), np.log(new)), len(old) + len(new) - 2
+    pooled = sum(side.var() * len(side) for side in sides) / freedom
+    error = math.sqrt(pooled * (1 / len(old) + 1 / len(new)))
+    return bool(abs(sides[0].mean() - sides[1].mean()) > stdtrit(freedom, 1 - 0.025 / comparisons) * error)
