@@ -4,10 +4,13 @@ import os
 import re
 import subprocess
 import sys
+from importlib.util import find_spec
 
-from benchmarks import hdf5, mnist, native, overhead, regression, scale
+import pytest
+
+from benchmarks import copies, hdf5, mnist, native, overhead, regression, scale, trust
 from tests.named_files import write_small_datasets
-from tests.support import ROOT, require_backend
+from tests.support import ROOT, require, require_backend
 
 
 def test_the_overhead_benchmark(varied_tree, capsys):
@@ -64,3 +67,17 @@ def test_the_gpu_tests_and_benchmark_need_few_libraries(tmp_path):
         )
         assert done.returncode == 0, done.stdout + done.stderr
         assert wanted in done.stdout
+
+
+def test_the_benchmark_of_copies(varied_tree, capsys):
+    require(find_spec("timm"), "timm is not installed")
+    copies.main([str(varied_tree), "--judge=resnet18.a1_in1k", "--samples=2"])
+    assert len(re.findall(r"agreement \d.* of 2", capsys.readouterr().out)) == len(copies.COPIES)
+
+
+@pytest.mark.parametrize(
+    ("check", "printed"), [("itself", "native differs from itself in"), ("epochs", r"ratio \d")]
+)
+def test_the_benchmarks_of_trust(tree, capsys, check, printed):
+    trust.main([str(tree), f"--check={check}", "--rounds=1", "--seconds=0.01", "--backends", "hdf5"])
+    assert re.search(printed, capsys.readouterr().out)
