@@ -36,8 +36,8 @@ def _scatter(args: argparse.Namespace) -> None:
 
 
 def _against_itself(args: argparse.Namespace, options: dict[str, Any]) -> None:
-    twice = {"workers": 2, "on_error": ["raise", "skip"]}  # which changes nothing where no file is bad
-    loaders = {"backend": ["pytorch", "native"], "variant": "fast", "encoding": None}
+    twice: dict[str, Any] = {"workers": 2, "on_error": ["raise", "skip"]}  # the same where no file is bad
+    loaders: dict[str, Any] = {"backend": ["pytorch", "native"], "variant": "fast", "encoding": None}
     different = Counter[str]()
     for _ in range(args.rounds):
         for backend, rows in benchlib.run(args.source, **options, **twice, **loaders).groupby("backend"):
@@ -64,7 +64,7 @@ def _plain_rate(plan: Plan, seconds: float) -> float:
 
 def _against_whole_epochs(args: argparse.Namespace, options: dict[str, Any]) -> None:
     """A run of all cases, then plain epochs of each, and so on in alternation."""
-    loaders = {"workers": 2, "copy": False}
+    loaders: dict[str, Any] = {"workers": 2, "copy": False}
     cases = opened(expand(args.source, args.backends, loaders, baseline=False), options["sample"])
     ratios = []
     with Isolation(timeout_s=300) as isolation:
