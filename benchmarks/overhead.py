@@ -36,10 +36,8 @@ def main(argv: Sequence[str] | None = None) -> None:
                 plan, ours = make_plan(args.source, "dali-cpu", common), "dali-cpu"
                 others = {"by hand": partial(dali_by_hand, plan.where.path, BATCH_SIZE, args.workers)}
             else:
-                plan, ours = (
-                    make_plan(args.source, "ffcv", {**common, "encoding": case, "size": 256}),
-                    f"ffcv {case}",
-                )
+                plan = make_plan(args.source, "ffcv", {**common, "encoding": case, "size": 256})
+                ours = f"ffcv {case}"
                 conversion = plan.conversion(plan.source())
                 path = conversion.samples.path if conversion else plan.where.path
                 by_hand = partial(ffcv_by_hand, path, BATCH_SIZE, args.workers)

@@ -42,10 +42,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         return (((x.to(device).float() - mean) / std, y.to(device)) for x, y in batches)
 
     rounds = np.array([(seconds(plain()), seconds(prefetched)) for _ in range(1 + args.rounds)])[1:]
-    (slow, fast), ratios = (
-        args.batch_size * args.batches / np.median(rounds, axis=0),
-        rounds[:, 0] / rounds[:, 1],
-    )
+    slow, fast = args.batch_size * args.batches / np.median(rounds, axis=0)
+    ratios = rounds[:, 0] / rounds[:, 1]
     print(
         f"{args.model} on {device}: prefetch {fast:,.0f} images/s; plain {slow:,.0f}; "
         f"ratio {np.median(ratios):.2f} ({ratios.min():.2f} to {ratios.max():.2f})"

@@ -51,10 +51,8 @@ def _repeated(source: str, root: Path, times: int) -> Path:
 
 def _rows(path: Path, count: int) -> Path:
     with h5py.File(path, "w") as file:
-        file["X"], file["Y"] = (
-            np.random.default_rng(0).random((count, 16), np.float32),
-            np.zeros(count, np.float32),
-        )
+        file["X"] = np.random.default_rng(0).random((count, 16), np.float32)
+        file["Y"] = np.zeros(count, np.float32)
     return path
 
 
@@ -99,10 +97,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         for times in (1, 10):
             with tempfile.TemporaryDirectory() as name:
                 folder = Path(name)
-                tree, photos = (
-                    _tiny_tree(folder / "tree", times * args.files),
-                    _repeated(args.source, folder / "photos", times),
-                )
+                tree = _tiny_tree(folder / "tree", times * args.files)
+                photos = _repeated(args.source, folder / "photos", times)
                 rows = _rows(folder / "rows.h5", times * args.rows)
                 jobs = {
                     "scan": partial(_cost, partial(open_source, tree)),

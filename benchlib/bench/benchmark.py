@@ -177,10 +177,8 @@ class Benchmark:
 
     def time_together(self, entries: list[Entry], repeats: int) -> None:
         """Adds that many repeats to each, in rounds. What cannot take turns gets a fresh process for each."""
-        blocks, first = (
-            math.ceil(self._method.seconds / _BLOCK_S - 1e-9),
-            {e: len(e.result.repeats) for e in entries},
-        )
+        blocks = math.ceil(self._method.seconds / _BLOCK_S - 1e-9)
+        first = {e: len(e.result.repeats) for e in entries}
         # The baseline is in every speed-up, so its noise counts most.
         block_s = {e: self._method.seconds / blocks * (1 + e.result.is_baseline) for e in entries}
         self._round += any(first.values())
@@ -219,10 +217,8 @@ class Benchmark:
 
     def _refine(self, turns: Turns, entries: list[Entry], rounds: int) -> None:
         """Further rounds, for the comparisons that are still open."""
-        self._doing, left = (
-            "timing the comparisons that are still open",
-            _EXTRA_BLOCKS * rounds * len(entries),
-        )
+        self._doing = "timing the comparisons that are still open"
+        left = _EXTRA_BLOCKS * rounds * len(entries)
         for number in range(2 * rounds):
             chosen: set[int] = set()
             for pair in still_open([entry.result for entry in entries]):

@@ -137,10 +137,8 @@ def opened(cases: Iterable[Case], sample: int | None = None) -> list[Case]:
     def with_source(case: Case, plan: Plan) -> Case:
         if (key := (plan.where, repr(plan.source_options))) not in sources:
             began, whole = time.perf_counter(), plan.source()
-            scan_s, part = (
-                time.perf_counter() - began,
-                whole.sample(int(most)) if most < len(whole) else whole,
-            )
+            scan_s = time.perf_counter() - began
+            part = whole.sample(int(most)) if most < len(whole) else whole
             sources[key] = whole, part, _describe(plan.where.name, whole), scan_s
         whole, part, dataset, scan_s = sources[key]
         return replace(case, plan=plan.on_sample(whole, part), dataset=dataset, scan_s=scan_s)

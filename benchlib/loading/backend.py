@@ -82,10 +82,8 @@ class Backend:
     def takes(self, options: Mapping[str, Any]) -> bool:
         """`options` may hold lists of values."""
         for name, given in options.items():
-            values, choices = (
-                given if isinstance(given, list | tuple) else [given],
-                self.options.choices().get(name),
-            )
+            values = given if isinstance(given, list | tuple) else [given]
+            choices = self.options.choices().get(name)
             if name not in self.option_names or (choices and any(value not in choices for value in values)):
                 return False
         return True

@@ -37,10 +37,8 @@ def choose_backend(name: str, format: str, options: Mapping[str, Any]) -> Backen
     if name != "auto":
         return BACKENDS[name]
     # `native` is the fastest by the reference run. The source's usual backend has options that it lacks.
-    native, second = (
-        BACKENDS["native"],
-        next(backend for backend in BACKENDS.values() if backend.reads(format)),
-    )
+    native = BACKENDS["native"]
+    second = next(backend for backend in BACKENDS.values() if backend.reads(format))
     given = {name: value for name, value in options.items() if value is not None}
     foreign = given.keys() & set(second.options.choices()) - set(native.option_names)
     return second if foreign or (second.takes(given) and not native.takes(given)) else native

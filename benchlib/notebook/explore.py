@@ -118,12 +118,10 @@ class Explorer:
         if self._thread.is_alive():
             return
         self._stop.clear()
-        self._error, self.pages.selected_index, self.progress.value, self.status.value = (
-            None,
-            page,
-            0,
-            "Starting…",
-        )
+        self._error = None
+        self.pages.selected_index = page
+        self.progress.value = 0
+        self.status.value = "Starting…"
         self.pages.children[page].children = []
         for name, button in self.buttons.items():
             button.disabled = name != "Stop" or page != 0

@@ -126,10 +126,8 @@ class SamplingExperiment:
 
     def rows(self) -> list[Drawn]:
         bins = self._given["bins"]
-        edges, binned = (
-            np.linspace(self._values.min(), self._values.max(), bins + 1),
-            bin_of(self._values, bins),
-        )
+        edges = np.linspace(self._values.min(), self._values.max(), bins + 1)
+        binned = bin_of(self._values, bins)
         return [
             Drawn(name, edges, np.bincount(binned[indices], minlength=bins), np.bincount(indices), rate)
             for name, (indices, rate) in self._draw(self._methods, bins=bins).items()

@@ -54,10 +54,8 @@ def still_open(cases: Sequence[CaseResult]) -> list[list[int]]:
 
     Those are a ratio to the reference that is not yet well within `NOISY_RATIO`, and a tie for the lead.
     """
-    timed, places = (
-        [case for case in cases if case.status is Status.OK],
-        {id(c): n for n, c in enumerate(cases)},
-    )
+    timed = [case for case in cases if case.status is Status.OK]
+    places = {id(c): n for n, c in enumerate(cases)}
     pairs = []
     for case in timed:
         rivals = [

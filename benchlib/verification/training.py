@@ -57,10 +57,8 @@ def _differs(seen: np.ndarray, expected: np.ndarray, tolerance: float) -> bool:
     seen, expected = seen[~np.isnan(seen)], expected[~np.isnan(expected)]
     for sign in (1, -1) if len(seen) and len(expected) else ():
         cuts = np.quantile(sign * expected, np.linspace(0, 1, 21), method="nearest")
-        beyond, usual = (
-            (sign * seen[:, None] > cuts + tolerance).sum(0),
-            (sign * expected[:, None] > cuts).sum(0),
-        )
+        beyond = (sign * seen[:, None] > cuts + tolerance).sum(0)
+        usual = (sign * expected[:, None] > cuts).sum(0)
         if (hypergeom.sf(beyond - 1, len(seen) + len(expected), beyond + usual, len(seen)) < _CHANCE).any():
             return True
     return False

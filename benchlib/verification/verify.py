@@ -135,10 +135,8 @@ def _check(plan: Plan, samples: int, seconds: float, judge: Judge | None) -> Ver
         if loader.classes != source.classes:
             raise WrongData("its classes are not those of the source")
         kinds, images_per_s = count_whole_epoch(loader, source.targets, seconds)
-        whole, count = (
-            len(kinds) == len(source),
-            int(min(samples, len(source), max(_ENOUGH, images_per_s * seconds))),
-        )
+        whole = len(kinds) == len(source)
+        count = int(min(samples, len(source), max(_ENOUGH, images_per_s * seconds)))
         if (
             plan.backend.owns_order
         ):  # it cannot be told which samples to load, so it gets a source of just those

@@ -232,10 +232,8 @@ class NativeLoader(ChunkAware):
                     f"This state is from a loader with {name}={theirs!r}, not {value!r}, so its batches were "
                     "others. Make the loader as it was, or start an epoch afresh with set_epoch."
                 )
-        epoch, batches = (
-            check_int("epoch", state.get("epoch"), 0),
-            check_int("batches", state.get("batches"), 0),
-        )
+        epoch = check_int("epoch", state.get("epoch"), 0)
+        batches = check_int("batches", state.get("batches"), 0)
         self.stop_epoch()
         self._position = self._resume = epoch, batches
         self._next_epoch = epoch + (batches >= len(self))

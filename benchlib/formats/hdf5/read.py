@@ -115,10 +115,8 @@ class Hdf5Images(Samples):
         }
         others = {name: _could_be_labels(dataset) for name, dataset in columns.items() if name != guess}
         self.y = label_column(guess, self.handle[guess][:count], others, self.path) if whole else guess
-        self._overruled, self.other_columns = (
-            self.y != guess,
-            tuple(name for name in columns if name != self.y),
-        )
+        self._overruled = self.y != guess
+        self.other_columns = tuple(name for name in columns if name != self.y)
         if y is None and (broken := broken_links(file)):
             warnings.warn(f"Taking {self.y} in {self.path} for the labels.{broken}", stacklevel=2)
 

@@ -54,16 +54,12 @@ def _portable(name: str, hook: Hook | None) -> Hook | None:
 class DataLoaderBackend(Loader):
     def __init__(self, samples: Samples, settings: Settings, options: WorkerOptions) -> None:
         super().__init__(samples, settings)
-        transform, target_transform, start_method = (
-            options.transform,
-            options.target_transform,
-            options.start_method,
-        )
+        transform = options.transform
+        target_transform = options.target_transform
+        start_method = options.start_method
         if settings.workers and start_method_of(start_method) != "fork":
-            transform, target_transform = (
-                _portable("transform", transform),
-                _portable("target_transform", target_transform),
-            )
+            transform = _portable("transform", transform)
+            target_transform = _portable("target_transform", target_transform)
         self.batches_ahead = PREFETCH_FACTOR * settings.workers
         self.batches_per_cycle = max(1, settings.workers)  # workers take turns
         self._start_method = start_method

@@ -77,10 +77,8 @@ def tabulate_bytes(taps: int, table: int, width: int, dest: int) -> None:
         for lane in range(4):
             value, slot = min(4 * four + lane, last), 4 * half + lane
             x = np.int64(np.uint32(value) // 3)
-            pick, weights = (
-                3 * entries[x * entry_step] + value - 3 * x - start,
-                floats_at(table + 4 * (x * entry_step + 1)),
-            )
+            pick = 3 * entries[x * entry_step] + value - 3 * x - start
+            weights = floats_at(table + 4 * (x * entry_step + 1))
             group[8 + slot] = np.int32(0x80008000 | (pick + 3) << 16 | pick)
             for tap in range(0, taps, 2):
                 unvectorised()
