@@ -10,12 +10,12 @@ import pandas as pd
 
 from benchlib.advice.diagnosis import Diagnosis
 from benchlib.advice.stages import stages_of, stages_of_plan
-from benchlib.bench.benchmark import bar_watcher
 from benchlib.bench.cases import check_one_job
 from benchlib.bench.isolation import Isolation, JobFailed
 from benchlib.bench.measure import measure
 from benchlib.bench.runner import Request
 from benchlib.bench.training_steps import training_step
+from benchlib.bench.watcher import bar_watcher
 from benchlib.errors import BenchlibError
 from benchlib.formats.source import Source
 from benchlib.results.summary import not_timed

@@ -11,10 +11,11 @@ from typing import Any
 import pandas as pd
 
 from benchlib.advice import ranking
-from benchlib.bench.benchmark import Benchmark, Progress, bar_watcher
+from benchlib.bench.benchmark import Benchmark
 from benchlib.bench.cases import check_one_job, expand, opened
 from benchlib.bench.entries import Entry, entries_for
 from benchlib.bench.runner import results_folder
+from benchlib.bench.watcher import Progress, bar_watcher
 from benchlib.errors import BenchlibError, check_bool, check_choice, check_int, check_positive
 from benchlib.formats.source import Source
 from benchlib.limits import free_memory

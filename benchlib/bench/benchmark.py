@@ -1,12 +1,12 @@
 """The steps of a benchmark: convert, verify and time, each in a process of its own and saved at once."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager, nullcontext, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -16,9 +16,9 @@ from benchlib.bench.isolation import Isolation, Job, JobFailed
 from benchlib.bench.machine import libraries, machine
 from benchlib.bench.team import Team, together
 from benchlib.bench.turns import Turns
+from benchlib.bench.watcher import Progress, Watcher
 from benchlib.errors import Unavailable
 from benchlib.limits import free_memory, usable_cores
-from benchlib.progress import Bar
 from benchlib.results.ratios import still_open
 from benchlib.results.records import CaseResult, Json, Method, Repeat, Status, Verification
 from benchlib.results.store import RunFile
@@ -26,35 +26,8 @@ from benchlib.verification.judge import Judge
 
 _BLOCK_S = 0.3  # at most: how long each case is timed in one round
 _LEAST_ROUNDS_TO_REFINE = 3
-
 _ROOM_FOR_TWO_BYTES = 8e9
 _EXTRA_BLOCKS = 1 / 3  # at most, of those that were asked for
-
-
-class Progress(NamedTuple):
-    done: int  # steps
-    total: int
-    text: str
-    finished: bool = False
-
-
-# Is called several times a second. Until the run has finished it may raise, to stop it.
-Watcher = Callable[[Progress], None]
-
-
-@contextmanager
-def bar_watcher(shown: bool) -> Iterator[Watcher]:
-    layout = "{n_fmt}/{total_fmt} |{bar:16}| {elapsed}<{remaining} {desc}"
-    options: dict[str, Any] = {"delay": 0.01, "smoothing": 0, "miniters": 0, "mininterval": 0}
-    with Bar("", None, bar_format=layout, **options) if shown else nullcontext() as bar:
-
-        def watch(progress: Progress) -> None:
-            done, total, text, _ = progress
-            if bar and (bar.done, bar.text) != (done, text):  # drawing while the clock runs would disturb it
-                bar.text, bar.total = text, total
-                bar.update(done - bar.done)
-
-        yield watch
 
 
 def grouped(entries: list[Entry]) -> list[list[Entry]]:
@@ -226,9 +199,9 @@ class Benchmark:
             if not chosen:
                 return
             left -= len(chosen)
-            self._time_round(
-                turns, {entries[n]: -1 - number % len(entries[n].result.repeats) for n in chosen}
-            )
+            # The blocks are dealt out over an entry's repeats, from the last backwards.
+            repeats = {entries[n]: -1 - number % len(entries[n].result.repeats) for n in chosen}
+            self._time_round(turns, repeats)
 
     def measure_all(self, repeats: int) -> None:
         # A case that one machine cannot run is skipped on all.

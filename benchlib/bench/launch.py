@@ -11,7 +11,7 @@ from typing import Any
 
 import cloudpickle
 
-from benchlib.bench.benchmark import Progress, Watcher
+from benchlib.bench.watcher import Progress, Watcher
 from benchlib.errors import BenchlibError
 from benchlib.loading.registry import BACKENDS, registered
 from benchlib.parallel import exit_with

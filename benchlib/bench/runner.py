@@ -9,12 +9,13 @@ from typing import Any, Literal
 
 import pandas as pd
 
-from benchlib.bench.benchmark import Benchmark, Watcher, bar_watcher
+from benchlib.bench.benchmark import Benchmark
 from benchlib.bench.cases import Case, as_list, backend_asked_alone, expand, opened
 from benchlib.bench.entries import entries_for
 from benchlib.bench.launch import launch
 from benchlib.bench.team import Ranks, Team
 from benchlib.bench.training_steps import training_step
+from benchlib.bench.watcher import Watcher, bar_watcher
 from benchlib.errors import BenchlibError, check_bool, check_choice, check_int, check_positive
 from benchlib.formats.source import Source, as_path
 from benchlib.results.records import Method

@@ -10,9 +10,9 @@ import pandas as pd
 from IPython.display import HTML, Image, display
 from matplotlib.axes import Axes
 
-from benchlib.bench.benchmark import Progress
 from benchlib.bench.cases import as_list, chosen_backends
 from benchlib.bench.runner import Request
+from benchlib.bench.watcher import Progress
 from benchlib.errors import BenchlibError, printable
 from benchlib.formats.source import open_source
 from benchlib.limits import usable_cores
