@@ -1,68 +1,81 @@
-"""The steps that a recipe is made of. Each is plain data, and says what it means in torchvision."""
+"""What a recipe is made of. A step is plain data, and says what it means in torchvision."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterable, Mapping
+from dataclasses import fields, is_dataclass
+from typing import Any, ClassVar
 
-from PIL import Image
+from benchlib.errors import check_choice
+
+Shape = tuple[int, int]  # height and width
 
 
 class Step(ABC):
+    kinds: ClassVar[dict[str, type["Step"]]] = {}
+    on_floats: ClassVar[bool] = False  # whether it comes after the normalisation
+
+    def __init_subclass__(cls) -> None:
+        Step.kinds.setdefault(cls.__name__, cls)
+
     @abstractmethod
-    def in_torchvision(self, transforms: Any) -> Callable[[Image.Image], Image.Image]:
+    def in_torchvision(self, transforms: Any) -> Any:
         """Made from the module `torchvision.transforms`, which takes too long to import here."""
 
+    def simpler(self) -> "tuple[Step, ...] | None":
+        """The same in more basic steps, for a backend that does not know this one."""
+        return None
 
-@dataclass(frozen=True)
-class RandomResizedCrop(Step):
-    size: int
-    scale: tuple[float, float]
-    ratio: tuple[float, float]
+    def in_evaluation(self) -> "tuple[Step, ...]":
+        """What is left of it without chance."""
+        return ()
 
-    def in_torchvision(self, transforms: Any) -> Any:
-        return transforms.RandomResizedCrop(self.size, self.scale, self.ratio)
+    def shape_after(self, shape: Shape | None) -> Shape | None:
+        """None stands for a shape that is not known in advance."""
+        return shape
 
+    @property
+    def name(self) -> str:
+        """As torchvision calls it."""
+        return type(self).__name__
 
-@dataclass(frozen=True)
-class ResizedCentreCrop(Step):
-    size: int
-    short_side: int
-
-    def in_torchvision(self, transforms: Any) -> Any:
-        return transforms.Compose([transforms.Resize(self.short_side), transforms.CenterCrop(self.size)])
-
-
-@dataclass(frozen=True)
-class PaddedCrop(Step):
-    size: int
-    pad: int
-
-    def in_torchvision(self, transforms: Any) -> Any:
-        return transforms.RandomCrop(self.size, self.pad)
+    def __str__(self) -> str:
+        shown: list[Any] = [f for f in fields(self) if f.repr] if is_dataclass(self) else []
+        given = [f"{f.name}={value}" for f in shown if (value := getattr(self, f.name)) != f.default]
+        return f"{self.name}({', '.join(given)})"
 
 
-@dataclass(frozen=True)
-class Flip(Step):
-    probability: float
-
-    def in_torchvision(self, transforms: Any) -> Any:
-        return transforms.RandomHorizontalFlip(self.probability)
+Steps = tuple[Step, ...]
 
 
-@dataclass(frozen=True)
-class Rotate(Step):
-    degrees: float
-
-    def in_torchvision(self, transforms: Any) -> Any:
-        return transforms.RandomRotation(self.degrees)
+def sides(size: int | Shape) -> Shape:
+    return (size, size) if isinstance(size, int) else size
 
 
-# What a compiled pipeline can run: for each of its places in turn, the kinds of step that it takes there.
+def shape_after(steps: Iterable[Step], shape: Shape | None = None) -> Shape | None:
+    for step in steps:
+        shape = step.shape_after(shape)
+    return shape
+
+
+def to_data(value: Any) -> Any:
+    """Steps, also within tuples, as JSON can hold them."""
+    if isinstance(value, Step):
+        return {"step": type(value).__name__, **{name: to_data(part) for name, part in vars(value).items()}}
+    return [to_data(part) for part in value] if isinstance(value, tuple) else value
+
+
+def from_data(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        check_choice("step", value.get("step"), Step.kinds)
+        return Step.kinds[value["step"]](**{k: from_data(part) for k, part in value.items() if k != "step"})
+    return tuple(map(from_data, value)) if isinstance(value, list | tuple) else value
+
+
+# What a fixed pipeline can run: for each of its places in turn, the kinds of step that it takes there.
 Places = tuple[tuple[type[Step], ...], ...]
 
 
-def first_unsupported(steps: Iterable[Step], places: Places) -> Step | None:
+def first_out_of_place(steps: Iterable[Step], places: Places) -> Step | None:
     """The first step that is of another kind, or comes out of turn. A subclass is another kind."""
     remaining = iter(places)
     return next((step for step in steps if not any(type(step) in kinds for kinds in remaining)), None)
