@@ -10,7 +10,8 @@ from benchlib.errors import BenchlibError
 from benchlib.loading.finish import Finisher
 from benchlib.loading.settings import Settings, resolve_device
 from benchlib.loading.transfer import CudaSender, each_array
-from benchlib.recipes.recipe import Recipe, resolve_recipe
+from benchlib.recipes.named import resolve_recipe
+from benchlib.recipes.recipe import Recipe
 
 
 class Prefetcher:

@@ -19,7 +19,7 @@ from benchlib.limits import usable_cores
 from benchlib.loading.registry import BACKENDS
 from benchlib.loading.settings import DTYPES
 from benchlib.notebook.survey import SHOWN_IMAGES, survey, through_each_backend
-from benchlib.recipes.recipe import RECIPES
+from benchlib.recipes.named import RECIPES
 from benchlib.results import dataset, summary
 from benchlib.results.plots import plot_scaling, plot_throughput
 from benchlib.results.style import png_of

@@ -1,17 +1,26 @@
 """What is done to each image on its way into a batch. Declared here once; every backend carries it out."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, fields, replace
-from functools import partial
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
 from numbers import Real
 from typing import Any
 
-from PIL import Image
+from benchlib.errors import BenchlibError, check_bool, check_choice, check_int, check_names
+from benchlib.recipes.geometry import (
+    CROP_FRACTION,
+    INTERPOLATIONS,
+    Flip,
+    PaddedCrop,
+    RandomResizedCrop,
+    ResizedCentreCrop,
+    Rotate,
+    short_side_for,
+    without_chance,
+)
+from benchlib.recipes.steps import Shape, Step, Steps, from_data, shape_after, sides, to_data
 
-from benchlib.errors import BenchlibError, check_choice, check_int, check_names
-from benchlib.recipes.steps import Flip, PaddedCrop, RandomResizedCrop, ResizedCentreCrop, Rotate, Step
-
+_LARGEST_SIDE = 16_384
 # For each field: how many numbers it may have, what must hold of them, and that in words.
 _RULES: dict[str, Any] = {
     "scale": ((2,), lambda v: 0 < v[0] <= v[1] <= 1, "(low, high) with 0 < low <= high <= 1, or None"),
@@ -21,7 +30,26 @@ _RULES: dict[str, Any] = {
     "crop_fraction": ((), lambda v: 0 < v[0] <= 1, "a number above 0 and at most 1"),
     "mean": ((1, 3), lambda v: True, "three numbers, or one in a tuple for gray"),
     "std": ((1, 3), lambda v: min(v) > 0, "three numbers above 0, or one in a tuple for gray"),
+    "mixup": ((), lambda v: v[0] >= 0, "its alpha, or 0 for none"),
+    "cutmix": ((), lambda v: v[0] >= 0, "its alpha, or 0 for none"),
 }
+_FIELDS_OF_FORMAT_1 = 9  # results hold the later ones only where they are used, so that old runs compare
+
+
+def check_size(name: str, size: Any) -> int | Shape:
+    if not isinstance(size, tuple | list) or len(size) != 2:
+        return check_int(name, size, 1, _LARGEST_SIDE)
+    height, width = (check_int(name, side, 1, _LARGEST_SIDE) for side in size)
+    return height if height == width else (height, width)
+
+
+@dataclass(frozen=True)
+class View:
+    """One of several images that training makes from a sample, by how it differs from the recipe."""
+
+    then: Steps = ()
+    scale: tuple[float, float] | None = None
+    share: float = 1.0  # of the recipe's size
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,21 +61,34 @@ class Recipe:
     `scale=None` it starts from evaluation's crop. It then adds `pad` black pixels all round and crops to
     `size` again at random, mirrors with probability `flip`, and turns by up to `rotate` degrees either way.
     `mean` and `std` are per channel, on a scale of 0 to 1. With one value each, batches are gray.
+    `mixup` and `cutmix` mix training batches. For any other steps, use `Recipe.from_transform`.
     """
 
-    size: int = 224
+    size: int | Shape = 224
     scale: tuple[float, float] | None = (0.08, 1.0)
     ratio: tuple[float, float] = (3 / 4, 4 / 3)
     flip: float = 0.5
-    crop_fraction: float = 0.875
+    crop_fraction: float = CROP_FRACTION
     mean: tuple[float, ...] = (0.485, 0.456, 0.406)
     std: tuple[float, ...] = (0.229, 0.224, 0.225)
     pad: int = 0
     rotate: float = 0.0
+    interpolation: str = "bilinear"
+    evaluation_size: int | Shape | None = None
+    mixup: float = 0.0
+    cutmix: float = 0.0
+    # `named` and `from_transform` set these three, which are not public.
+    crops: bool = field(default=True, repr=False)  # False leaves the image as it is, up to `then`
+    then: Steps = field(default=(), repr=False)  # further steps
+    views: tuple[View, ...] = field(default=(), repr=False)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "size", check_int("size", self.size, 1, 16_384))
-        object.__setattr__(self, "pad", check_int("pad", self.pad, 0, 16_384))
+        object.__setattr__(self, "size", check_size("size", self.size))
+        if self.evaluation_size is not None:
+            object.__setattr__(self, "evaluation_size", check_size("evaluation_size", self.evaluation_size))
+        object.__setattr__(self, "pad", check_int("pad", self.pad, 0, _LARGEST_SIDE))
+        check_choice("interpolation", self.interpolation, INTERPOLATIONS)
+        check_bool("crops", self.crops)
         for name, (lengths, holds, wanted) in _RULES.items():
             given = getattr(self, name)
             if name == "scale" and given is None:
@@ -62,77 +103,96 @@ class Recipe:
             raise BenchlibError(
                 f"Recipe mean={self.mean!r} and std={self.std!r} differ in length. Give one per channel."
             )
+        self._check_further_steps()
+
+    def _check_further_steps(self) -> None:
+        views = [
+            View(**{name: from_data(part) for name, part in view.items()})
+            if isinstance(view, Mapping)
+            else view
+            for view in self.views
+        ]
+        object.__setattr__(self, "views", tuple(views))
+        object.__setattr__(self, "then", from_data(self.then))
+        if not isinstance(self.then, tuple) or not all(isinstance(step, Step) for step in self.then):
+            raise BenchlibError("For a recipe with steps of your own, use Recipe.from_transform.")
+        if self.mixes and len(views) > 1:
+            raise BenchlibError(
+                "mixup and cutmix are for one view, and this recipe has several. Give them 0."
+            )
+        if not self.crops and (self.shape() or sides(Recipe.size)) != sides(self.size):
+            raise BenchlibError(
+                f"size={self.size} has no effect, since the transform decides. Change it there."
+            )
 
     @classmethod
     def named(cls, name: str, **changes: Any) -> "Recipe":
         """A built-in recipe, with changes: `Recipe.named("svhn", flip=0.5)`."""
+        from benchlib.recipes.named import RECIPES
+
         name = name.lower() if isinstance(name, str) else name
         check_choice("recipe", name, RECIPES)
-        check_names("recipe field", changes, [field.name for field in fields(cls)])
+        check_names("recipe field", changes, [field.name for field in fields(cls) if field.repr])
         return replace(RECIPES[name], **changes)
+
+    @classmethod
+    def from_transform(cls, transform: Any, **changes: Any) -> "Recipe":
+        """What a torchvision or timm transform does, with changes. A list of them gives a view for each."""
+        from benchlib.recipes.reading.transform import recipe_of
+
+        check_names("recipe field", changes, [field.name for field in fields(cls) if field.repr])
+        return replace(recipe_of(transform), **changes)
 
     @property
     def short_side(self) -> int:
         """What evaluation resizes the short side to, before its centre crop."""
-        return int(self.size / self.crop_fraction + 1e-9)
+        return short_side_for(self.evaluation_size or self.size, self.crop_fraction)
 
     @property
     def channels(self) -> int:
         return len(self.mean)
 
-    def steps(self, training: bool = True) -> tuple[Step, ...]:
-        """What is done to an image before it is normalised, in order. Not public."""
-        centre = ResizedCentreCrop(self.size, self.short_side)
-        if not training:
-            return (centre,)
+    @property
+    def mixes(self) -> bool:
+        return bool(self.mixup or self.cutmix)
+
+    def _centre(self, size: int | Shape) -> Step:
+        short_side = short_side_for(size, self.crop_fraction)
+        return ResizedCentreCrop(size, short_side, without_chance(self.interpolation))
+
+    def _training_steps(self, view: View) -> Steps:
+        size = check_size("size", [max(1, round(view.share * side)) for side in sides(self.size)])
+        scale = view.scale or self.scale
+        crop = RandomResizedCrop(size, scale, self.ratio, self.interpolation) if scale else self._centre(size)
         steps = (
-            RandomResizedCrop(self.size, self.scale, self.ratio) if self.scale else centre,
-            PaddedCrop(self.size, self.pad) if self.pad else None,
+            crop if self.crops else None,
+            PaddedCrop(size, self.pad) if self.pad else None,
             Flip(self.flip) if self.flip else None,
             Rotate(self.rotate) if self.rotate else None,
         )
-        return tuple(filter(None, steps))
+        return (*filter(None, steps), *self.then, *view.then)
 
+    def steps(self, training: bool = True) -> Steps:
+        """What is done to an image, or to its first view, in order. Not public, like the methods below."""
+        view = self.views[0] if self.views else View()
+        if training:
+            return self._training_steps(view)
+        centre = (self._centre(self.evaluation_size or self.size),) * self.crops
+        return (*centre, *(kept for step in (*self.then, *view.then) for kept in step.in_evaluation()))
 
-_SMALL = Recipe(size=32, scale=None, crop_fraction=1, flip=0)
-_SMALL_AUGMENTED = replace(_SMALL, pad=4, rotate=15)
+    def steps_by_view(self, training: bool = True) -> tuple[Steps, ...]:
+        return self.steps(training), *(self._training_steps(view) for view in self.views[1:] if training)
 
-RECIPES = {
-    "imagenet": Recipe(),
-    "mnist": replace(_SMALL, mean=(0.1307,), std=(0.3081,)),
-    "fashionmnist": replace(_SMALL, mean=(0.5,), std=(0.5,)),
-    "svhn": replace(_SMALL_AUGMENTED, mean=(0.4377, 0.4438, 0.4728), std=(0.1980, 0.2010, 0.1970)),
-    "cifar10": replace(
-        _SMALL_AUGMENTED, flip=0.5, mean=(0.4914, 0.4822, 0.4465), std=(0.2470, 0.2435, 0.2616)
-    ),
-    "cifar100": replace(
-        _SMALL_AUGMENTED, flip=0.5, mean=(0.5071, 0.4865, 0.4409), std=(0.2673, 0.2564, 0.2762)
-    ),
-}
+    def shape(self, training: bool = True) -> Shape | None:
+        """None where that follows from the image's own."""
+        return shape_after(self.steps(training))
 
-
-def _in_mode(mode: str, image: Image.Image) -> Image.Image:
-    return image if image.mode == mode else image.convert(mode)
-
-
-def in_torchvision(recipe: Recipe | None, training: bool) -> Callable[[Image.Image], Image.Image]:
-    """The recipe up to normalisation: what DataLoader workers run, and verification's yardstick."""
-    from torchvision import transforms
-
-    if recipe is None:
-        return transforms.Compose([])
-    steps = [step.in_torchvision(transforms) for step in recipe.steps(training)]
-    return transforms.Compose([partial(_in_mode, "L" if recipe.channels == 1 else "RGB"), *steps])
-
-
-def resolve_recipe(recipe: Recipe | str | None, image_size: int | None) -> Recipe | None:
-    """The recipe that the arguments of `load` ask for. None stands for the stored pixels, unchanged."""
-    if not isinstance(recipe, Recipe):
-        name = "imagenet" if recipe is None else recipe.lower() if isinstance(recipe, str) else recipe
-        check_choice("recipe", name, (*RECIPES, "none"))
-        recipe = RECIPES.get(name)
-    if image_size is None:
-        return recipe
-    if recipe is None:
-        raise BenchlibError("image_size has no effect with recipe='none'. Leave out one of the two.")
-    return replace(recipe, size=check_int("image_size", image_size, 1))
+    def to_json(self) -> dict[str, Any]:
+        """Arguments that give this recipe again."""
+        kept = {
+            f.name: getattr(self, f.name)
+            for number, f in enumerate(fields(self))
+            if number < _FIELDS_OF_FORMAT_1 or getattr(self, f.name) != f.default
+        }
+        views = [{name: to_data(part) for name, part in vars(view).items()} for view in self.views]
+        return kept | {name: data for name, data in (("then", to_data(self.then)), ("views", views)) if data}

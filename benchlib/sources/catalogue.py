@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from benchlib.errors import check_choice
-from benchlib.recipes.recipe import RECIPES, Recipe
+from benchlib.recipes.named import RECIPES
+from benchlib.recipes.recipe import Recipe
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,49 @@
+"""A recipe as torchvision runs it: what DataLoader workers do, and what verification compares with."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from PIL import Image
+
+from benchlib.recipes.recipe import Recipe
+from benchlib.recipes.steps import Steps
+
+Transform = Callable[[Image.Image], Any]
+
+
+def _in_mode(mode: str, image: Image.Image) -> Image.Image:
+    return image if image.mode == mode else image.convert(mode)
+
+
+def _each(views: Sequence[Transform], image: Image.Image) -> list[Any]:
+    return [view(image) for view in views]
+
+
+def _as_picture(recipe: Recipe, image: Any) -> Image.Image:
+    from torchvision.transforms.functional import to_pil_image
+
+    mean, std = (image.new_tensor(values).view(-1, 1, 1) for values in (recipe.mean, recipe.std))
+    return to_pil_image((255 * (image * std + mean)).round().clamp(0, 255).byte())
+
+
+def view_in_torchvision(recipe: Recipe, steps: Steps, floats: bool = False) -> Transform:
+    """It gives a picture, or with `floats` a normalised tensor."""
+    from torchvision import transforms
+
+    early, late = ([s.in_torchvision(transforms) for s in steps if s.on_floats is on] for on in (False, True))
+    chain = [partial(_in_mode, "L" if recipe.channels == 1 else "RGB"), *early]
+    if floats or late:
+        chain += [transforms.ToTensor(), transforms.Normalize(recipe.mean, recipe.std), *late]
+        chain += [] if floats else [partial(_as_picture, recipe)]
+    return transforms.Compose(chain)
+
+
+def in_torchvision(recipe: Recipe | None, training: bool, floats: bool = False) -> Transform:
+    """With several views, it gives a list."""
+    from torchvision import transforms
+
+    if recipe is None:
+        return transforms.Compose([transforms.ToTensor()] * floats)
+    views = [view_in_torchvision(recipe, steps, floats) for steps in recipe.steps_by_view(training)]
+    return views[0] if len(views) == 1 else partial(_each, views)
