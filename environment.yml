@@ -20,6 +20,7 @@ dependencies:
   - filelock>=3.15,<4
   - lazy-loader>=0.4,<1
   - platformdirs>=4,<5
+  - threadpoolctl>=3.5,<4
   - tqdm>=4.66,<5
   - cloudpickle>=3,<4
   - jinja2>=3.1,<4
@@ -47,4 +48,7 @@ dependencies:
       - imagecodecs>=2025.3.30,<2028  # conda-forge's build would pull in dozens of image libraries
       - nvidia-dali-cuda120>=2,<3
       - timm>=1,<2
+      - lightning>=2.4,<3  # this and the next two for tests
+      - accelerate>=1,<2
+      - albumentations>=2,<3
       - tables>=3.10,<4  # for tests; the wheel brings its own HDF5, and so does not hold back h5py's
