@@ -1,20 +1,29 @@
-"""The `pytorch` backend: a DataLoader over image files."""
+"""The `pytorch` backend: a DataLoader over image files, or over the user's own Dataset."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
+from PIL import Image
 from torchvision import transforms
 
+from benchlib.errors import BenchlibError
 from benchlib.loading.backend import Backend
+from benchlib.loading.loader import Loader
 from benchlib.loading.settings import Settings
+from benchlib.loading.transfer import each_array
 from benchlib.loading.workers.assemble import Hook
+from benchlib.loading.workers.datasets import Collate, DatasetLoader, StreamLoader
 from benchlib.loading.workers.loader import DataLoaderBackend, WorkerOptions
+from benchlib.recipes.yardstick import in_torchvision
+from benchlib.sources.datasets import OPAQUE, Opaque, is_stream
 from benchlib.sources.samples import ARRAYS, Samples
 
 
 @dataclass(frozen=True)
 class PytorchOptions(WorkerOptions):
     variant: Literal["textbook", "fast"] = "fast"
+    collate_fn: Collate | None = None
 
 
 class PytorchLoader(DataLoaderBackend):
@@ -25,20 +34,31 @@ class PytorchLoader(DataLoaderBackend):
         super().__init__(samples, settings, options)
 
     def _recipe_transform(self) -> Hook:
-        geometry = super()._recipe_transform()
         if self._variant == "fast":
-            return geometry
+            return super()._recipe_transform()
         if self.settings.dtype == "uint8":
-            return transforms.Compose([geometry, transforms.PILToTensor()])
-        normalize = transforms.Normalize(*self.settings.mean_std(self.channels))
-        return transforms.Compose([geometry, transforms.ToTensor(), normalize])
+            to_tensors = partial(each_array, transforms.PILToTensor(), kind=Image.Image)
+            return transforms.Compose([self.settings.transform, to_tensors])
+        return in_torchvision(self.settings.recipe, self.settings.augment, floats=True)
+
+
+def _loader(samples: Samples, settings: Settings, options: PytorchOptions) -> Loader:
+    if isinstance(samples, Opaque):
+        kind = StreamLoader if is_stream(samples.dataset) else DatasetLoader
+        return kind(samples, settings, options, options.collate_fn)
+    if options.collate_fn:
+        raise BenchlibError(
+            "collate_fn is for a Dataset of your own. For another source, use batch_transform."
+        )
+    return PytorchLoader(samples, settings, options)
 
 
 PYTORCH = Backend(
     "pytorch",
-    PytorchLoader,
-    ("files", ARRAYS),
+    _loader,
+    ("files", ARRAYS, OPAQUE),
     PytorchOptions,
+    runs_own_code=True,
     has_stages=True,
     lineup={"variant": ("textbook", "fast")},
 )

@@ -1,7 +1,7 @@
 """From what a user calls a source to its samples."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from benchlib.formats.format import SourceOptions
 from benchlib.formats.table import FORMATS, format_by_suffix, known_suffixes
 from benchlib.sources.bad_files import without_bad_files
 from benchlib.sources.catalogue import DATASETS, dataset_info
+from benchlib.sources.datasets import OPAQUE, Opaque, files_of, image_folder_in, is_dataset
 from benchlib.sources.demo import demo_folder
 from benchlib.sources.folder import scan
 from benchlib.sources.local_files import open_bytes
@@ -29,6 +30,8 @@ class Location:
     format: str  # a key of FORMATS, or ARRAYS
     name: str  # what results call it
     dataset: str | None = None  # a key of DATASETS
+    given: Any = field(default=None, compare=False)  # the user's own Dataset
+    given_id: int = 0
 
 
 def as_path(name: str, value: object) -> Path:
@@ -41,6 +44,14 @@ def locate(source: Source | Location, root: Source | None = None) -> Location:
     """Without `root`, a file or folder that has a dataset's name is taken for itself."""
     if isinstance(source, Location):
         return source
+    if is_dataset(source):
+        if root is not None:
+            raise BenchlibError(
+                "root= is for a dataset's name, and a Dataset knows where it is. Leave it out."
+            )
+        inner, kind = image_folder_in(source), type(source).__name__
+        path = Path(kind) if inner is None else Path(inner.root).absolute()
+        return Location(path, OPAQUE if inner is None else FILES.name, path.name, None, source, id(source))
     named = isinstance(source, str) and source.lower() in DATASETS and not os.path.lexists(source)
     if named or root is not None:
         name = dataset_info(str(source)).name.lower()
@@ -106,8 +117,10 @@ def open_source(
 ) -> Samples:
     """`given` has fields of `SourceOptions`."""
     options, where = SourceOptions(split, **given), locate(source, root)
+    if where.format == OPAQUE:
+        return Opaque(where.given)
     is_file = not where.dataset and bool(FORMATS[where.format].suffixes)
-    if options.unlabelled and (is_file or where.dataset):
+    if options.unlabelled and (is_file or where.dataset or where.given_id):
         raise BenchlibError(f"unlabelled=True is for folders, and {where.name} is none. Leave it out.")
     if not is_file and (options.x is not None or options.y is not None):
         raise BenchlibError(
@@ -115,6 +128,8 @@ def open_source(
         )
     if where.dataset:
         samples = _open_named(where.path, where.dataset, options)
+    elif where.given_id:
+        samples = files_of(where.given, options.exif)
     else:
         samples = FORMATS[where.format].open(where.path, options)
     if is_file:

@@ -58,6 +58,8 @@ class ImageFiles(Samples):
     def name(self, index: int) -> str:
         return os.path.join(self.path, self.relative_name(index))
 
+    key = name
+
     def files(self) -> Iterator[str]:
         return map(self.name, range(len(self)))
 

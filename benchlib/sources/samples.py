@@ -31,6 +31,7 @@ class Samples(ABC):
     grows: bool = False  # whether a writer is adding samples
     shapes_differ: bool = False  # as far as is known without decoding
     exif: bool = False  # whether `image` turns a picture upright by its EXIF tag
+    has_targets: bool = True  # False where `targets` only stands in for them
     skipped: tuple[str, ...] = ()  # files that on_error="skip" left out
     y: str = ""  # in a file: the column that the labels are from
     other_columns: tuple[str, ...] = ()  # and those beside it
@@ -68,6 +69,10 @@ class Samples(ABC):
     def name(self, index: int) -> str:
         """What error messages call a sample."""
         return f"sample {index} of {self.path}"
+
+    def key(self, index: int) -> str:
+        """What `loader.names` calls it: its file, or its row in a file."""
+        return str(index)
 
     def sample(self, count: int) -> "Samples":
         """At most `count` samples, evenly spread."""

@@ -20,7 +20,7 @@ Hook = Callable[[Any], Any]
 
 
 @contextmanager
-def _callers_randomness_kept() -> Iterator[None]:
+def callers_randomness_kept() -> Iterator[None]:
     """With `workers=0`, seeding each sample would otherwise reset the training loop's random streams."""
     if get_worker_info() is not None:
         yield
@@ -34,6 +34,23 @@ def _callers_randomness_kept() -> Iterator[None]:
         random.setstate(states[2])
 
 
+def seed_all(seed: int) -> None:
+    torch.default_generator.manual_seed(seed)
+    np.random.seed(seed)
+    random.seed(seed)
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    with callers_randomness_kept():
+        seed_all(seed)
+        yield
+
+
+def _shape_of(image: Any) -> Any:
+    return [*map(_shape_of, image)] if isinstance(image, list) else tuple(image.shape)
+
+
 @dataclass(frozen=True)
 class Assembler:
     samples: Samples
@@ -45,18 +62,18 @@ class Assembler:
         self, indices: np.ndarray, seeds: np.ndarray, pictures: Iterable[Image.Image]
     ) -> tuple[Any, Any]:
         images, targets = [], []
-        with _callers_randomness_kept():
+        with callers_randomness_kept():
             for index, seed, picture in zip(indices, seeds.tolist(), pictures, strict=True):
-                torch.default_generator.manual_seed(seed)
                 if self.users_transform or self.target_transform:
-                    np.random.seed(seed)
-                    random.seed(seed)
+                    seed_all(seed)
+                else:
+                    torch.default_generator.manual_seed(seed)
                 images.append(self.transformed(picture))
-                if images[-1].shape != images[0].shape:
+                if _shape_of(images[-1]) != _shape_of(images[0]):
                     raise BenchlibError(
                         f"A batch needs images of one shape, but {self.samples.name(indices[0])} gives "
-                        f"{tuple(images[0].shape)} and {self.samples.name(index)} gives "
-                        f"{tuple(images[-1].shape)}. Use a recipe or transform that crops."
+                        f"{_shape_of(images[0])} and {self.samples.name(index)} gives "
+                        f"{_shape_of(images[-1])}. Use a recipe or transform that crops."
                     )
                 if self.target_transform:
                     targets.append(self.target_transform(self.samples.labels[index].tolist()))
@@ -65,7 +82,9 @@ class Assembler:
         return self.stacked(images), labels
 
     @staticmethod
-    def stacked(images: list[Any]) -> torch.Tensor:
+    def stacked(images: list[Any]) -> Any:
+        if isinstance(images[0], list):
+            return [Assembler.stacked(list(view)) for view in zip(*images, strict=True)]
         # Stacking pictures in their own order (HWC) is a plain copy, and gives a channels-last batch.
         if isinstance(images[0], np.ndarray):
             batch = new_batch((len(images), *images[0].shape))
@@ -74,21 +93,23 @@ class Assembler:
         return default_collate(images)
 
     def transformed(self, picture: Image.Image) -> Any:
-        image = self.transform(picture)
+        return self._ready_to_stack(self.transform(picture))
+
+    def _ready_to_stack(self, image: Any) -> Any:
+        if isinstance(image, list | tuple) and image:
+            return [self._ready_to_stack(view) for view in image]
         if isinstance(image, Image.Image) and image.mode in ("RGB", "L", "RGBA"):
             return to_array(image)
-        if (
-            isinstance(image, np.ndarray)
-            and image.dtype == np.uint8
-            and image.ndim == 3
-            and image.shape[2] <= 4
-        ):
-            return image
+        if isinstance(image, np.ndarray) and image.ndim == 3 and image.shape[2] <= 4:
+            if image.dtype == np.uint8:
+                return image
+            if image.dtype.kind == "f":
+                return torch.tensor(np.ascontiguousarray(image)).permute(2, 0, 1)
         if isinstance(image, torch.Tensor):
-            return image
+            return image.as_subclass(torch.Tensor)
         raise BenchlibError(
             f"The transform returned {type(image).__name__}. "
-            "Return a (C, H, W) tensor, an 8-bit PIL image, or an (H, W, C) uint8 array."
+            "Return a (C, H, W) tensor, an 8-bit PIL image, an (H, W, C) array, or a list of those."
         )
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from benchlib.errors import check_choice
+from benchlib.errors import check_choice, check_int
 from benchlib.loading.backend import Options
 from benchlib.loading.epochs import Batches
 from benchlib.loading.loader import Loader
@@ -20,6 +20,7 @@ from benchlib.loading.workers.pool import PREFETCH_FACTOR, Pool, Task
 from benchlib.loading.workers.portable import Portable
 from benchlib.order.epoch import sample_seeds
 from benchlib.parallel import start_method_of
+from benchlib.recipes.yardstick import in_torchvision
 from benchlib.sources.decode import decode
 from benchlib.sources.samples import Samples
 
@@ -35,42 +36,61 @@ class Worker:
 
 @dataclass(frozen=True)
 class WorkerOptions(Options):
-    transform: Hook | None = None
-    target_transform: Hook | None = None
+    """For a backend that may start worker processes."""
+
     start_method: str | None = None
+    prefetch_factor: int | None = None
+    worker_init_fn: Hook | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_choice("start_method", self.start_method, (None, *multiprocessing.get_all_start_methods()))
+        if self.prefetch_factor is not None:
+            check_int("prefetch_factor", self.prefetch_factor, 1)
 
 
-def _portable(name: str, hook: Hook | None) -> Hook | None:
-    if hook is None:
-        return None
-    pickle.dumps(portable := Portable(name, hook))  # raises now, before any process has started
-    return portable
+class InProcesses:
+    """A loader's pool, and the user's code in a form that reaches it."""
+
+    def __init__(self, workers: int, options: WorkerOptions, pin_memory: bool) -> None:
+        self._spawns = bool(workers) and start_method_of(options.start_method) != "fork"
+        ahead = options.prefetch_factor or PREFETCH_FACTOR
+        self.pool = Pool(
+            workers,
+            options.start_method,
+            pin_memory=pin_memory,
+            prefetch_factor=ahead,
+            on_start=self.portable("worker_init_fn", options.worker_init_fn),
+        )
+        self.pace = ahead * workers, max(1, workers)  # batches ahead, and per cycle: workers take turns
+
+    def portable(self, name: str, hook: Any) -> Any:
+        if hook is None or not self._spawns:
+            return hook
+        pickle.dumps(portable := Portable(name, hook))  # raises now, before any process has started
+        return portable
 
 
 class DataLoaderBackend(Loader):
+    compiles, _transforms_targets = False, True
+
     def __init__(self, samples: Samples, settings: Settings, options: WorkerOptions) -> None:
         super().__init__(samples, settings)
-        transform = options.transform
-        target_transform = options.target_transform
-        start_method = options.start_method
-        if settings.workers and start_method_of(start_method) != "fork":
-            transform = _portable("transform", transform)
-            target_transform = _portable("target_transform", target_transform)
-        self.batches_ahead = PREFETCH_FACTOR * settings.workers
-        self.batches_per_cycle = max(1, settings.workers)  # workers take turns
-        self._start_method = start_method
-        own = transform is not None
+        processes, users = InProcesses(settings.workers, options, self.device.type == "cuda"), settings.users
+        self._pool, self._start_method = processes.pool, options.start_method
+        self.batches_ahead, self.batches_per_cycle = processes.pace
         self.assembler = Assembler(
-            samples, transform if transform is not None else self._recipe_transform(), target_transform, own
+            samples,
+            processes.portable("transform", users.whole) if users else self._recipe_transform(),
+            processes.portable("target_transform", settings.target_transform),
+            users is not None,
         )
-        self._pool = Pool(settings.workers, start_method, pin_memory=self.device.type == "cuda")
 
     def _recipe_transform(self) -> Hook:
-        return self.settings.transform
+        """It sends 8 bits, unless a step comes after the normalisation."""
+        settings = self.settings
+        floats = settings.dtype != "uint8" and any(step.on_floats for view in settings.views for step in view)
+        return in_torchvision(settings.recipe, settings.augment, floats)
 
     def _worker(self) -> Worker:
         return Worker(self.assembler)
@@ -80,8 +100,8 @@ class DataLoaderBackend(Loader):
 
     def _batches(self, batches: list[np.ndarray], epoch: int) -> Batches:
         # The pool keeps the tasks. If they referred to this loader, dropping it would not end its workers.
-        seed = self.settings.seed
-        return self._results(("batch", indices, sample_seeds(indices, seed, epoch)) for indices in batches)
+        seed, pairs = self.settings.seed, zip(batches, self._draws(batches), strict=True)
+        return self._results(("batch", indices, sample_seeds(draws, seed, epoch)) for indices, draws in pairs)
 
     def stages(self) -> Stages:
         samples, assembler = self.samples, self.assembler

@@ -42,19 +42,30 @@ def _unchanged(result: Any) -> Any:
     return result
 
 
-def _follow(owner: int, worker: int) -> None:
+def start_worker(owner: int, on_start: Callable[[int], None] | None, worker: int) -> None:
     exit_with(owner)  # PyTorch watches a worker's parent, which under forkserver outlives the owner
+    if on_start:
+        on_start(worker)
 
 
 class Pool:
     """Starts on first use, and again after a failure or `stop`."""
 
-    def __init__(self, workers: int, start_method: str | None, *, pin_memory: bool) -> None:
+    def __init__(
+        self,
+        workers: int,
+        start_method: str | None,
+        *,
+        pin_memory: bool,
+        prefetch_factor: int = PREFETCH_FACTOR,
+        on_start: Callable[[int], None] | None = None,
+    ) -> None:
+        self._on_start = on_start
         self._options: dict[str, Any] = {"num_workers": workers, "pin_memory": pin_memory}
         if workers:
             self._options |= {
                 "persistent_workers": True,
-                "prefetch_factor": PREFETCH_FACTOR,
+                "prefetch_factor": prefetch_factor,
                 "multiprocessing_context": start_method,
             }
         self._tasks = _Tasks()
@@ -68,18 +79,17 @@ class Pool:
                 batch_size=None,
                 sampler=self._tasks,
                 collate_fn=_unchanged,
-                worker_init_fn=partial(_follow, os.getpid()),
+                worker_init_fn=partial(start_worker, os.getpid(), self._on_start),
                 generator=torch.Generator(),  # or each epoch draws from the caller's random stream
                 **self._options,
             )
-        self._tasks.current = tasks
+        mine, self._tasks.current = self._tasks, tasks
         try:
             for result in self._dataloader:
                 if isinstance(result, BenchlibError):
                     raise result
                 yield result
         except GeneratorExit:
-            self._tasks.current = ()
             raise
         except BaseException as error:
             self.stop(error)
@@ -96,6 +106,8 @@ class Pool:
                     + main_guard_advice(self._options.get("multiprocessing_context"))
                 ) from error
             raise
+        finally:
+            mine.current = ()  # they may refer to the loader, which could then not be dropped
 
     def leave_to_parent(self) -> None:
         """After a fork."""

@@ -1,0 +1,143 @@
+"""Loaders for a user's Dataset that runs as it is, whatever its items are."""
+
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import DataLoader, default_collate
+
+from benchlib.errors import BenchlibError
+from benchlib.loading.description import OWN_CODE, StepList
+from benchlib.loading.epochs import Batches
+from benchlib.loading.loader import Loader
+from benchlib.loading.settings import Settings
+from benchlib.loading.transfer import CudaSender
+from benchlib.loading.workers.assemble import callers_randomness_kept, seed_all
+from benchlib.loading.workers.loader import InProcesses, WorkerOptions
+from benchlib.loading.workers.pool import PREFETCH_FACTOR, start_worker
+from benchlib.order.epoch import sample_seeds
+from benchlib.sources.datasets import Opaque
+
+Collate = Callable[[list[Any]], Any]
+
+
+@dataclass(frozen=True)
+class _Fetch:
+    dataset: Any
+    collate: Collate
+
+    def __call__(self, task: tuple[list[int], list[int]]) -> Any:
+        indices, seeds = task
+        with callers_randomness_kept():
+            if getattr(self.dataset, "__getitems__", None):
+                seed_all(seeds[0])
+                return self.collate(self.dataset.__getitems__(indices))
+            items = []
+            for index, seed in zip(indices, seeds, strict=True):
+                seed_all(seed)
+                items.append(self.dataset[index])
+            return self.collate(items)
+
+
+@dataclass(frozen=True)
+class _Worker:
+    batch: Callable[[Any], Any]
+
+
+class DatasetLoader(Loader):
+    samples: Opaque
+
+    def __init__(
+        self, samples: Opaque, settings: Settings, options: WorkerOptions, collate: Collate | None
+    ) -> None:
+        super().__init__(samples, settings)
+        processes = InProcesses(settings.workers, options, self.device.type == "cuda")
+        self._pool, self.collate_fn = processes.pool, collate or default_collate
+        self.batches_ahead, self.batches_per_cycle = processes.pace
+        self._make_worker = partial(
+            _Worker, processes.portable("Dataset", _Fetch(samples.dataset, self.collate_fn))
+        )
+
+    @property
+    def steps(self) -> StepList:
+        return StepList([f"{self.samples.path}: {OWN_CODE}"])
+
+    def _batches(self, batches: list[np.ndarray], epoch: int) -> Batches:
+        seeds = map(partial(sample_seeds, seed=self.settings.seed, epoch=epoch), self._draws(batches))
+        tasks = (
+            ("batch", (indices.tolist(), some.tolist())) for indices, some in zip(batches, seeds, strict=True)
+        )
+        return self._pool.results(self._make_worker, tasks)
+
+    def _as_tensors(self, batch: Any) -> Any:
+        return batch
+
+    _finished = _as_tensors
+
+    def _release(self) -> None:
+        self._pool.stop()
+
+    def _restart_after_fork(self) -> None:
+        self._pool.leave_to_parent()
+
+
+class StreamLoader(DatasetLoader):
+    """An IterableDataset decides its own order, and how workers and ranks share it."""
+
+    def __init__(
+        self, samples: Opaque, settings: Settings, options: WorkerOptions, collate: Collate | None
+    ) -> None:
+        if settings.with_index or not settings.selection.is_everything:
+            raise BenchlibError(
+                "An IterableDataset has no indices. Leave out subset, sampling and with_index."
+            )
+        super().__init__(samples, settings, options, collate)
+        self._arguments: dict[str, Any] = {"num_workers": settings.workers, "drop_last": settings.drop_last}
+        if settings.workers:
+            self._arguments |= {
+                "prefetch_factor": options.prefetch_factor or PREFETCH_FACTOR,
+                "multiprocessing_context": options.start_method,
+                "worker_init_fn": partial(start_worker, os.getpid(), options.worker_init_fn),
+            }
+
+    def _dataloader(self, epoch: int) -> DataLoader:
+        """A new one for each epoch, so that its workers see the dataset's epoch and their own seeds."""
+        seed = int(np.random.SeedSequence([self.settings.seed, epoch]).generate_state(1)[0])
+        return DataLoader(
+            self.samples.dataset,
+            self.batch_size,
+            collate_fn=self.collate_fn,
+            generator=torch.Generator().manual_seed(seed),
+            **self._arguments,
+        )
+
+    def __len__(self) -> int:
+        return len(self._dataloader(0))
+
+    def __bool__(self) -> bool:
+        return True
+
+    def _has_ended(self, batches: int) -> bool:
+        return False
+
+    def _begin(self, resume: tuple[int, int] = (0, 0)) -> Iterator[Any]:
+        epoch, self._next_epoch = self._next_epoch, self._next_epoch + 1
+        return self._stream(epoch, resume[1] if resume[0] == epoch else 0)
+
+    def _stream(self, epoch: int, first: int) -> Iterator[Any]:
+        getattr(self.samples.dataset, "set_epoch", lambda epoch: None)(epoch)
+        batches: Iterator[Any] = islice(self._dataloader(epoch), first, None)
+        if self.device.type == "cuda":
+            batches = CudaSender(self.device, self._finished, pins_anew=True).one_ahead(batches)
+        for number, batch in enumerate(batches, first):
+            self._position = epoch, number + 1
+            yield self._completed(batch, np.empty(0, np.int64), epoch, number)
+        self._position = epoch + 1, 0
+
+    def __repr__(self) -> str:
+        return f"<{self.backend} loader: a {self.samples.path}, in batches of {self.batch_size}>"

@@ -1,0 +1,120 @@
+"""A PyTorch Dataset as a source. An ImageFolder is read from its files, and any other runs as it is."""
+
+import os
+from numbers import Integral
+from pathlib import Path
+from typing import Any, NoReturn
+
+import numpy as np
+
+from benchlib.errors import BenchlibError
+from benchlib.sources.image_files import ImageFiles
+from benchlib.sources.samples import Samples
+from benchlib.sources.targets import Targets
+
+OPAQUE = "dataset"  # the format of a Dataset that can only be asked for its items
+
+
+def is_dataset(source: object) -> bool:
+    if isinstance(source, str | os.PathLike):
+        return False
+    from torch.utils.data import Dataset
+
+    builtin = isinstance(source, bytes | list | tuple | dict | np.ndarray)
+    return isinstance(source, Dataset) or (
+        hasattr(source, "__getitem__") and hasattr(source, "__len__") and not builtin
+    )
+
+
+def is_stream(dataset: object) -> bool:
+    from torch.utils.data import IterableDataset
+
+    return isinstance(dataset, IterableDataset)
+
+
+def _works_like(dataset: object, kind: type) -> bool:
+    return isinstance(dataset, kind) and all(
+        getattr(type(dataset), name, None) is getattr(kind, name, None)
+        for name in ("__getitem__", "__getitems__", "__len__")
+    )
+
+
+def _within_subsets(dataset: Any) -> tuple[Any, np.ndarray | None]:
+    """The dataset inside any Subsets, and which of its samples they leave."""
+    from torch.utils.data import Subset
+
+    chosen = None
+    while _works_like(dataset, Subset):
+        indices = np.asarray(dataset.indices, np.int64)
+        dataset, chosen = dataset.dataset, indices if chosen is None else indices[chosen]
+    return dataset, chosen
+
+
+def image_folder_in(dataset: Any) -> Any:
+    """None unless reading its files gives what it would give itself."""
+    from torchvision.datasets import folder
+
+    inner, _ = _within_subsets(dataset)
+    plain = _works_like(inner, folder.DatasetFolder) and inner.loader in (
+        folder.default_loader,
+        folder.pil_loader,
+    )
+    return inner if plain and all(isinstance(label, Integral) for _, label in inner.samples) else None
+
+
+def _check_not_empty(dataset: Any) -> None:
+    if not is_stream(dataset) and not len(dataset):
+        raise BenchlibError(f"This {type(dataset).__name__} has no samples.")
+
+
+def files_of(dataset: Any, exif: bool) -> ImageFiles:
+    _check_not_empty(dataset)
+    inner, chosen = _within_subsets(dataset)
+    samples = inner.samples if chosen is None else [inner.samples[index] for index in chosen.tolist()]
+    given, root = os.path.join(inner.root, ""), Path(inner.root).absolute()
+
+    def below_root(path: str) -> str:
+        return path[len(given) :] if path.startswith(given) else os.path.abspath(path)
+
+    files = [(below_root(os.fspath(path)), label) for path, label in samples]
+    if any(os.path.isabs(name) for name, _ in files):
+        files, root = (
+            [(os.path.relpath(root / name, root.anchor), label) for name, label in files],
+            Path(root.anchor),
+        )
+    return ImageFiles(root, files, list(inner.classes), exif=exif)
+
+
+def _targets_of(dataset: Any) -> np.ndarray | None:
+    """Where torchvision's datasets keep them."""
+    inner, chosen = _within_subsets(dataset)
+    for name in ("targets", "labels"):
+        found = getattr(inner, name, None)
+        if hasattr(found, "__len__") and not is_stream(inner) and len(found) == len(inner):  # type: ignore[arg-type]
+            try:
+                values = np.asarray(found)
+            except (TypeError, ValueError):  # as boxes, whose number varies
+                continue
+            if values.dtype.kind in "iuf":
+                return values if chosen is None else values[chosen]
+    return None
+
+
+class Opaque(Samples):
+    format, reads, channels, disk_bytes, stamp = OPAQUE, "its own data", 3, 0, ""
+
+    def __init__(self, dataset: Any) -> None:
+        _check_not_empty(dataset)
+        self.dataset, self.path, values = dataset, Path(type(dataset).__name__), _targets_of(dataset)
+        self.has_targets = values is not None
+        if values is None:
+            values = np.zeros(0 if is_stream(dataset) else len(dataset), np.int64)
+        self.targets = Targets(values, list(getattr(_within_subsets(dataset)[0], "classes", None) or ()))
+
+    def image(self, index: int) -> NoReturn:
+        raise BenchlibError(
+            f"This {self.path} runs as it is, so its images cannot be converted or checked. "
+            "Give it to load, diagnose or recommend, or give an ImageFolder."
+        )
+
+    encoded = image
