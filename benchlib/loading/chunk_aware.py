@@ -4,7 +4,7 @@ import math
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -53,7 +53,18 @@ class ChunkAware(Loader):
     def _plan_windows(self, options: ChunkOptions) -> None:
         # With one image per chunk, or all in memory, a true shuffle is as chunk-aware as any order.
         blocks, order = self.samples.blocks(), options.order
-        if blocks and ((order == "chunk-aware" and blocks.rows > 1) or (blocks.costly and order != "random")):
+        if order == "chunk-aware":
+            self._refuse_repeats(order)
+        if self.settings.selection.repeats:
+            if blocks and blocks.costly and order != "random":
+                warnings.warn(
+                    f"With sampling or a sampler, each image costs a whole chunk of {self.samples.path}. "
+                    "Convert it with chunk=1.",
+                    stacklevel=6,
+                )
+        elif blocks and (
+            (order == "chunk-aware" and blocks.rows > 1) or (blocks.costly and order != "random")
+        ):
             self._windowed, self._blocks = True, blocks
             self._chunk_rows, self._row_bytes = blocks.rows, math.prod(blocks.row_shape)
             self._ring_rows = self._rows_within(options.buffer_mb, self.samples.grows)
@@ -118,3 +129,9 @@ class ChunkAware(Loader):
 
     def _order(self, epoch: int) -> np.ndarray:
         return self._schedule(epoch).order if self._windowed else super()._order(epoch)
+
+    def _identity(self) -> dict[str, Any]:
+        shuffles_in_ring = self._windowed and self.settings.shuffle
+        return super()._identity() | (
+            {"buffer_rows": min(self._ring_rows, len(self.samples))} if shuffles_in_ring else {}
+        )

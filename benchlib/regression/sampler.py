@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from torch.utils.data import Sampler
 
 from benchlib.errors import BenchlibError, check_choice, check_int
-from benchlib.loading.ranks import rank_and_world_size
+from benchlib.loading.ranks import rank_and_world_size, sharded_by_caller
 from benchlib.order.epoch import shard, shard_size
 from benchlib.order.histogram import Balance, Histogram, magnitudes
 from benchlib.regression.pairs import BalancedPairs, uniform_pairs
@@ -123,7 +123,7 @@ class RegressionSampler(Sampler):
             drawn = uniform_pairs(len(self._targets), self._pairs, rng)
         else:
             drawn = rng.permutation(self._total) if self._sampling == "shuffle" else np.arange(self._total)
-        if self.world_size == 1:
+        if self.world_size == 1 or sharded_by_caller():
             return drawn
         return drawn[shard(np.arange(self._total), self.rank, self.world_size, even=self._training)]
 
@@ -132,6 +132,8 @@ class RegressionSampler(Sampler):
 
     def __len__(self) -> int:
         self.join_ranks()
+        if sharded_by_caller():
+            return self._total
         return shard_size(self._total, self.rank, self.world_size, even=self._training)
 
     def _blocks(self) -> Iterator[Any]:
