@@ -35,7 +35,6 @@ class EpochLoader(ABC):
     def __init__(self, batch_size: int, drop_last: bool) -> None:
         self.batch_size, self._drop_last = batch_size, drop_last
         self._next_epoch = 0
-        self._resume = (0, 0)  # an epoch, and how many of its batches the next `iter()` leaves out
         self._closed = False
         self._running: weakref.ref[Batches] | None = None
         self._pid = os.getpid()
@@ -91,23 +90,28 @@ class EpochLoader(ABC):
         return self._count() // self.batch_size if self._drop_last else -(-self._count() // self.batch_size)
 
     def __iter__(self) -> Iterator[Any]:
+        return self._begin()
+
+    def _begin(self, resume: tuple[int, int] = (0, 0)) -> Iterator[Any]:
+        """`resume` is an epoch, and how many of its batches to leave out."""
         if self._closed:
             raise BenchlibError("This loader is closed. Make a new one.")
         self.stop_epoch()
         self._join_ranks()
         self._refresh()
         epoch, self._next_epoch = self._next_epoch, self._next_epoch + 1
-        first, self._resume = self._resume[1] if self._resume[0] == epoch else 0, (0, 0)
+        first = resume[1] if resume[0] == epoch else 0
         if first >= len(self):
             return iter(())
         order, size = self._order(epoch), self.batch_size
-        batches = self._batches([order[i * size : (i + 1) * size] for i in range(first, len(self))], epoch)
+        planned = [order[i * size : (i + 1) * size] for i in range(first, len(self))]
+        batches = self._batches(planned, epoch)
         self._running = weakref.ref(batches)  # weak, so that a `break` ends the epoch's work at once
         _epochs.add(batches)
-        return self._deliver(batches, len(self) - first)
+        return self._deliver(batches, planned)
 
-    def _deliver(self, batches: Batches, count: int) -> Iterator[Any]:
-        pid = os.getpid()
+    def _deliver(self, batches: Batches, planned: list[np.ndarray]) -> Iterator[Any]:
+        pid, count = os.getpid(), len(planned)
         tensors = map(self._as_tensors, batches)
         if self.device.type == "cuda" and not self._makes_on_gpu:
             finished = CudaSender(self.device, self._finished, pins_anew=True).one_ahead(tensors)

@@ -21,4 +21,6 @@ class Hdf5Options(ChunkOptions, WorkerOptions):
         return samples.reads + " in memory" * (self.mode == "memory")
 
 
-HDF5_BACKEND = Backend("hdf5", f"{__name__}.loader:Hdf5Loader", ("hdf5",), Hdf5Options, has_stages=True)
+HDF5_BACKEND = Backend(
+    "hdf5", f"{__name__}.loader:Hdf5Loader", ("hdf5",), Hdf5Options, runs_own_code=True, has_stages=True
+)

@@ -33,7 +33,7 @@ class Hdf5Loader(DataLoaderBackend, ChunkAware):
         super().__init__(samples, settings, options)
         self._local: Hdf5Worker | None = None  # the original of the workers' copies
         self._untouched = all(
-            step is None for step in (settings.recipe, options.transform, options.target_transform)
+            step is None for step in (settings.recipe, settings.users, settings.target_transform)
         )
         if options.mode == "memory":
             shape = samples.handle[samples.x].shape
@@ -58,28 +58,29 @@ class Hdf5Loader(DataLoaderBackend, ChunkAware):
             yield from super()._batches(batches, epoch)
             return
         plan, size = self._schedule(epoch), self.batch_size
-        per_window = plan.window // size
+        per_window, done = plan.window // size, len(self) - len(batches)
+        window, end = done // per_window, len(self)
+        # A resumed window also needs what the ones before it have read ahead.
+        earlier = [
+            rows for part in plan.reads[: window + 1] for rows in part if rows.stop > window * plan.window
+        ]
         # A pass ends only when all of its tasks have. That keeps the ring's readers and writers apart.
-        yield from self._pass([], plan, 0)
-        for following, first in enumerate(range(0, len(batches), per_window), 1):
+        yield from self._pass([], plan, earlier)
+        for following, first in enumerate(range(window * per_window, end, per_window), window + 1):
             serve = [
                 (
                     "batch_from_ring",
-                    batches[n],
-                    sample_seeds(batches[n], self.settings.seed, epoch),
+                    batches[n - done],
+                    sample_seeds(batches[n - done], self.settings.seed, epoch),
                     plan.delivery[n * size : (n + 1) * size],
                 )
-                for n in range(first, min(first + per_window, len(batches)))
+                for n in range(max(first, done), min(first + per_window, end))
             ]
-            yield from self._pass(serve, plan, following)
+            yield from self._pass(serve, plan, [rows for part in plan.reads[following:][:1] for rows in part])
 
-    def _pass(self, serve: list[Task], plan: Schedule, window: int) -> Batches:
-        """Yields the batches of `serve`, while `window` is read into the ring."""
-        reads = [
-            (plan.sequence[r.start : r.stop], r.start)
-            for part in plan.reads[window : window + 1]
-            for r in part
-        ]
+    def _pass(self, serve: list[Task], plan: Schedule, coming: list[range]) -> Batches:
+        """Yields the batches of `serve`, while what is `coming` is read into the ring."""
+        reads = [(plan.sequence[rows.start : rows.stop], rows.start) for rows in coming]
         workers = max(1, self.settings.workers)
         if self._untouched:
             # Such a batch is a mere copy, cheaper to make here than to hand over. The workers only read.
@@ -116,7 +117,11 @@ class Hdf5Loader(DataLoaderBackend, ChunkAware):
             self.samples.targets = self.samples.targets.take(np.arange(min(counts)))
         if len(self.samples) != known:
             self._release()  # workers hold the old labels and extents
-            self._indices, self.classes = np.arange(len(self.samples)), list(self.samples.classes)
+            self.classes, selection = list(self.samples.classes), self.settings.selection
+            if selection.subset is None:
+                self._indices = np.arange(len(self.samples))
+            if selection.repeats:
+                self._drawn = selection.draws(self.samples, self.settings.seed)
 
     def close(self) -> None:
         super().close()
