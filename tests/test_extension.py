@@ -17,7 +17,8 @@ from benchlib.formats.table import FORMATS
 from benchlib.loading.backend import Backend
 from benchlib.loading.loader import Loader
 from benchlib.loading.registry import BACKENDS
-from benchlib.recipes.steps import Flip, Rotate, Step, first_unsupported
+from benchlib.recipes.geometry import Flip, Rotate
+from benchlib.recipes.steps import Step
 from benchlib.sources.arrays import Arrays
 from benchlib.sources.decode import to_array
 from benchlib.sources.targets import Targets
@@ -101,7 +102,7 @@ class InvertingRecipe(Recipe):
 def test_a_new_step_is_run_or_named_and_never_dropped(tree, backend):
     require_backend(backend)
     options = {"backend": backend, "dtype": "uint8", "workers": 0}
-    if BACKENDS[backend].steps is None:
+    if BACKENDS[backend].first_unsupported is None:
         plain, inverted = (
             all_images(benchlib.load(tree, recipe=kind(size=16), **options))
             for kind in (Recipe, InvertingRecipe)
@@ -113,10 +114,10 @@ def test_a_new_step_is_run_or_named_and_never_dropped(tree, backend):
 
 
 def test_steps_out_of_turn_are_not_taken_for_the_usual_ones():
-    places = BACKENDS["native"].steps
-    assert first_unsupported(Recipe.named("cifar10").steps(), places) is None
-    assert first_unsupported([Rotate(5), Flip(0.5)], places) == Flip(0.5)
-    assert first_unsupported([Flip(0.5), Flip(1)], places) == Flip(1)
+    first_unsupported, crop = BACKENDS["ffcv"].first_unsupported, SMALL.steps()[0]
+    assert first_unsupported(Recipe.named("cifar10").steps()) is None
+    assert first_unsupported((crop, Rotate(5), Flip(0.5))) == Flip(0.5)
+    assert first_unsupported((crop, Flip(0.5), Flip(1))) == Flip(1)
 
 
 def test_a_backend_is_declared_without_its_library():

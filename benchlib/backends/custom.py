@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain, repeat
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -11,13 +12,13 @@ import torch
 
 from benchlib.errors import BenchlibError, check_choice, check_int
 from benchlib.formats.table import FORMATS, storage_option_names
+from benchlib.loading.arguments import COMMON
 from benchlib.loading.backend import Backend, Options
 from benchlib.loading.epochs import Batches
 from benchlib.loading.loader import Loader
-from benchlib.loading.plan import COMMON
 from benchlib.loading.registry import BACKENDS, BUILT_IN_NAMES
 from benchlib.loading.settings import Settings
-from benchlib.loading.transfer import pinned
+from benchlib.loading.transfer import each_array, pinned
 from benchlib.sources.samples import Samples
 
 MakeBatches = Callable[..., Iterable[tuple[Any, Any]]]
@@ -40,6 +41,8 @@ class _UsersOptions(Options):
 
 
 class CustomLoader(Loader):
+    compiles = _owns_batches = False
+
     def __init__(
         self, make: MakeBatches, ahead: int, samples: Samples, settings: Settings, options: _UsersOptions
     ) -> None:
@@ -49,16 +52,24 @@ class CustomLoader(Loader):
     def _batches(self, batches: list[np.ndarray], epoch: int) -> Batches:
         made = iter(self._make(batches, epoch))
         try:
-            for batch in made:
+            for indices, batch in zip(chain(batches, repeat(None)), made, strict=False):
                 if not isinstance(batch, tuple | list) or len(batch) != 2:
                     raise BenchlibError(
                         f"{self.backend} yields {type(batch).__name__}. Yield (images, labels)."
                     )
-                tensors = torch.as_tensor(batch[0]), torch.as_tensor(batch[1])
+                views = len(self.settings.views) > 1 and isinstance(batch[0], list | tuple)
+                images = [*map(torch.as_tensor, batch[0])] if views else torch.as_tensor(batch[0])
+                tensors = images, torch.as_tensor(batch[1])
+                if self.settings.with_index and not np.array_equal(
+                    tensors[1].cpu(), self.samples.labels[indices]
+                ):
+                    raise BenchlibError(
+                        f"with_index needs {self.backend} to keep to the indices that it is given."
+                    )
                 if self.device.type == "cpu":
                     yield tensors[0], tensors[1].cpu()
                 else:  # its own pinned memory may be written to again while the GPU reads it
-                    yield tuple(pinned(part) if part.is_pinned() else part for part in tensors)
+                    yield each_array(lambda part: pinned(part) if part.is_pinned() else part, tensors)
         finally:
             getattr(made, "close", lambda: None)()
 

@@ -4,17 +4,17 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from importlib.util import find_spec
 from pkgutil import resolve_name
-from typing import Any, Literal, Self, get_args, get_origin, get_type_hints
+from typing import Any, Literal, NoReturn, Self, get_args, get_origin, get_type_hints
 
 import torch
 
-from benchlib.errors import BenchlibError, Unavailable, check_choice
+from benchlib.errors import Unavailable, check_choice
 from benchlib.formats.table import FORMATS, storage_option_names
 from benchlib.loading.loader import Loader
-from benchlib.recipes.steps import Places, Step, first_unsupported
+from benchlib.loading.settings import Settings
+from benchlib.recipes.steps import Step, Steps
+from benchlib.sources.datasets import OPAQUE
 from benchlib.sources.samples import Samples
-
-HOOKS = ("transform", "target_transform", "batch_transform")  # options that hold the user's own code
 
 
 @dataclass(frozen=True)
@@ -43,8 +43,6 @@ class Options:
         for name, value in vars(self).items():
             if value is not None and (choices := self.choices().get(name)):
                 check_choice(name, value, choices)
-            if value is not None and name in HOOKS and not callable(value):
-                raise BenchlibError(f"{name}={value!r} is not valid. Give a function.")
 
     @property
     def follows_writer(self) -> bool:
@@ -62,7 +60,10 @@ class Backend:
     loader: str | Callable[..., Loader]
     formats: tuple[str, ...]  # what it reads as it is. It converts to the first that suits
     options: type[Options] = Options
-    steps: Places | None = None  # the recipes that it can run; None if it runs any through torchvision
+    # Finds the first of a view's steps that it cannot compile. None if it runs any through torchvision.
+    first_unsupported: Callable[[Steps], Step | None] | None = None
+    runs_own_code: bool = False  # what is left of a user's transform after the steps
+    makes_views: bool = True  # several from one image
     reads_any_format: bool = False
     owns_order: bool = False  # whether its library decides which samples make each batch
     has_stages: bool = False
@@ -77,7 +78,7 @@ class Backend:
         return (*self.options.choices(), *storage_option_names(f for f in self.formats if f in FORMATS))
 
     def reads(self, format: str) -> bool:
-        return self.reads_any_format or format in self.formats
+        return format in self.formats or (self.reads_any_format and format != OPAQUE)
 
     def takes(self, options: Mapping[str, Any]) -> bool:
         """`options` may hold lists of values."""
@@ -95,13 +96,25 @@ class Backend:
             f for f in candidates if f in FORMATS and {*storage_options} <= {*FORMATS[f].options.names()}
         )
 
-    def check_available(self, steps: Iterable[Step] = ()) -> None:
+    def check_available(self) -> None:
         if self.requires and not _installed(self.requires):
             raise Unavailable(f"{self.name} is not installed. To get it: {self.install}")
         if self.needs_cuda and not torch.cuda.is_available():
             raise Unavailable(f"{self.name} needs a CUDA GPU, and PyTorch finds none. Use dali-cpu here.")
-        if self.steps is not None and (step := first_unsupported(steps, self.steps)):
-            raise Unavailable(f"{self.name} cannot run the step {step}. Use backend='pytorch'.")
+
+    def check_can_run(self, settings: Settings) -> None:
+        def refuse(what: str, other: str = "'native' or 'pytorch'") -> NoReturn:
+            raise Unavailable(f"{self.name} cannot {what}. Use backend={other}.")
+
+        if settings.own_code and not self.runs_own_code:
+            refuse(f"run the step {settings.own_code.stopped_at}")
+        for steps in dict.fromkeys(settings.views):
+            if self.first_unsupported and (step := self.first_unsupported(steps)):
+                refuse(f"run the step {step}", "'pytorch'" if self.runs_own_code else "'native'")
+        if len(settings.views) > 1 and not self.makes_views:
+            refuse("make several views")
+        if self.owns_order and (settings.with_index or not settings.selection.is_everything):
+            refuse("take subset, sampling or with_index, since it decides the order itself")
 
     def loader_class(self) -> Callable[..., Loader]:
         self.check_available()

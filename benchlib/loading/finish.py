@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, lru_cache, partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,13 +12,13 @@ from benchlib.loading.settings import Settings
 
 # On the CPU this step stays off torch's thread pool, whose idle threads spin and so take CPU time
 # from the workers. NumPy does the arithmetic, and torch copies at most this many elements without the pool.
-_SERIAL_ELEMENTS = 32_768
+SERIAL_ELEMENTS = 32_768
 _WORKERS_PER_THREAD = 8  # one thread normalises about as fast as this many workers crop
 
 
 def _copy(dest: torch.Tensor, source: torch.Tensor) -> None:
     """For flat tensors."""
-    for into, part in zip(dest.split(_SERIAL_ELEMENTS), source.split(_SERIAL_ELEMENTS), strict=True):
+    for into, part in zip(dest.split(SERIAL_ELEMENTS), source.split(SERIAL_ELEMENTS), strict=True):
         into.copy_(part)
 
 
@@ -51,10 +52,15 @@ class Finisher:
     def __init__(self, settings: Settings, device: torch.device) -> None:
         self._settings, self._device = settings, device
         self._reused = np.empty(0, np.uint8)
+        self._of_views: list[Finisher] = []
 
-    def __call__(self, images: torch.Tensor) -> torch.Tensor:
-        """Takes (N, C, H, W). uint8 is normalised unless uint8 was asked for; floats already are."""
-        dtype, channels_last = self._settings.torch_dtype, self._settings.channels_last
+    def __call__(self, images: Any) -> Any:
+        """Takes (N, C, H, W), or a list of them. uint8 is normalised unless it was asked for; floats are."""
+        if isinstance(images, list):
+            self._of_views += [Finisher(self._settings, self._device) for _ in images[len(self._of_views) :]]
+            return [finish(view) for finish, view in zip(self._of_views, images, strict=False)]
+        dtype = self._settings.torch_dtype
+        channels_last = False if self._settings.planar else self._settings.channels_last
         if dtype == torch.uint8 and images.dtype != torch.uint8:
             raise BenchlibError(f"dtype='uint8' was asked for, but the transform gives {images.dtype}.")
         images = images.to(self._device, non_blocking=self._device.type == "cuda" and images.is_pinned())

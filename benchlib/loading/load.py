@@ -1,24 +1,26 @@
 """`benchlib.load`."""
 
 import sys
-from typing import Any
+from typing import Any, cast
 
 import torch
+from torch.utils.data import Dataset
 
 from benchlib.formats.source import Source
+from benchlib.loading.arguments import COMMON
 from benchlib.loading.loader import Loader
-from benchlib.loading.plan import COMMON, make_plan
+from benchlib.loading.plan import make_plan
 from benchlib.recipes.recipe import Recipe
 
 
 def load(
-    source: Source,
+    source: Source | Dataset,
     *,
     backend: str = "auto",
     split: str = "train",
     root: Source | None = None,
     recipe: Recipe | str | None = None,
-    image_size: int | None = None,
+    image_size: int | tuple[int, int] | None = None,
     batch_size: int = 64,
     workers: int | None = None,
     shuffle: bool | None = None,
@@ -28,7 +30,7 @@ def load(
     device: str | torch.device | None = None,
     channels_last: bool | None = None,
     copy: bool = True,
-    exif: bool = True,
+    exif: bool | None = None,
     on_error: str = "raise",
     x: str | None = None,
     y: str | None = None,
@@ -37,14 +39,16 @@ def load(
 ) -> Loader:
     """Opens `source` as a loader of `(images, labels)` batches.
 
-    `source` is a folder of class folders, an HDF5 file, a `.beton` file, "demo", or the name of a dataset
-    under `root`. A backend that reads another format converts it once, into the cache.
-    `options` are the backend's own (such as `variant`,
-    `transform` or `order`) and those of that conversion (such as `size` or `encoding`). docs/api.md
-    describes every argument, and what every loader promises.
+    `source` is a folder of class folders, an HDF5 file, a `.beton` file, a PyTorch Dataset, "demo", or the
+    name of a dataset under `root`. A backend that reads another format converts it once, into the cache.
+    `options` are `transform`, `subset`, `sampling`, `with_index` and the like, the backend's own (such as
+    `variant` or `order`), and those of that conversion (such as `size` or `encoding`). docs/api.md describes
+    every argument, and what every loader promises.
     """
     arguments = locals()
-    loader = make_plan(source, backend, {name: arguments[name] for name in COMMON} | options).open()
+    loader = make_plan(
+        cast(Source, source), backend, {name: arguments[name] for name in COMMON} | options
+    ).open()
     if backend == "auto" and loader.rank == 0:
         print(f"benchlib: backend='auto' chose {loader.backend}", file=sys.stderr)
     return loader

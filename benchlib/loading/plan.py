@@ -3,50 +3,41 @@
 import copy
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, replace
+from functools import partial
+from pathlib import Path
 from typing import Any
 
-from benchlib.errors import BenchlibError, check_names
+from benchlib.errors import BenchlibError, Unavailable, check_names
 from benchlib.formats.beton import BETON
 from benchlib.formats.conversions import Conversion, converted
+from benchlib.formats.files import FILES
 from benchlib.formats.format import Format, SourceOptions
 from benchlib.formats.source import Location, Source, locate, open_source
 from benchlib.formats.storage import Storage
 from benchlib.formats.table import FORMATS, storage_option_names
-from benchlib.loading.backend import HOOKS, Backend, Options
+from benchlib.loading import arguments
+from benchlib.loading.arguments import COMMON, HOOKS, SHARED
+from benchlib.loading.backend import Backend, Options
 from benchlib.loading.loader import Loader
+from benchlib.loading.origin import Origin
 from benchlib.loading.ranks import cores_per_rank
 from benchlib.loading.registry import BACKENDS, choose_backend
+from benchlib.loading.selection import Selection
 from benchlib.loading.settings import Settings, resolve_device
-from benchlib.recipes.recipe import resolve_recipe
+from benchlib.recipes.named import resolve_recipe
+from benchlib.recipes.reading.transform import take_apart
+from benchlib.recipes.recipe import Recipe
+from benchlib.sources.datasets import OPAQUE, image_folder_in, is_stream
 from benchlib.sources.samples import Samples, Spread
 
-# The options that every backend takes, and their defaults.
-COMMON: dict[str, Any] = {
-    "split": "train",
-    "root": None,
-    "recipe": None,
-    "image_size": None,
-    "batch_size": 64,
-    "workers": None,
-    "shuffle": None,
-    "seed": 0,
-    "drop_last": False,
-    "dtype": "float32",
-    "device": None,
-    "channels_last": None,
-    "copy": True,
-    "exif": True,
-    "on_error": "raise",
-    "x": None,
-    "y": None,
-    "unlabelled": False,
-}
 # For the other options of a backend, None asks for the default.
 _NONE_IS_A_VALUE = ("size", "chunk", "compression")
 
 
 def option_names() -> list[str]:
-    return list(dict.fromkeys([*COMMON, *(name for b in BACKENDS.values() for name in b.option_names)]))
+    return list(
+        dict.fromkeys([*COMMON, *SHARED, *(name for b in BACKENDS.values() for name in b.option_names)])
+    )
 
 
 @dataclass(frozen=True)
@@ -58,6 +49,7 @@ class Plan:
     source_options: SourceOptions
     storage_options: Mapping[str, Any]
     backend_options: Mapping[str, Any]
+    copied_for: Recipe | None  # what decides the size of a copy
     format_asked: bool = False
     stand_in: Samples | None = None  # the source, already opened, or something that is loaded in its place
 
@@ -66,7 +58,10 @@ class Plan:
         return self.backend.options.of(self.backend_options)
 
     def check_available(self) -> None:
-        self.backend.check_available(self.settings.steps)
+        self.backend.check_available()
+        self.backend.check_can_run(self.settings)
+        if self.where.format == OPAQUE and not self.backend.reads(OPAQUE):
+            raise Unavailable(f"{self.backend.name} cannot run a {self.where.name}. Use backend='pytorch'.")
         resolve_device(self.settings.device)
 
     def source(self) -> Samples:
@@ -79,9 +74,9 @@ class Plan:
         readable = (
             source.format == self.format.name if self.format_asked else self.backend.reads(source.format)
         )
-        if readable and not self.storage_options:
+        if source.format == OPAQUE or (readable and not self.storage_options):
             return None
-        recipe, given = self.settings.recipe, self.storage_options
+        recipe, given = self.copied_for, self.storage_options
         # A recipe that never enlarges a part of the image would leave more pixels unused.
         preferred: dict[str, Any] = {"size": recipe and max(256 if recipe.scale else 0, recipe.short_side)}
         # With its long side capped, evaluation would enlarge the copy again.
@@ -105,7 +100,12 @@ class Plan:
         if conversion is None and self.stand_in is not None and source.blocks():
             source = copy.deepcopy(source)  # a loader sets up how its blocks are cached
         loader = loader_class(conversion.samples if conversion else source, self.settings, self.options)
-        loader.backend = self.backend.name
+        rows = storage.rows(len(source)) if (storage := self.storage(source)) else None
+        try:
+            loader.attach(self.backend.name, Origin(source, rows, self.where.given), self.open)
+        except BenchlibError:
+            loader.close()
+            raise
         return loader
 
     def on_sample(self, whole: Samples, sample: Samples) -> "Plan":
@@ -116,9 +116,21 @@ class Plan:
     def with_settings(self, **changes: Any) -> "Plan":
         return replace(self, settings=replace(self.settings, **changes))
 
-    def without_hooks(self) -> "Plan":
-        kept = {k: v for k, v in self.backend_options.items() if k not in HOOKS}
-        return replace(self, backend_options=kept)
+    def without_own_code(self) -> "Plan":
+        """Every sample once, with its stored label, through as much of the transform as steps can do."""
+        own, recipe = self.settings.own_code, self.settings.recipe
+        if own and self.settings.shape:
+            recipe = own.recipe(recipe)
+        plain: dict[str, Any] = {"users": None, "target_transform": None, "batch_transform": None}
+        plan = self.with_settings(
+            **plain,
+            recipe=recipe and replace(recipe, mixup=0, cutmix=0),
+            selection=Selection(),
+            with_index=False,
+        )
+        return replace(
+            plan, backend_options={k: v for k, v in self.backend_options.items() if k not in HOOKS}
+        )
 
 
 def _check_own_options(backend: Backend, own: Iterable[str]) -> None:
@@ -137,6 +149,31 @@ def _shuffles(shuffle: bool | None, order: str | None, split: str) -> bool:
     return split == "train" if order is None else order != "sequential"
 
 
+def _channels(where: Location, source_options: SourceOptions, storage_options: Mapping[str, Any]) -> int:
+    if storage_options.get("channels") or where.format == FILES.name:
+        return storage_options.get("channels") or 3
+    samples = open_source(where, **asdict(source_options))
+    samples.close()
+    return samples.channels
+
+
+def _with_transform(plan: Plan, transform: Any) -> Plan:
+    """It takes the place of the recipe's steps, in every split."""
+    given = plan.settings.recipe
+    users = take_apart(transform, _channels(plan.where, plan.source_options, plan.storage_options))
+    if users.known.form == "floats" and plan.settings.dtype == "uint8":
+        raise BenchlibError("dtype='uint8' was asked for, but the transform gives torch.float32.")
+    if users.known.form != "floats" and not users.rest and given and given.channels != users.known.channels:
+        users = users.as_own_code()  # whose batches the recipe cannot normalise, as `Finisher` will say
+    recipe = users.recipe(given)
+    if not recipe.crops:  # a smaller copy would change what it does. Raw HDF5 has one shape, in any case
+        copied_for = given if plan.backend.first_unsupported is None else None
+    else:
+        copied_for = max(recipe, given or recipe, key=lambda either: either.short_side)
+    plan = plan.with_settings(users=users, augment=True, recipe=given if users.rest else recipe)
+    return replace(plan, copied_for=copied_for)
+
+
 def make_plan(source: Source, backend_name: str, options: Mapping[str, Any]) -> Plan:
     """Checks every argument without reading the data."""
     check_names("option", options, option_names())
@@ -145,10 +182,30 @@ def make_plan(source: Source, backend_name: str, options: Mapping[str, Any]) -> 
     if own.get("size") == "auto":
         del own["size"]
     where = locate(source, common.pop("root"))
-    backend = choose_backend(backend_name, where.format, own)
+    if where.given_id and "collate_fn" in own:
+        folder = image_folder_in(where.given)
+        if (
+            backend_name in ("auto", "pytorch")
+            or folder is None
+            or folder.target_transform
+            or HOOKS & own.keys()
+        ):
+            where = replace(where, format=OPAQUE, path=Path(type(where.given).__name__))
+        else:
+            own["batch_transform"] = partial(arguments.recollated, own.pop("collate_fn"))
+    backend = choose_backend(backend_name, where.format, {k: v for k, v in own.items() if k not in SHARED})
+    shared = {name: own.pop(name) for name in SHARED if name in own and name not in backend.option_names}
+    shared = arguments.with_datasets_own(where, common, shared)
+    arguments.check_hooks(shared)
+    common = arguments.with_dataloader_names(common, shared)
+    common["exif"] = not where.given_id if common["exif"] is None else common["exif"]  # as torchvision has it
     _check_own_options(backend, own)
     storage_options = {name: own.pop(name) for name in storage_option_names() if name in own}
     follows_writer, format_asked = backend.options.of(own).follows_writer, "format" in own
+    if where.format == OPAQUE and storage_options:
+        raise BenchlibError(
+            f"A {where.name} runs as it is, and is not converted. Leave out {min(storage_options)}."
+        )
     format = FORMATS[own.get("format") or backend.format_for(where.format, storage_options)]
     check_names(f"{format.name} option", storage_options, format.options.names())
     format.options(**storage_options)
@@ -168,6 +225,18 @@ def make_plan(source: Source, backend_name: str, options: Mapping[str, Any]) -> 
         where.dataset if common["recipe"] is None else common["recipe"], common.pop("image_size")
     )
     common["shuffle"] = _shuffles(common["shuffle"], own.get("order"), common["split"])
-    common["workers"] = cores_per_rank() if common["workers"] is None else common["workers"]
-    settings = Settings(augment=common["split"] == "train", **common)
-    return Plan(where, backend, format, settings, source_options, storage_options, own, format_asked)
+    if common["workers"] is None:  # each worker of a stream gives all of it, unless the stream sees to that
+        common["workers"] = 1 if where.given_id and is_stream(where.given) else cores_per_rank()
+    kept = {name: shared[name] for name in (*HOOKS[1:], "with_index", "pin_memory") if name in shared}
+    settings = Settings(
+        augment=common["split"] == "train", selection=arguments.selection_of(shared), **common, **kept
+    )
+    if settings.selection.sampling != "shuffle" and not settings.shuffle:
+        raise BenchlibError(
+            f"sampling={settings.selection.sampling!r} needs shuffle=True. Leave out one of the two."
+        )
+    copied_for = settings.recipe if settings.recipe and settings.recipe.crops else None
+    plan = Plan(
+        where, backend, format, settings, source_options, storage_options, own, copied_for, format_asked
+    )
+    return _with_transform(plan, shared["transform"]) if "transform" in shared else plan

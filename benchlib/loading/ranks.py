@@ -1,6 +1,8 @@
 """Where this process stands among those that train together."""
 
+import inspect
 import os
+import sys
 
 import torch
 import torch.distributed as dist
@@ -22,6 +24,14 @@ def rank_and_world_size() -> tuple[int, int]:
     if dist.is_available() and dist.is_initialized():
         return dist.get_rank(), dist.get_world_size()
     return _from_torchrun("RANK", 0), _from_torchrun("WORLD_SIZE", 1)
+
+
+def sharded_by_caller() -> bool:
+    """Whether Accelerate is asking a sampler. It shards whatever it gets, and cannot be told not to."""
+    frame = inspect.currentframe() if "accelerate.data_loader" in sys.modules else None
+    while frame and frame.f_globals.get("__name__") != "accelerate.data_loader":
+        frame = frame.f_back
+    return frame is not None
 
 
 def local_rank() -> int:

@@ -11,6 +11,7 @@ import torch
 
 from benchlib.errors import BenchlibError, check_choice
 from benchlib.loading.backend import Backend
+from benchlib.sources.datasets import OPAQUE
 
 _DECLARED = (
     "pytorch:PYTORCH",
@@ -41,7 +42,9 @@ def choose_backend(name: str, format: str, options: Mapping[str, Any]) -> Backen
     second = next(backend for backend in BACKENDS.values() if backend.reads(format))
     given = {name: value for name, value in options.items() if value is not None}
     foreign = given.keys() & set(second.options.choices()) - set(native.option_names)
-    return second if foreign or (second.takes(given) and not native.takes(given)) else native
+    return (
+        second if format == OPAQUE or foreign or (second.takes(given) and not native.takes(given)) else native
+    )
 
 
 def import_plugins(modules: Iterable[str]) -> None:

@@ -2,15 +2,19 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
+from typing import Any
 
 import torch
-from PIL import Image
 
 from benchlib.errors import BenchlibError, Unavailable, check_bool, check_choice, check_int
 from benchlib.loading.ranks import own_gpu
-from benchlib.recipes.recipe import Recipe, in_torchvision
-from benchlib.recipes.steps import Step
+from benchlib.loading.selection import Selection
+from benchlib.recipes.reading.own_code import fingerprint
+from benchlib.recipes.reading.transform import UsersTransform
+from benchlib.recipes.recipe import Recipe
+from benchlib.recipes.steps import Shape, Steps, shape_after
+from benchlib.recipes.yardstick import Transform, in_torchvision
 from benchlib.sources.folder import SPLIT_FOLDERS
 
 DTYPES = {
@@ -35,6 +39,13 @@ class Settings:
     device: str | None
     channels_last: bool | None
     copy: bool
+    # Results hold the rest only where it is used.
+    users: UsersTransform | None = None  # where it has no own code, `recipe` does the same
+    target_transform: Callable[[Any], Any] | None = None
+    batch_transform: Callable[[Any, Any], Any] | None = None
+    selection: Selection = field(default_factory=Selection)
+    with_index: bool = False
+    pin_memory: bool = False
 
     def __post_init__(self) -> None:
         check_choice("split", self.split, SPLIT_FOLDERS)
@@ -42,7 +53,7 @@ class Settings:
         check_choice("dtype", self.dtype, DTYPES)
         for name, low in (("batch_size", 1), ("workers", 0), ("seed", 0)):
             object.__setattr__(self, name, check_int(name, getattr(self, name), low))
-        for name in ("shuffle", "drop_last", "copy"):
+        for name in ("shuffle", "drop_last", "copy", "with_index", "pin_memory"):
             check_bool(name, getattr(self, name))
         check_choice("channels_last", self.channels_last, (None, True, False))
         object.__setattr__(self, "device", device_name(self.device))
@@ -52,13 +63,50 @@ class Settings:
         return DTYPES[self.dtype]
 
     @property
-    def transform(self) -> Callable[[Image.Image], Image.Image]:
+    def transform(self) -> Transform:
         """The recipe up to normalisation, in torchvision. It draws from torch's random generator."""
         return in_torchvision(self.recipe, self.augment)
 
     @property
-    def steps(self) -> tuple[Step, ...]:
-        return self.recipe.steps(self.augment) if self.recipe else ()
+    def own_code(self) -> UsersTransform | None:
+        """The user's transform, if steps cannot do all of it."""
+        return self.users if self.users and self.users.rest else None
+
+    @property
+    def views(self) -> tuple[Steps, ...]:
+        """The steps of each, up to any own code."""
+        if self.own_code:
+            return (self.own_code.steps,)
+        return self.recipe.steps_by_view(self.augment) if self.recipe else ((),)
+
+    @property
+    def steps(self) -> Steps:
+        return self.views[0]
+
+    @property
+    def shape(self) -> Shape | None:
+        """Of the first view. None where it follows from the image's own."""
+        return shape_after(self.steps)
+
+    @property
+    def mixes(self) -> bool:
+        return bool(self.recipe and self.recipe.mixes and self.split == "train")
+
+    @property
+    def planar(self) -> bool:
+        """Whether a backend that is free to choose stores each channel apart, as ToTensor does."""
+        as_tensor = self.users is not None and self.users.known.form != "picture"
+        return as_tensor if self.channels_last is None else not self.channels_last
+
+    def to_json(self) -> dict[str, Any]:
+        always = {f.name: getattr(self, f.name) for f in fields(self) if f.default is f.default_factory}
+        hooks = {name: getattr(self, name) for name in ("target_transform", "batch_transform")}
+        code = {name: fingerprint([hook]) for name, hook in hooks.items() if hook}
+        code |= {"transform": self.own_code.key} if self.own_code else {}
+        used = {"own_code": code, "selection": self.selection.to_json()}
+        return (
+            always | {"recipe": self.recipe and self.recipe.to_json()} | {k: v for k, v in used.items() if v}
+        )
 
     def mean_std(self, channels: int) -> tuple[tuple[float, ...], tuple[float, ...]]:
         """On a scale of 0 to 1. Without a recipe, floats are only brought to that scale."""
