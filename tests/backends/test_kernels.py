@@ -18,14 +18,14 @@ from torchvision import transforms
 from torchvision.transforms import functional
 
 from benchlib import Recipe
+from benchlib.backends.native.jobs import Jobs
 from benchlib.backends.native.kernels import draws, layout
 from benchlib.backends.native.kernels.library import compiled_fill
 from benchlib.backends.native.kernels.shift_rotate import shift_and_angle
 from benchlib.backends.native.store import Store, in_memory
-from benchlib.backends.native.worker import DTYPE_CODES, new_job
-from benchlib.loading.plan import make_plan
 from benchlib.loading.settings import DTYPES
-from benchlib.recipes.recipe import in_torchvision
+from benchlib.recipes.steps import shape_after
+from benchlib.recipes.yardstick import in_torchvision
 from benchlib.sources import turbojpeg
 from benchlib.sources.arrays import Arrays
 from benchlib.sources.decode import from_array, to_array
@@ -41,27 +41,34 @@ GUARD = 256
 def drawn(jobs, sample, height, width):
     job = jobs[0]
     mirrored = draws.uniform(job, sample, draws.FLIP) < job.flip
-    return draws.random_box(job, sample, height, width), mirrored, shift_and_angle(job, sample)
+    scale, ratio = (job.scale_low, job.scale_high), (job.ratio_low, job.ratio_high)
+    return (
+        draws.random_box(job, sample, 0, height, width, scale, ratio),
+        mirrored,
+        shift_and_angle(job, sample),
+    )
 
 
 @cache
-def some_settings():
-    return make_plan(ROOT, "native", {})
-
-
-def job_for(recipe, augment, **fields):
+def jobs_for(recipe, augment, dtype, planar):
     samples = Arrays(ROOT, np.zeros((1, 1, 1, 3), np.uint8), Targets.of_classes([0], ["a"]))
-    samples.exif, store = True, Store(samples)
-    chosen = some_settings().with_settings(recipe=recipe, augment=augment).settings
-    return new_job(store, chosen, key=7, channels=recipe.channels, **fields)
+    samples.exif = True
+    return Jobs(Store(samples), [recipe.steps(augment)], (recipe.mean, recipe.std), dtype, planar)
+
+
+def job_for(recipe, augment, dtype="uint8", planar=False, streams=False):
+    job = jobs_for(recipe, augment, dtype, planar).records.copy()
+    job["key"], job["streams"] = 7, streams
+    return job
 
 
 def made(stored, recipe, augment, sample=0, dtype="uint8", planar=False, streams=False, coding=None):
     """One image as (C, H, W), or the kernel's outcome. Nothing beside its memory may be written."""
-    terms = layout.normalisation_terms(recipe.mean, recipe.std)
-    job = job_for(
-        recipe, augment, dtype=DTYPE_CODES[dtype], planar=planar, streams=streams, terms=terms.ctypes.data
+    job = job_for(recipe, augment, dtype, planar, streams)
+    height, width = shape_after(
+        recipe.steps(augment), (0, 0) if isinstance(stored, bytes) else stored.shape[:2]
     )
+    job["height"], job["width"] = height, width
     if isinstance(stored, bytes):
         held = np.frombuffer(stored, np.uint8)
         place = np.array([[layout.IN_MEMORY, held.ctypes.data, len(stored), ENCODED, 0, 0]])
@@ -69,7 +76,7 @@ def made(stored, recipe, augment, sample=0, dtype="uint8", planar=False, streams
         held = np.ascontiguousarray(np.moveaxis(stored, 2, 0) if coding == "planar" else stored)
         place = in_memory(held[None], np.zeros(1, np.int64), coding == "planar")
     size, samples, outcome = (
-        recipe.channels * recipe.size**2 * DTYPES[dtype].itemsize,
+        recipe.channels * height * width * DTYPES[dtype].itemsize,
         np.array([sample]),
         np.array([64]),
     )
@@ -77,9 +84,8 @@ def made(stored, recipe, augment, sample=0, dtype="uint8", planar=False, streams
         room = int(outcome[0])
         out, scratch = (layout.new_scratch(length + 2 * GUARD) for length in (size, room))
         out[:] = scratch[:] = 255
-        addresses = [
-            array.ctypes.data for array in (job, place, samples, out[GUARD:], scratch[GUARD:], outcome)
-        ]
+        dests = np.array([out[GUARD:].ctypes.data])
+        addresses = [array.ctypes.data for array in (job, place, samples, dests, scratch[GUARD:], outcome)]
         compiled_fill()(*addresses[:3], 1, 0, *addresses[3:5], room, addresses[5])
         assert all(
             (part == 255).all() for array in (out, scratch) for part in (array[:GUARD], array[-GUARD:])
@@ -87,11 +93,7 @@ def made(stored, recipe, augment, sample=0, dtype="uint8", planar=False, streams
     if outcome[0]:
         return int(outcome[0])
     image = torch.from_numpy(out[GUARD:-GUARD].copy()).view(DTYPES[dtype])
-    return (
-        image.view(-1, recipe.size, recipe.size)
-        if planar
-        else image.view(recipe.size, recipe.size, -1).permute(2, 0, 1)
-    )
+    return image.view(-1, height, width) if planar else image.view(height, width, -1).permute(2, 0, 1)
 
 
 def torchvisions(picture, recipe, augment, sample=0):

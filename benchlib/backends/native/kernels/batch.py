@@ -1,13 +1,15 @@
 """The one compiled call that fills part of a batch.
 
 Scratch memory is handed out from its start as a sample goes through the steps. Each step first checks that
-there is room, and otherwise returns how much it takes.
+there is room, and otherwise returns the address up to which it needs it.
 """
 
 from typing import Any
 
-from benchlib.backends.native.kernels import jpeg
-from benchlib.backends.native.kernels.draws import FLIP, Axis, axes_of, span_of, uniform
+import numpy as np
+
+from benchlib.backends.native.kernels import jpeg, views
+from benchlib.backends.native.kernels.draws import axes_of
 from benchlib.backends.native.kernels.layout import (
     AT,
     CODING,
@@ -18,76 +20,34 @@ from benchlib.backends.native.kernels.layout import (
     IN_MEMORY,
     MEDIUM,
     NAMED,
-    OTHER_SHAPE,
     PLACE_COLUMNS,
     READING,
     SIZE,
-    UINT8,
     UNUSUAL,
     WIDTH,
 )
-from benchlib.backends.native.kernels.pixels import Picture, Target, interleave, item_bytes
+from benchlib.backends.native.kernels.pixels import Picture, aligned, interleave
 from benchlib.backends.native.kernels.reading import read_ahead, read_exactly, read_named
-from benchlib.backends.native.kernels.resize import resize, resize_bytes
-from benchlib.backends.native.kernels.shift_rotate import shift_and_rotate, shift_rotate_bytes, square_bytes
-from benchlib.backends.native.kernels.simd import call_for_int, copy, fence, inlined, job_at, kernel, longs_at
+from benchlib.backends.native.kernels.simd import call_for_int, copy, fence, job_at, kernel, longs_at
 from benchlib.sources.extents import ENCODED, GRAY, PLANAR, RGB
 
 _LARGEST_FILE = 1 << 28  # a larger one is left to Pillow, which looks at its header first
-
-
-@inlined
-def _aligned(size: int) -> int:
-    return (size + 63) // 64 * 64
+_SLACK = 64  # bytes that vectors may read past the pixels
 
 
 @kernel
-def _drawing_bytes(job: Any, down: Axis, across: Axis) -> int:
-    size = resize_bytes(down, across, job.height, job.width)
-    return (
-        square_bytes(job.width) + max(size, shift_rotate_bytes(job.width)) if job.pad or job.rotate else size
-    )
-
-
-@kernel
-def _draw(job: Any, sample: int, picture: Picture, down: Axis, across: Axis, dest: int, scratch: int) -> None:
-    if job.stops_after:
-        return
-    pixels, mirrored = job.height * job.width, uniform(job, sample, FLIP) < job.flip
-    target = Target(dest, pixels, job.channels, job.planar, job.dtype, job.streams, job.terms)
-    if not (job.pad or job.rotate):
-        resize(picture, down, across, mirrored, target, job.width, scratch)
-        return
-    square, rest = scratch, scratch + square_bytes(job.width)
-    whole = down.start == across.start == 0 and down.length == across.length == down.resized == job.width
-    if whole and picture.row_step == 3 * job.width:
-        copy(square, picture.origin, 3 * pixels)
-    else:
-        resize(picture, down, across, pixels < 0, Target(square, pixels, 3, 0, UINT8, 0, 0), job.width, rest)
-    shift_and_rotate(job, sample, square, mirrored, target, rest)
-
-
-@inlined
-def _fits(job: Any, height: int, width: int) -> bool:
-    return job.short_side != 0 or (height == job.height and width == job.width)
-
-
-@kernel
-def _from_pixels(job: Any, place: Any, sample: int, dest: int, scratch: int, room: int) -> int:
-    height, width, coding = place[HEIGHT], place[WIDTH], place[CODING]
+def _from_pixels(jobs: int, place: Any, sample: int, dests: int, slot: int, scratch: int, end: int) -> int:
+    job, height, width, coding, whole = job_at(jobs), place[HEIGHT], place[WIDTH], place[CODING], np.int64(1)
     if min(height, width) < 1 or place[SIZE] != height * width * (1 if coding == GRAY else 3):
         return CUT_SHORT
-    if not _fits(job, height, width):
-        return OTHER_SHAPE
-    down, across = axes_of(job, sample, height, width)
-    # Only the rows that the crop needs. Those in memory are copied too, since vectors read past their end.
-    top, bottom = span_of(down, job.height)
+    # Only the rows that the crops need. Those in memory are copied too, since vectors read past their end.
+    top, _, bottom, _ = views.needed(jobs, sample, height, width, whole)
     planes, row_step = 3 if coding == PLANAR else 1, 3 * width if coding == RGB else width
-    plane_step, rgb_bytes = (bottom - top) * row_step, _aligned(3 * width * (bottom - top))
-    stored, used = (scratch, rgb_bytes) if coding == RGB else (scratch + rgb_bytes, 2 * rgb_bytes)
-    need = used + _drawing_bytes(job, down, across)
-    if need > room:
-        return need
+    plane_step, rgb_bytes = (bottom - top) * row_step, aligned(3 * width * (bottom - top))
+    stored = scratch if coding == RGB else scratch + rgb_bytes
+    free = stored + rgb_bytes
+    if free + _SLACK > end:
+        return free + _SLACK
     for plane in range(planes):
         at = place[AT] + (plane * height + top) * row_step
         if place[MEDIUM] == IN_MEMORY:
@@ -96,21 +56,23 @@ def _from_pixels(job: Any, place: Any, sample: int, dest: int, scratch: int, roo
             return CUT_SHORT
     if coding != RGB:
         interleave(stored, plane_step if coding == PLANAR else 0, plane_step, scratch)
-    _draw(job, sample, Picture(scratch - 3 * width * top, 3 * width), down, across, dest, scratch + used)
-    return DONE
+    picture = Picture(scratch - 3 * width * top, 3 * width)
+    return views.draw(jobs, sample, picture, (height, width, whole), dests, slot, free, end)
 
 
 @kernel
-def _from_encoded(job: Any, handle: int, place: Any, sample: int, dest: int, scratch: int, room: int) -> int:
-    data, size, used = place[AT], place[SIZE], 0
+def _from_encoded(
+    jobs: int, handle: int, place: Any, sample: int, dests: int, slot: int, scratch: int, end: int
+) -> int:
+    job, data, size, free = job_at(jobs), place[AT], place[SIZE], scratch
     if place[MEDIUM] != IN_MEMORY:
         if place[MEDIUM] == NAMED:
-            size = read_named(job, place[AT], place[SIZE], scratch, room)
+            size = read_named(job, place[AT], place[SIZE], scratch, end - scratch)
         if not 0 < size <= _LARGEST_FILE:
             return UNUSUAL
-        data, used = scratch, _aligned(size)
-        if used > room:
-            return used
+        data, free = scratch, scratch + aligned(size)
+        if free > end:
+            return free
         if place[MEDIUM] == IN_FILE and not read_exactly(job, job.file, place[AT], size, scratch):
             return CUT_SHORT
     if job.stops_after == READING:
@@ -118,20 +80,18 @@ def _from_encoded(job: Any, handle: int, place: Any, sample: int, dest: int, scr
     height, width = jpeg.read_header(job, handle, data, size)
     if not height:
         return UNUSUAL
-    if not _fits(job, height, width):
-        return OTHER_SHAPE
-    down, across = axes_of(job, sample, height, width)
-    factor, down, across = jpeg.reduced(down, across)
-    region = jpeg.region_of(job, handle, down, across, width, factor)
-    decoded = used + _aligned(3 * region[2] * region[3])
-    need = decoded + _drawing_bytes(job, down, across)
-    if need > room:
-        return need
-    sound, picture = jpeg.decode(job, handle, data, size, factor, region, scratch + used)
+    factor = 8
+    for view in range(job.views):
+        down, across = axes_of(views.view_of(jobs, view), sample, height, width)
+        factor = min(factor, jpeg.reduction(down, across))
+    region = jpeg.region_of(job, handle, views.needed(jobs, sample, height, width, factor), width, factor)
+    rest = free + aligned(3 * region[2] * region[3])
+    if rest + _SLACK > end:
+        return rest + _SLACK
+    sound, picture = jpeg.decode(job, handle, data, size, factor, region, free)
     if not sound:
         return UNUSUAL
-    _draw(job, sample, picture, down, across, dest, scratch + decoded)
-    return DONE
+    return views.draw(jobs, sample, picture, (height, width, factor), dests, slot, rest, end)
 
 
 def fill(
@@ -140,14 +100,16 @@ def fill(
     samples: int,
     count: int,
     cold: int,
-    dest: int,
+    dests: int,
     scratch: int,
     room: int,
     outcomes: int,
 ) -> int:
-    """Draws `count` samples into consecutive images at `dest`. Returns how many outcomes are not DONE."""
-    job, undone = job_at(jobs), 0
-    image_bytes = job.height * job.width * job.channels * item_bytes(job.dtype)
+    """Draws `count` samples. `dests` has the address of consecutive images for each view.
+
+    Returns how many outcomes are not DONE.
+    """
+    job, undone, end = job_at(jobs), 0, scratch + room
     for slot in range(1, count if cold else 0):
         read_ahead(job, longs_at(places + 8 * PLACE_COLUMNS * slot), scratch)
     for slot in range(count):
@@ -155,11 +117,11 @@ def fill(
         if place[CODING] == ENCODED:
             outcome, handle = UNUSUAL, jpeg.new_decoder(job)
             if handle:
-                outcome = _from_encoded(job, handle, place, sample, dest + slot * image_bytes, scratch, room)
+                outcome = _from_encoded(jobs, handle, place, sample, dests, slot, scratch, end)
                 call_for_int(job.tj3Destroy, (handle,))
         else:
-            outcome = _from_pixels(job, place, sample, dest + slot * image_bytes, scratch, room)
-        longs_at(outcomes)[slot] = outcome
+            outcome = _from_pixels(jobs, place, sample, dests, slot, scratch, end)
+        longs_at(outcomes)[slot] = outcome - scratch if outcome > 0 else outcome
         undone += outcome != DONE
     fence()
     return undone

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from benchlib.backends.native.kernels.draws import Axis, span_of
+from benchlib.backends.native.kernels.draws import Axis
+from benchlib.backends.native.kernels.layout import NEAREST
 from benchlib.backends.native.kernels.pixels import Picture
 from benchlib.backends.native.kernels.simd import bytes_at, call_for_int, call_for_long, inlined, kernel
 from benchlib.sources import turbojpeg
@@ -120,24 +121,18 @@ def read_header(job: Any, handle: int, jpeg: int, size: int) -> tuple[int, int]:
 
 
 @kernel
-def reduced(down: Axis, across: Axis) -> tuple[int, Axis, Axis]:
-    """By what factor to scale down while decoding, and the axes in the picture that this gives."""
+def reduction(down: Axis, across: Axis) -> int:
+    """By what factor to scale down while decoding."""
     shrink, factor = min(down.length / down.resized, across.length / across.resized), 1
-    while factor < 8 and shrink >= 2 * factor * _LEAST_SHRINK:
+    while factor < 8 and shrink >= 2 * factor * _LEAST_SHRINK and down.filter != NEAREST:
         factor *= 2
-    return (
-        factor,
-        Axis(down.start / factor, down.length / factor, down.resized, down.skip),
-        Axis(across.start / factor, across.length / factor, across.resized, across.skip),
-    )
+    return factor
 
 
 @kernel
-def region_of(
-    job: Any, handle: int, down: Axis, across: Axis, width: int, factor: int
-) -> tuple[int, int, int, int]:
+def region_of(job: Any, handle: int, needed: Any, width: int, factor: int) -> tuple[int, int, int, int]:
     """Top, left, rows and columns to decode, of a picture whose full width is `width`."""
-    (top, bottom), (left, right) = span_of(down, job.height), span_of(across, job.width)
+    top, left, bottom, right = needed
     subsampling = call_for_int(job.tj3Get, (handle, SUBSAMPLING))
     block = (8 if subsampling in (0, 3, 4) else 16 if subsampling <= 2 else 32) // factor
     # With two pixels more on each side, colour is upsampled from its true neighbours.

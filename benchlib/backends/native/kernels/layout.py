@@ -12,7 +12,26 @@ NAMED = 2  # the address and length of a file's name, below the job's folder
 # CODING is as in `sources.extents`. Unless it is ENCODED, SIZE must be HEIGHT times WIDTH times the channels.
 
 # What became of a sample. A positive outcome is the size of scratch memory that it needs.
-DONE, UNUSUAL, CUT_SHORT, OTHER_SHAPE = 0, -1, -2, -3
+DONE, UNUSUAL, CUT_SHORT, OTHER_SHAPE, TOO_SMALL = 0, -1, -2, -3, -4
+
+BILINEAR, BICUBIC, NEAREST, EITHER = range(4)  # in the order of `geometry.INTERPOLATIONS`
+# How a job starts. It decodes only what this needs.
+AS_STORED, RANDOM_BOX, SHORT_SIDE, STRETCHED = range(4)
+
+# A *program* has the steps after that, as float64. An instruction is an operation, the number of its
+# arguments, and three numbers for each: (low, high, 0) for anything between the two, or (start, 0, count)
+# for one of `count` values in the job's `tables`. `native.program` says what the arguments are.
+(
+    FINISH, STOP, SKIP_UNLESS, ERASE,
+    RESIZE, RESIZED_CROP, CROP, MIRROR, UPEND, WARP,
+    BRIGHTNESS, CONTRAST, SATURATION, HUE, GRAYSCALE, POSTERIZE, SOLARIZE, SOLARIZE_ADD, INVERT,
+    AUTOCONTRAST, EQUALIZE, SHARPNESS, BLUR,
+) = range(23)  # fmt: skip
+CONSTANT, EDGE, REFLECT, SYMMETRIC = range(4)  # what padding holds
+CENTRED, ANYWHERE, ANYWHERE_PADDED = range(3)  # where a crop lies. The last pads an image that is too small
+EXACT, NEAREST_PIXEL, WHOLE_PIXELS = range(3)  # how a shift is rounded
+NO_NOISE, NOISE_PER_BOX, NOISE_PER_PIXEL = range(3)
+NORMAL_VALUES = 4096  # quantiles of the standard normal distribution, from which noise is drawn
 
 READING, DECODING = 1, 2
 
@@ -34,10 +53,13 @@ FUNCTIONS = {
 }
 
 _WHOLE_NUMBERS = (
-    # The batch.
+    # The batch. With a `height` of 0, the kernel gives the address, height and width of one RGB image.
     "height", "width", "channels", "planar", "dtype", "streams",
-    # The recipe. `short_side` is 0 for the stored pixels.
-    "short_side", "crops_at_random", "pad",
+    "views",  # how many jobs there are, in a row, for each sample
+    # The first step gives `rows` and `columns`, or where those are 0, all that it has resized.
+    "opening", "rows", "columns", "short_side", "interpolation",
+    # The later steps: `flip`, `pad` and `rotate`, or else `flip` and a program.
+    "pad", "program", "tables",
     # The source.
     "file", "folder", "folder_size", "exif", "most_pixels",
     "stops_after",  # 0, or READING or DECODING to time the steps apart
@@ -45,7 +67,7 @@ _WHOLE_NUMBERS = (
     *(name for names in FUNCTIONS.values() for name in names),
 )  # fmt: skip
 
-# Everything that is the same for all samples of a batch.
+# Everything that is the same for one view of all samples of a batch.
 JOB = np.dtype(
     [
         *((name, np.int64) for name in _WHOLE_NUMBERS),
@@ -53,7 +75,7 @@ JOB = np.dtype(
             (name, np.float64)
             for name in ("scale_low", "scale_high", "ratio_low", "ratio_high", "flip", "rotate")
         ),
-        ("key", np.uint64),  # stands for the seed and the epoch
+        ("key", np.uint64),  # stands for the seed, the epoch and the view
         ("terms", np.int64),  # the address of float32 (4, 2, BLOCK): see `normalisation_terms`
     ]
 )

@@ -45,6 +45,43 @@ class Target(NamedTuple):
     terms: int
 
 
+class Canvas(NamedTuple):
+    """A whole image in scratch memory, as 8-bit RGB without gaps."""
+
+    address: int
+    height: int
+    width: int
+
+
+@inlined
+def aligned(size: int) -> int:
+    return (size + 63) // 64 * 64
+
+
+@inlined
+def canvas_bytes(height: int, width: int) -> int:
+    """With room for vectors to run past its end."""
+    return aligned(3 * height * width + 64)
+
+
+@inlined
+def after(canvas: Canvas) -> int:
+    """Where free memory starts."""
+    return canvas.address + canvas_bytes(canvas.height, canvas.width)
+
+
+@inlined
+def as_target(canvas: Canvas) -> Target:
+    zero: Any = np.int64(0)  # Numba would compile each callee again for a literal
+    return Target(canvas.address, canvas.height * canvas.width, zero + 3, zero, zero + UINT8, zero, zero)
+
+
+@inlined
+def cut_to_level(value: np.float32) -> np.uint8:
+    """Pillow drops the fraction."""
+    return np.uint8(min(max(np.int32(value), np.int32(0)), np.int32(255)))
+
+
 @inlined
 def item_bytes(dtype: int) -> int:
     return 4 if dtype == FLOAT32 else 1 if dtype == UINT8 else 2
@@ -61,6 +98,13 @@ def to_floats(source: int, count: int, dest: int) -> None:
     levels, out = bytes_at(source), floats_at(dest)
     for i in range(count):
         out[i] = np.float32(np.int32(levels[i]))
+
+
+@kernel
+def to_levels(source: int, count: int, added: float, dest: int) -> None:
+    values, out, more = floats_at(source), bytes_at(dest), np.float32(added)
+    for i in range(count):
+        out[i] = cut_to_level(values[i] + more)
 
 
 @kernel
@@ -81,6 +125,27 @@ def _half_bits(value: np.float32) -> np.uint32:
     tiny = np.uint32(bits_of(abs(value) + np.float32(0.5)) - 0x3F000000)  # the sum's last bit is 2**-24
     half = np.uint32(0x7C00) if size >= 0x47800000 else tiny if size < 0x38800000 else normal
     return np.uint32(half | ((bits >> 16) & 0x8000))
+
+
+@inlined
+def _bfloat_bits(value: np.float32) -> np.uint32:
+    bits = bits_of(value)
+    return np.uint32(bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
+
+
+@inlined
+def write_normalised(target: Target, position: int, channel: int, value: np.float32) -> None:
+    """One value, which need not be that of any level."""
+    at = channel * target.pixels + position if target.planar else target.channels * position + channel
+    if target.dtype == FLOAT32:
+        floats_at(target.address)[at] = value
+    elif target.dtype == UINT8:
+        terms = floats_at(target.terms)
+        level = np.float32((value - terms[BLOCK + channel]) / terms[channel] + 0.5)
+        bytes_at(target.address)[at] = cut_to_level(level)
+    else:
+        bits = _bfloat_bits(value) if target.dtype == BFLOAT16 else _half_bits(value)
+        shorts_at(target.address)[at] = np.uint16(bits)
 
 
 @inlined
@@ -121,8 +186,7 @@ def _write_values(target: Target, line: int, count: int, position: int, terms: i
         halves = shorts_at(dest)
         if target.dtype == BFLOAT16:
             for i in range(count):
-                bits = bits_of(values[i])
-                halves[i] = np.uint16(np.uint32(bits + 0x7FFF + ((bits >> 16) & 1)) >> 16)
+                halves[i] = np.uint16(_bfloat_bits(values[i]))
         elif target.dtype != FLOAT32:
             for i in range(count):
                 halves[i] = np.uint16(_half_bits(values[i]))

@@ -1,4 +1,4 @@
-"""Crop, antialiased bilinear resize and flip in one pass, with Pillow's weights.
+"""Crop, antialiased resize and flip in one pass, with Pillow's weights.
 
 Source rows are resized across, four at a time, into a small ring. Each output row is mixed from the ring and
 written at once, so that nothing but the source and the batch leaves the first-level cache.
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from benchlib.backends.native.kernels.draws import Axis, centre_of, first_tap, span_of, taps_of
-from benchlib.backends.native.kernels.layout import BLOCK, FLOAT32
+from benchlib.backends.native.kernels.layout import BICUBIC, BILINEAR, BLOCK, FLOAT32, NEAREST
 from benchlib.backends.native.kernels.pixels import (
     Picture,
     Target,
@@ -25,6 +25,7 @@ from benchlib.backends.native.kernels.resize_rows import (
     byte_table_bytes,
     bytes_across,
     floats_across,
+    keep_within,
     tabulate_bytes,
 )
 from benchlib.backends.native.kernels.simd import (
@@ -50,12 +51,12 @@ def _by_bytes(across: Axis) -> bool:
 
 
 @kernel
-def _plan(down: Axis, across: Axis, height: int, width: int) -> tuple[int, int, int, int]:
+def _plan(down: Axis, across: Axis) -> tuple[int, int, int, int]:
     """The rows in the ring, and the bytes of: the table for each axis, and what the first pass needs."""
-    ring = 8
+    ring, height, width = 8, down.count, across.count
     while ring < taps_of(down) + 3:
         ring *= 2
-    left, right = span_of(across, width)
+    left, right = span_of(across)
     tables = floats_bytes(height * (1 + taps_of(down))), floats_bytes(width * (1 + taps_of(across)))
     first_pass = (
         byte_table_bytes(taps_of(across), width)
@@ -66,16 +67,25 @@ def _plan(down: Axis, across: Axis, height: int, width: int) -> tuple[int, int, 
 
 
 @kernel
-def resize_bytes(down: Axis, across: Axis, height: int, width: int) -> int:
+def resize_bytes(down: Axis, across: Axis) -> int:
     """The scratch memory that `resize` needs."""
-    ring, down_bytes, across_bytes, first_pass = _plan(down, across, height, width)
-    return down_bytes + across_bytes + first_pass + (ring + 2) * floats_bytes(3 * width)
+    ring, down_bytes, across_bytes, first_pass = _plan(down, across)
+    return down_bytes + across_bytes + first_pass + (ring + 2) * floats_bytes(3 * across.count)
+
+
+@inlined
+def _weight(filter: int, distance: float) -> float:
+    if filter != BICUBIC:
+        return 1.0 if filter == NEAREST else max(0.0, 1 - distance)
+    if distance < 1:
+        return (1.5 * distance - 2.5) * distance * distance + 1
+    return ((2.5 - 0.5 * distance) * distance - 4) * distance + 2 if distance < 2 else 0.0
 
 
 @kernel
-def _tabulate(axis: Axis, count: int, mirrored: bool, whole: float, table: int) -> None:
+def _tabulate(axis: Axis, mirrored: bool, whole: float, table: int) -> None:
     """For each output pixel: its first tap as int32, then the weights, which add up to `whole`."""
-    taps, scale = taps_of(axis), axis.length / axis.resized
+    taps, scale, count = taps_of(axis), axis.length / axis.resized, axis.count
     slope = 1 / max(1.0, scale)
     lowest, highest = math.floor(axis.start), math.ceil(axis.start + axis.length) - taps
     for position in range(count):
@@ -84,17 +94,17 @@ def _tabulate(axis: Axis, count: int, mirrored: bool, whole: float, table: int) 
         centre = centre_of(axis, position)
         ints_at(entry)[0] = first = max(lowest, min(first_tap(axis, position), highest))
         weights, offset = floats_at(entry + 4), first + 0.5 - centre
-        if taps == 2 and scale <= 1:  # plain bilinear
+        if taps == 2 and scale <= 1 and axis.filter == BILINEAR:
             second = min(1.0, max(0.0, -offset)) * whole
             weights[0], weights[1] = whole - second, second
             continue
         total = 0.0
         for tap in range(taps):
             unvectorised()
-            total += max(0.0, 1 - abs(tap + offset) * slope)
+            total += _weight(axis.filter, abs(tap + offset) * slope)
         for tap in range(taps):
             unvectorised()
-            weights[tap] = max(0.0, 1 - abs(tap + offset) * slope) * (whole / total)
+            weights[tap] = _weight(axis.filter, abs(tap + offset) * slope) * (whole / total)
 
 
 @inlined
@@ -147,12 +157,11 @@ def _down_and_out(taps: int, weights: int, ring: Any, size: int, terms: int, des
 
 
 @kernel
-def resize(
-    picture: Picture, down: Axis, across: Axis, mirrored: bool, target: Target, width: int, scratch: int
-) -> None:
-    height, step, (origin, row_step) = target.pixels // width, floats_bytes(3 * width), picture
+def resize(picture: Picture, down: Axis, across: Axis, mirrored: bool, target: Target, scratch: int) -> None:
+    height, width, (origin, row_step) = down.count, across.count, picture
+    step, overshoots = floats_bytes(3 * width), down.filter == BICUBIC
     line, spare, ring = scratch, scratch + step, scratch + 2 * step
-    (top, bottom), (left, right) = span_of(down, height), span_of(across, width)
+    (top, bottom), (left, right) = span_of(down), span_of(across)
     if down.length == down.resized and across.length == across.resized and not mirrored:
         corner = origin + (int(down.start) + down.skip) * row_step + 3 * (int(across.start) + across.skip)
         for y in range(height):
@@ -160,17 +169,18 @@ def resize(
             write_pixels(target, line, width, y * width, spare)
         return
 
-    ring_rows, down_bytes, across_bytes, first_pass_bytes = _plan(down, across, height, width)
+    ring_rows, down_bytes, across_bytes, first_pass_bytes = _plan(down, across)
     down_table = ring + ring_rows * step
     across_table = down_table + down_bytes
     first_pass, by_bytes = across_table + across_bytes, _by_bytes(across)
     down_taps, across_taps, ready = taps_of(down), taps_of(across), top
-    _tabulate(down, height, np.bool_(False), 1 / WHOLE_WEIGHT if by_bytes else 1.0, down_table)
-    _tabulate(across, width, mirrored, 1.0, across_table)
+    _tabulate(down, np.bool_(False), 1 / WHOLE_WEIGHT if by_bytes else 1.0, down_table)
+    _tabulate(across, mirrored, 1.0, across_table)
     if by_bytes:
         tabulate_bytes(across_taps, across_table, width, first_pass)
     usual = down_taps <= 3 and target.dtype == FLOAT32 and target.channels == 3 and not target.planar
     usual = usual and target.streams != 0 and 3 * width % BLOCK == 0 and target.address % 64 == 0
+    usual = usual and not overshoots
     for y in range(height):
         entry = down_table + 4 * (1 + down_taps) * y
         first = ints_at(entry)[0]
@@ -187,6 +197,8 @@ def resize(
                 floats_across(
                     across_taps, across_table, width, first_pass - 12 * left, source_step, dest, step
                 )
+            if overshoots:
+                keep_within(dest, step, 255.0 * (WHOLE_WEIGHT if by_bytes else 1))
             ready += 4
         place = ring, first - top, ring_rows - 1, step
         if usual:
@@ -195,4 +207,6 @@ def resize(
             )
         else:
             _down(down_taps, entry + 4, place, 12 * width, line)
+            if overshoots:
+                keep_within(line, 3 * width, 255.0)
             write_pixels(target, line, width, y * width, spare)

@@ -66,6 +66,12 @@ def byte_table_bytes(taps: int, width: int) -> int:
     return floats_bytes((3 * width + 7) // 8 * _group_bytes(taps) // 4)
 
 
+@inlined
+def _in_16_bits(weight: np.float32) -> np.int32:
+    """Rounded. A bicubic weight may be below zero."""
+    return np.int32(np.int32(weight * WHOLE_WEIGHT + 65536.5) & 0xFFFF)
+
+
 @kernel
 def tabulate_bytes(taps: int, table: int, width: int, dest: int) -> None:
     """Rewrites a table of taps per pixel as one for `bytes_across`."""
@@ -82,8 +88,8 @@ def tabulate_bytes(taps: int, table: int, width: int, dest: int) -> None:
             group[8 + slot] = np.int32(0x80008000 | (pick + 3) << 16 | pick)
             for tap in range(0, taps, 2):
                 unvectorised()
-                second = np.int32(weights[tap + 1] * WHOLE_WEIGHT + 0.5) if tap + 1 < taps else np.int32(0)
-                group[16 + 4 * tap + slot] = second << 16 | np.int32(weights[tap] * WHOLE_WEIGHT + 0.5)
+                second = _in_16_bits(weights[tap + 1]) if tap + 1 < taps else np.int32(0)
+                group[16 + 4 * tap + slot] = second << 16 | _in_16_bits(weights[tap])
 
 
 @inlined
@@ -114,5 +120,16 @@ def bytes_across(taps: int, table: int, width: int, rows: tuple[int, ...], dest:
         _bytes_with(np.int64(2), table, width, rows, dest, dest_step)
     elif taps <= 4:
         _bytes_with(np.int64(4), table, width, rows, dest, dest_step)
-    else:
+    elif taps <= 6:
         _bytes_with(np.int64(6), table, width, rows, dest, dest_step)
+    else:
+        _bytes_with(taps, table, width, rows, dest, dest_step)
+
+
+@kernel
+def keep_within(line: int, count: int, most: float) -> None:
+    """A bicubic filter overshoots, and Pillow cuts that off after each pass."""
+    values, low, high = floats_at(line), np.float32(0), np.float32(most)
+    for i in range(count):
+        value = values[i] if values[i] > low else low
+        values[i] = value if value < high else high

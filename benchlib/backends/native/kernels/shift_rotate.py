@@ -13,12 +13,6 @@ _AT_ONCE = 1024  # pixels that go through the first-level cache together
 
 
 @inlined
-def square_bytes(side: int) -> int:
-    """Room for an RGB square, and a black pixel after it."""
-    return (3 * side * side + 4 + 63) // 64 * 64
-
-
-@inlined
 def shift_rotate_bytes(side: int) -> int:
     """The scratch memory that `shift_and_rotate` needs."""
     return 4 * floats_bytes(3 * (_AT_ONCE + side))

@@ -18,7 +18,7 @@ HAS_AVX2 = "+avx2" in processor()[1].split(",")
 
 _FLOAT, _BYTE, _INT, _LONG = ir.FloatType(), ir.IntType(8), ir.IntType(32), ir.IntType(64)
 
-# These never raise or allocate, and only other kernels call them.
+# These never raise or allocate, and only other kernels call them. Numba cannot type `:=` in them.
 _INNER = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
 kernel: Any = numba.njit(**_INNER)
 inlined: Any = numba.njit(**_INNER, forceinline=True)
@@ -47,8 +47,8 @@ def _pointer_to(item: Any) -> Any:
     return pointer
 
 
-bytes_at, shorts_at, ints_at, longs_at, floats_at = map(
-    _pointer_to, (types.uint8, types.uint16, types.int32, types.int64, types.float32)
+bytes_at, shorts_at, ints_at, longs_at, floats_at, doubles_at = map(
+    _pointer_to, (types.uint8, types.uint16, types.int32, types.int64, types.float32, types.float64)
 )
 
 
@@ -105,6 +105,29 @@ def times_plus(typing: Any, a: Any, b: Any, c: Any) -> Any:
 @intrinsic
 def rounded(typing: Any, a: Any) -> Any:
     return a(a), lambda context, builder, signature, args: _llvm(builder, "rint", *args)
+
+
+@intrinsic
+def levels16(typing: Any, address: Any) -> Any:
+    """16 bytes as floats."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        levels = builder.load(builder.inttoptr(args[0], ir.VectorType(_BYTE, 16).as_pointer()), align=1)
+        return builder.sitofp(builder.zext(levels, ir.VectorType(_INT, 16)), ir.VectorType(_FLOAT, 16))
+
+    return Floats(16)(types.int64), emit
+
+
+@intrinsic
+def four_pixels(typing: Any, vector: Any) -> Any:
+    """The RGB pixels in 16 floats, each with a fourth lane of no use."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        lanes = [ir.VectorType(_INT, 4)(list(range(start, start + 4))) for start in (0, 3, 6, 9)]
+        pixels = [builder.shuffle_vector(args[0], args[0], some) for some in lanes]
+        return context.make_tuple(builder, signature.return_type, pixels)
+
+    return types.UniTuple(Floats(4), 4)(vector), emit
 
 
 @intrinsic
