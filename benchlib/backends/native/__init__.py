@@ -1,28 +1,26 @@
 """The `native` backend: benchlib's own compiled loader."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
-import torch
-
+from benchlib.backends.native.program import first_unsupported
 from benchlib.loading.backend import Backend
 from benchlib.loading.chunk_aware import ChunkOptions
-from benchlib.recipes.steps import Flip, PaddedCrop, RandomResizedCrop, ResizedCentreCrop, Rotate
+from benchlib.loading.workers.loader import WorkerOptions
 
 
 @dataclass(frozen=True)
-class NativeOptions(ChunkOptions):
+class NativeOptions(ChunkOptions, WorkerOptions):
     format: Literal["beton", "hdf5"] | None = None
-    batch_transform: Callable[[torch.Tensor, torch.Tensor], Any] | None = None
 
 
 NATIVE = Backend(
     "native",
-    f"{__name__}.loader:NativeLoader",
+    f"{__name__}.loader:native_loader",
     ("beton", "hdf5"),
     NativeOptions,
-    steps=((RandomResizedCrop, ResizedCentreCrop), (PaddedCrop,), (Flip,), (Rotate,)),
+    first_unsupported=first_unsupported,
+    runs_own_code=True,
     reads_any_format=True,
     has_stages=True,
     lineup={"encoding": (None, "jpeg", "raw")},  # None reads the source as it is
