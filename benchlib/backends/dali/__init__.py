@@ -3,13 +3,57 @@
 from dataclasses import replace
 
 from benchlib.loading.backend import Backend
-from benchlib.recipes.steps import Flip, PaddedCrop, RandomResizedCrop, ResizedCentreCrop, Rotate
+from benchlib.recipes import geometry
+from benchlib.recipes.chance import RandomChoice
+from benchlib.recipes.changes import MOVES, Change
+from benchlib.recipes.colour import GaussianBlur
+from benchlib.recipes.erasing import RandomErasing
+from benchlib.recipes.steps import Shape, Step, Steps
+
+
+def _runs(step: Step, shape: Shape | None) -> bool:
+    """After the first step. DALI turns hues in another colour space, and its warps have no bicubic filter."""
+    match step:
+        case geometry.Flip() | geometry.RandomVerticalFlip() | GaussianBlur():
+            return True
+        case Change(what) if what not in MOVES:
+            return what != "hue"
+        case Change() | geometry.RandomAffine():
+            return bool(shape) and step.interpolation in ("nearest", "bilinear") and len({*step.fill}) == 1
+        case geometry.RandomCrop(size, padding, fill, mode):
+            padded = geometry.Pad(padding).shape_after(shape)
+            fits = padded and all(
+                have >= need for have, need in zip(padded, geometry.sides(size), strict=True)
+            )
+            return bool(fits) and mode == "constant" and len({*fill}) == 1
+        case RandomErasing():
+            return bool(shape) and step.noise == "none" and step.counts == (1,)
+        case RandomChoice(options):
+            return all(_runs(part, shape) and part.shape_after(shape) == shape for o in options for part in o)
+    simpler = step.simpler()
+    return simpler is not None and all(_runs(part, shape) for part in simpler)
+
+
+def opens(step: Step) -> bool:
+    """Whether it can come first, and resize the decoded image."""
+    sized = isinstance(step, geometry.RandomResizedCrop | geometry.ResizedCentreCrop | geometry.Resize)
+    return sized and step.shape_after(None) is not None and vars(step)["interpolation"] != "random"
+
+
+def _first_unsupported(steps: Steps) -> Step | None:
+    shape = None
+    for number, step in enumerate(steps):
+        if not ((number == 0 and opens(step)) or _runs(step, shape)):
+            return step
+        shape = step.shape_after(shape)
+    return None
+
 
 DALI_CPU = Backend(
     "dali-cpu",
     f"{__name__}.loader:DaliLoader",
     ("files",),
-    steps=((RandomResizedCrop, ResizedCentreCrop), (PaddedCrop,), (Flip,), (Rotate,)),
+    first_unsupported=_first_unsupported,
     requires="nvidia.dali",
     install="pip install nvidia-dali-cuda120",
 )

@@ -98,3 +98,9 @@ def standins(files: ImageFiles) -> dict[int, str]:
         cache_dir("standins") / digest(_RULES_VERSION, files.stamp), build, source=str(files.path)
     ).path
     return {int(path.stem): str(path) for path in folder.iterdir()}
+
+
+def filler() -> str:
+    """An image that costs next to nothing."""
+    picture = Image.new("RGB", (8, 8))
+    return str(derived(cache_dir("probes") / "filler.bmp", lambda dest: picture.save(dest, "BMP")).path)
