@@ -4,7 +4,21 @@ from dataclasses import dataclass
 from typing import Literal
 
 from benchlib.loading.backend import Backend, Options
-from benchlib.recipes.steps import Flip, PaddedCrop, RandomResizedCrop, ResizedCentreCrop, Rotate
+from benchlib.recipes.geometry import Flip, PaddedCrop, RandomResizedCrop, ResizedCentreCrop, Rotate
+from benchlib.recipes.steps import Step, Steps, first_out_of_place
+
+_PLACES = ((RandomResizedCrop, ResizedCentreCrop), (PaddedCrop,), (Flip,), (Rotate,))
+
+
+def _first_unsupported(steps: Steps) -> Step | None:
+    """FFCV has one filter, and only its random crop can have unequal sides."""
+    first = steps[0] if steps else None
+    if isinstance(first, RandomResizedCrop | ResizedCentreCrop):
+        square = isinstance(first.size, int)
+        if first.interpolation != "bilinear" or not (square or isinstance(first, RandomResizedCrop)):
+            return first
+        return first_out_of_place(steps, _PLACES if square else (_PLACES[0], (Flip,)))
+    return first_out_of_place(steps, ((Flip,),))
 
 
 @dataclass(frozen=True)
@@ -17,7 +31,8 @@ FFCV = Backend(
     f"{__name__}.loader:FfcvLoader",
     ("beton",),
     FfcvOptions,
-    steps=((RandomResizedCrop, ResizedCentreCrop), (PaddedCrop,), (Flip,), (Rotate,)),
+    first_unsupported=_first_unsupported,
+    makes_views=False,
     lineup={"encoding": ("jpeg", "raw")},
     requires="ffcv",
     install="install micromamba, mamba or conda and run `make clean setup` in benchlib's checkout; or: "

@@ -22,7 +22,8 @@ from PIL import Image
 
 from benchlib.cache import cache_dir
 from benchlib.formats.beton import JPEG, Beton
-from benchlib.recipes.steps import Flip, PaddedCrop, RandomResizedCrop, ResizedCentreCrop, Rotate, Step
+from benchlib.recipes.geometry import Flip, PaddedCrop, RandomResizedCrop, ResizedCentreCrop, Rotate
+from benchlib.recipes.steps import Step
 from benchlib.sources.samples import digest
 from benchlib.system import swapped
 
@@ -182,7 +183,7 @@ class RecipeDecoder(ResizedCropRGBImageDecoder):
             match step:
                 case RandomResizedCrop(_, scale, ratio):
                     job["scale"], job["ratio"] = scale, ratio
-                case ResizedCentreCrop(size, short_side):
+                case ResizedCentreCrop(int(size), short_side):
                     job["centre"] = size / short_side
                 case PaddedCrop(_, pad):
                     job["pad"] = pad

@@ -111,12 +111,15 @@ class FfcvLoader(Loader):
         super().__init__(samples, settings)
         _check_not_forked()
         self.fully_random = options.order != "quasi-random"
+        if not self.fully_random:
+            self._refuse_repeats("quasi-random")
         # FFCV takes 0 for all cores, and refuses more threads than Numba has.
         threads = min(max(1, settings.workers), numba.config.NUMBA_NUM_THREADS)
         self._decoder = RecipeDecoder(samples, self._shape(), settings.steps, self.channels)
         # On a GPU, FFCV normalises with CuPy. Sending uint8 to the shared last step needs none.
         self._normalises = settings.dtype != "uint8" and self.device.type == "cpu" and self.channels == 3
         steps = [self._decoder, self._normaliser()] if self._normalises else [self._decoder]
+        most = settings.batch_size if settings.selection.repeats else len(samples)
         pipelines = dict.fromkeys(samples.fields) | {samples.image_field: steps}
         with (
             _torch_threads_kept(),
@@ -125,7 +128,7 @@ class FfcvLoader(Loader):
         ):
             self._ffcv = ffcv.Loader(
                 str(samples.path),
-                batch_size=min(settings.batch_size, len(samples)),
+                batch_size=min(settings.batch_size, most),
                 num_workers=threads,
                 os_cache=True,
                 order=OrderOption.SEQUENTIAL,  # unused: `_order` decides
@@ -140,8 +143,8 @@ class FfcvLoader(Loader):
         self._thread = ThreadPoolExecutor(1, "benchlib-ffcv", numba.set_num_threads, (threads,))
 
     def _shape(self) -> tuple[int, int]:
-        if recipe := self.settings.recipe:
-            return recipe.size, recipe.size
+        if shape := self.settings.shape:
+            return shape
         if self.samples.shapes_differ:
             raise BenchlibError(
                 f"A batch needs images of one shape, but those in {self.samples.path} differ. "
@@ -169,11 +172,14 @@ class FfcvLoader(Loader):
         self._quasi_random.page_to_samples_array = pages
         return self._shard(order[np.isin(order, self._indices)])
 
-    def _make(self, indices: np.ndarray, epoch: int, slot: int) -> Batch:
+    def _identity(self) -> dict[str, Any]:
+        return super()._identity() | ({} if self.fully_random else {"buffer_rows": -1})  # FFCV's own buffer
+
+    def _make(self, indices: np.ndarray, draws: np.ndarray, epoch: int, slot: int) -> Batch:
         settings = self.settings
         (node,) = self._ffcv.graph.operation_to_node[self._decoder]
         notes = self._ring.memory_allocations["operation"][node.id][-1][slot][: len(indices), 0]
-        notes[:] = sample_seeds(indices, settings.seed, epoch)
+        notes[:] = sample_seeds(draws, settings.seed, epoch)
         with _writers_held_back(self._file):
             self.samples.check_unchanged()
             (pixels,) = self._ring.run_pipeline(0, np.ascontiguousarray(indices, np.int64), slot, None)
@@ -190,9 +196,9 @@ class FfcvLoader(Loader):
         _check_not_forked()
         pending: deque[Future[Batch]] = deque()
         try:
-            for indices in batches:
+            for indices, draws in zip(batches, self._draws(batches), strict=True):
                 self._slot = (self._slot + 1) % (_BATCHES_AHEAD + 2)
-                pending.append(self._thread.submit(self._make, indices, epoch, self._slot))
+                pending.append(self._thread.submit(self._make, indices, draws, epoch, self._slot))
                 if len(pending) > _BATCHES_AHEAD:
                     yield pending.popleft().result()
             while pending:
