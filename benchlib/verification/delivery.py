@@ -11,6 +11,7 @@ import torch
 from benchlib import progress
 from benchlib.errors import WrongData
 from benchlib.loading.loader import Loader
+from benchlib.recipes.steps import shape_after
 from benchlib.sources.targets import Targets
 from benchlib.verification.pictures import denormalised, thumbnail
 
@@ -44,27 +45,34 @@ class Epoch:
     labels: np.ndarray  # as `Targets.kinds`
 
 
+def views_of(images: Any) -> list[Any]:
+    return images if isinstance(images, list) else [images]
+
+
+def _tensors(batch: Any) -> list[Any]:
+    return [*views_of(batch[0]), batch[1]]
+
+
 def _check_form(batch: Any, loader: Loader, remaining: int) -> None:
     progress.heartbeat()
     settings = loader.settings
-    if not (isinstance(batch, tuple | list) and len(batch) == 2 and all(map(torch.is_tensor, batch))):
+    if not (
+        isinstance(batch, tuple | list) and len(batch) == 2 and all(map(torch.is_tensor, _tensors(batch)))
+    ):
         raise WrongData("a batch is not a pair of tensors")
+    if len(views := views_of(batch[0])) != len(settings.views):
+        raise WrongData(f"a batch has {len(views)} views, not {len(settings.views)}")
     if not remaining:
         raise WrongData("an epoch goes on after its last sample")
-    images, labels = batch
-    count = min(settings.batch_size, remaining)
-    sides = (settings.recipe.size,) * 2 if settings.recipe else tuple(images.shape[-2:])
+    count, labels = min(settings.batch_size, remaining), batch[1]
     target = torch.from_numpy(loader.samples.labels[:0].copy())
-    wanted = (
-        (count, loader.channels, *sides),
-        settings.torch_dtype,
-        (count, *target.shape[1:]),
-        target.dtype,
-    )
-    got = (tuple(images.shape), images.dtype, tuple(labels.shape), labels.dtype)
-    if got != wanted:
-        form = "images {} {} and labels {} {}"
-        raise WrongData(f"a batch has {form.format(*got)}, not {form.format(*wanted)}")
+    for images, steps in zip(views, settings.views, strict=True):
+        shape = (count, loader.channels, *(shape_after(steps) or images.shape[-2:]))
+        wanted = (shape, settings.torch_dtype, (count, *target.shape[1:]), target.dtype)
+        got = (tuple(images.shape), images.dtype, tuple(labels.shape), labels.dtype)
+        if got != wanted:
+            form = "images {} {} and labels {} {}"
+            raise WrongData(f"a batch has {form.format(*got)}, not {form.format(*wanted)}")
 
 
 def collect(loader: Loader, targets: Targets, epoch: int, batches: int | None = None) -> Epoch:
@@ -74,14 +82,14 @@ def collect(loader: Loader, targets: Targets, epoch: int, batches: int | None = 
     loader.set_epoch(epoch)
     for count, batch in enumerate(loader, 1):
         _check_form(batch, loader, len(targets.values) - len(pixels))
-        floats = denormalised(batch[0], loader.settings)
+        floats = denormalised(views_of(batch[0])[0], loader.settings)
         thumbs += list(thumbnail(floats.permute(0, 2, 3, 1).numpy()))
         if not np.isfinite(thumbs[len(pixels) :]).all():  # an average is not, unless all its pixels are
             raise WrongData("a batch holds NaN or infinite pixels")
         pixels += list(floats.round_().clamp_(0, 255).byte().permute(0, 2, 3, 1).numpy())
         labels += targets.kinds_of(batch[1].cpu().numpy()).tolist()
         census.add(batch[1])
-        kept = kept or (batch, [tensor.clone() for tensor in batch])
+        kept = kept or (_tensors(batch), [tensor.clone() for tensor in _tensors(batch)])
         if count == batches:
             break
     else:

@@ -17,10 +17,11 @@ from benchlib.sources.samples import spread
 
 COUNT = 128
 _VERSION = 1  # raise it with any change to the images: it names their folder in the cache
-_WIDTH, _HEIGHT = 160, 120
+WIDTH, HEIGHT = 160, 120
 _RISE = 195  # of green and blue, from edge to edge
 _GRAY_RISES = (120, 60)
 _BLACK = 15  # no probe has a pixel this dark
+_FLAT = 0.02
 _GRID = 24  # pixels per side that are looked at
 
 
@@ -29,7 +30,7 @@ def _level(probe: Any) -> Any:
 
 
 def _picture(probe: int, gray: bool) -> Image.Image:
-    y, x = (np.indices((_HEIGHT, _WIDTH)) + 0.5) / np.reshape((_HEIGHT, _WIDTH), (2, 1, 1))
+    y, x = (np.indices((HEIGHT, WIDTH)) + 0.5) / np.reshape((HEIGHT, WIDTH), (2, 1, 1))
     planes = [np.full_like(x, _level(probe)), 30 + _RISE * x, 30 + _RISE * y]
     if gray:
         planes = [40 + _GRAY_RISES[0] * x + _GRAY_RISES[1] * y if probe % 2 else planes[0]] * 3
@@ -84,8 +85,9 @@ def read_probes(pixels: np.ndarray, probes: np.ndarray, gray: bool) -> dict[str,
         "black": 1 - lit.mean(axis=1),
         "tint": np.where(flat, np.hypot(right[:, 0], down[:, 0]), np.nan),
         "level": np.where(flat, middle[:, 0] - _level(probes), np.nan),
-        "upside_down": np.sign(-d),
-        "mirrored": np.sign(-a),
+        # A change of colour can leave a channel almost flat, and then the sign of its slope is chance.
+        "upside_down": np.sign(-d) * (np.abs(d) > _FLAT),
+        "mirrored": np.sign(-a) * (np.abs(a) > _FLAT),
         "size": np.sqrt(np.abs(a * d - b * c)),
         "shape": np.hypot(a, c) - np.hypot(b, d),
         "left": u,

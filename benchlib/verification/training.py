@@ -6,8 +6,9 @@ Nothing here knows a recipe's steps. Whatever a step does to the probes in torch
 import math
 import time
 from dataclasses import replace
-from itertools import chain, repeat
+from itertools import chain, pairwise, repeat
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,11 +21,15 @@ from benchlib.formats.conversions import converted
 from benchlib.formats.format import Format
 from benchlib.formats.table import FORMATS
 from benchlib.loading.plan import Plan
-from benchlib.loading.settings import Settings
+from benchlib.recipes.geometry import RandomCrop
+from benchlib.recipes.recipe import Recipe
+from benchlib.recipes.steps import Steps, shape_after, to_data
+from benchlib.recipes.yardstick import view_in_torchvision
 from benchlib.sources.arrays import Arrays
 from benchlib.sources.decode import to_array
 from benchlib.sources.samples import Samples, digest
 from benchlib.verification import probes
+from benchlib.verification.delivery import views_of
 from benchlib.verification.pictures import denormalised
 
 _EPOCHS = 3
@@ -41,8 +46,8 @@ _FINDINGS = {
     "black": (0.08, "have too much or too little black"),
     "tint": (12, "have wrong colours, such as their channels reversed (BGR)"),
     "level": (5, "have wrong levels, or do not belong to their labels"),
-    "upside_down": (0, "are upside down"),
-    "mirrored": (0, "are not mirrored as often as the recipe says"),
+    "upside_down": (1, "are upside down"),
+    "mirrored": (1, "are not mirrored as often as the recipe says"),
     "size": (None, "are crops of other areas than the recipe's"),
     "shape": (None, "are crops of other shapes than the recipe's"),
     "left": (None, "are crops from other places than the recipe's"),
@@ -82,12 +87,14 @@ def _gaps(readings: Readings, first: np.ndarray, second: np.ndarray) -> list[np.
 
 
 def _compare(seen: Readings, expected: Readings, pixel: float, batch_size: int) -> None:
-    if black := np.count_nonzero(seen["black"] == 1) * (expected["black"].max() < 0.9):
+    # Steps that change colours make any single image possible, so only the distribution can tell.
+    keeps_levels = np.nanmax(np.abs(expected["level"])) < _OTHER_PROBE
+    if black := np.count_nonzero(seen["black"] == 1) * (keeps_levels and expected["black"].max() < 0.9):
         raise WrongData(f"{black} of {len(seen['black'])} training images are black")
     for name, (tolerance, finding) in _FINDINGS.items():
         if _differs(seen[name], expected[name], pixel if tolerance is None else tolerance):
             raise WrongData(f"training images {finding}")
-    if strays := np.count_nonzero(
+    if strays := keeps_levels * np.count_nonzero(
         np.abs(seen["level"]) > np.nanmax(np.abs(expected["level"])) + _OTHER_PROBE
     ):
         raise WrongData(f"{strays} of {len(seen['level'])} training images do not belong to their labels")
@@ -124,63 +131,93 @@ def _probes_for(plan: Plan, source: Samples) -> tuple[Samples, bool]:
     ).samples, gray
 
 
-def _expected(stored: Samples, settings: Settings, gray: bool) -> Readings:
+def _on_grid(pixels: Any) -> Any:
+    """Of (..., H, W, C)."""
+    return pixels[..., probes.grid(pixels.shape[-3])[:, None], probes.grid(pixels.shape[-2]), :]
+
+
+def _expected(stored: Samples, recipe: Recipe, steps: Steps, gray: bool) -> Readings:
     """What torchvision makes of the stored probes. It is the same for most backends, and so is kept."""
     pictures = [stored.image(index) for index in np.argsort(stored.labels).tolist()]
     stored.close()
 
     def build(dest: Path) -> None:
-        transform, lines = settings.transform, probes.grid(settings.recipe.size if settings.recipe else 0)
+        transform, made = view_in_torchvision(recipe, steps), []
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)
-            made = [
-                to_array(transform(picture))[np.ix_(lines, lines)] for picture in pictures * _REFERENCE_EPOCHS
-            ]
+            for picture in pictures * _REFERENCE_EPOCHS:
+                progress.heartbeat()
+                made.append(_on_grid(to_array(transform(picture))))
         with dest.open("wb") as file:
             np.save(file, np.array(made))
 
-    key = digest(
-        _REFERENCE_EPOCHS, settings.recipe, settings.steps, *(picture.tobytes() for picture in pictures)
-    )
+    key = digest(_REFERENCE_EPOCHS, recipe.mean, recipe.std, to_data(steps), *(p.tobytes() for p in pictures))
     pixels = np.load(derived(cache_dir("probes") / f"{key}.npy", build).path)
     return probes.read_probes(pixels, np.arange(len(pixels)) % probes.COUNT, gray)
 
 
-def _delivered(plan: Plan, gray: bool, seconds: float) -> Readings:
-    """A slow loader gives at least one epoch and a half."""
-    pixels, labels, began = [], list[int](), math.inf
+def _delivered(plan: Plan, gray: bool, seconds: float) -> list[Readings]:
+    """For each view. A slow loader gives at least one epoch and a half."""
+    batches, labels, began = [], list[int](), math.inf
     with plan.open() as loader:
         loader.unshard()
         for images, batch_labels in chain.from_iterable(repeat(loader, _EPOCHS)):
             progress.heartbeat()
-            lines = torch.from_numpy(probes.grid(images.shape[2]))
-            pixels.append(
-                denormalised(images.cpu()[:, :, lines[:, None], lines], plan.settings)
-                .permute(0, 2, 3, 1)
-                .numpy()
+            grids = [
+                _on_grid(view.cpu().permute(0, 2, 3, 1)).permute(0, 3, 1, 2) for view in views_of(images)
+            ]
+            batches.append(
+                [denormalised(grid, plan.settings).clamp_(0, 255).permute(0, 2, 3, 1) for grid in grids]
             )
             labels, began = labels + batch_labels.tolist(), min(began, time.monotonic())
             if len(labels) >= 1.5 * probes.COUNT and time.monotonic() - began > seconds:
                 break
-    return {**probes.read_probes(np.concatenate(pixels), np.array(labels), gray), "probe": np.array(labels)}
+    return [
+        {
+            **probes.read_probes(np.concatenate(view).round(), np.array(labels), gray),
+            "probe": np.array(labels),
+        }
+        for view in zip(*batches, strict=True)
+    ]
+
+
+def _check_views_differ(views: list[Readings], expected: list[Readings], pixel: float) -> None:
+    for (one, other), (usual, usual_other) in zip(pairwise(views), pairwise(expected), strict=True):
+        unrelated = np.abs(usual["size"][1:] - usual_other["size"][:-1])
+        if _differs(np.abs(one["size"] - other["size"]), unrelated, pixel):
+            raise WrongData("the views of a training image share their crop")
+
+
+def _fit(recipe: Recipe) -> bool:
+    """Whether the probes are large enough for its random crops."""
+    shape = probes.HEIGHT, probes.WIDTH
+    for step in recipe.steps():
+        after = step.shape_after(shape) or shape
+        if isinstance(step, RandomCrop) and (after[0] > shape[0] or after[1] > shape[1]):
+            return False
+        shape = after
+    return True
 
 
 def check_training(plan: Plan, source: Samples, seconds: float) -> bool:
     """Raises WrongData. Returns whether probes could be used."""
-    settings = plan.settings
-    if not settings.augment or settings.recipe is None or settings.recipe.size < _LEAST_SIZE:
+    settings, recipe = plan.settings, plan.settings.recipe
+    sides = [side for steps in settings.views for side in shape_after(steps) or (0,)]
+    if not settings.augment or recipe is None or min(sides) < _LEAST_SIZE or not _fit(recipe):
         return False
     stored, gray = _probes_for(plan, source)
     options = {name: value for name, value in plan.backend_options.items() if name != "buffer_mb"}
     plan = replace(plan, stand_in=stored, storage_options={}, format_asked=False, backend_options=options)
-    pixel = 0.015 + 0.75 / min(*stored.image(0).size, 4 * settings.recipe.size)
+    pixel = 0.015 + 0.75 / min(*stored.image(0).size, 4 * min(sides))
     try:
-        _compare(
-            _delivered(plan, gray, seconds), _expected(stored, settings, gray), pixel, settings.batch_size
-        )
+        views = _delivered(plan, gray, seconds)
+        expected = [_expected(stored, recipe, steps, gray) for steps in settings.views]
+        for seen, usual in zip(views, expected, strict=True):
+            _compare(seen, usual, pixel, settings.batch_size)
+        _check_views_differ(views, expected, pixel)
     except WrongData:
         # Evaluation of the real samples has passed. If that of the probes does not, it reads data of its own.
-        evaluated = _delivered(plan.with_settings(augment=False), gray, 0)
+        evaluated = _delivered(plan.with_settings(augment=False), gray, 0)[0]
         if np.nanmedian(np.abs(evaluated["level"])) > _OTHER_PROBE:
             return False
         raise

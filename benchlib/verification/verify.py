@@ -16,7 +16,8 @@ from benchlib.formats.storage import Storage
 from benchlib.loading.loader import Loader
 from benchlib.loading.plan import Plan, make_plan
 from benchlib.order.quality import shuffle_quality
-from benchlib.recipes.recipe import Recipe, in_torchvision
+from benchlib.recipes.recipe import Recipe
+from benchlib.recipes.yardstick import in_torchvision, view_in_torchvision
 from benchlib.results.records import Verification
 from benchlib.sources.decode import from_array, to_array
 from benchlib.sources.samples import Samples, spread
@@ -45,6 +46,9 @@ class Verdict(Verification):
     def __bool__(self) -> bool:
         return self.ok
 
+    def as_stored(self) -> Verification:
+        return Verification(**{name: value for name, value in vars(self).items() if name != "first_images"})
+
 
 class _Truth:
     """What torchvision makes of some samples of the source."""
@@ -52,8 +56,7 @@ class _Truth:
     def __init__(
         self, source: Samples, indices: np.ndarray, storage: Storage | None, recipe: Recipe | None
     ) -> None:
-        evaluate, self._augment = (in_torchvision(recipe, on) for on in (False, True))
-
+        evaluate, self._recipe = in_torchvision(recipe, training=False), recipe
         self.loses: dict[str, None] = {}
 
         def versions(index: int) -> list[Image.Image]:
@@ -64,7 +67,11 @@ class _Truth:
             reference = evaluate(original if recipe else stored)
             expected = evaluate(stored) if storage and recipe else reference
             # For the control below only: at full size, a few hundred photos would take gigabytes.
-            return [reference, expected, stored.reduce(max(1, min(stored.size) // 128))]
+            return [
+                reference,
+                expected,
+                stored.reduce(max(1, min(stored.size) // 128) if recipe and recipe.crops else 1),
+            ]
 
         self.references, expected, self._small = render(versions, indices)
         source.close()
@@ -73,11 +80,11 @@ class _Truth:
         self.shape, self.labels = expected[0].shape, source.targets.take(indices).kinds
 
     def augmented_thumbs(self) -> np.ndarray:
+        assert self._recipe
+        augment = view_in_torchvision(self._recipe, self._recipe.steps())
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)
-            return np.array(
-                [thumbnail(to_array(self._augment(from_array(pixels)))) for pixels in self._small]
-            )
+            return np.array([thumbnail(to_array(augment(from_array(pixels)))) for pixels in self._small])
 
 
 def _check_order(loader: Loader, plain: Epoch, truth: _Truth, identities: np.ndarray) -> None:
@@ -130,6 +137,7 @@ def _open(plan: Plan) -> Loader:
 def _check(plan: Plan, samples: int, seconds: float, judge: Judge | None) -> Verdict:
     plan = replace(plan, stand_in=(source := plan.source()))
     storage, settings = plan.storage(source), plan.settings
+    source.encoded(0)  # a Dataset that cannot be looked into says so
     with ExitStack() as stack:
         loader = stack.enter_context(_open(plan))
         if loader.classes != source.classes:
@@ -190,8 +198,9 @@ def _check(plan: Plan, samples: int, seconds: float, judge: Judge | None) -> Ver
 
 
 def verify_plan(plan: Plan, samples: int, seconds: float, judge: Judge | None = None) -> Verdict:
-    # There is no yardstick for a user's own transforms, so the backend is checked without them.
-    plan = plan.with_settings(drop_last=False).without_hooks()
+    plan.check_available()
+    # There is no yardstick for a user's own code, so the backend is checked without it.
+    plan = plan.with_settings(drop_last=False).without_own_code()
     try:
         return _check(plan, samples, seconds, judge)
     except WrongData as finding:
