@@ -3,21 +3,27 @@
 import math
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Any
 
 import numpy as np
+import torch
 
 from benchlib.errors import BenchlibError, check_choice, check_int, check_names, printable
 from benchlib.formats.source import Source, locate
 from benchlib.formats.table import FORMATS, storage_option_names
+from benchlib.loading.arguments import COMMON, SHARED
 from benchlib.loading.backend import Backend
-from benchlib.loading.plan import COMMON, Plan, make_plan, option_names
+from benchlib.loading.plan import Plan, make_plan, option_names
 from benchlib.loading.registry import BACKENDS, backend_names, choose_backend
 from benchlib.recipes.recipe import Recipe
 from benchlib.results.records import BASELINE, DatasetRecord
+from benchlib.sources.datasets import OPAQUE
 from benchlib.sources.samples import Samples
+
+_NEVER_AXES = ("subset", "sampler")  # whose one value may be a list
+_FOR_ALL = (*COMMON, *SHARED)
 
 
 @dataclass(frozen=True)
@@ -32,7 +38,7 @@ class Case:
 
 def as_list(name: str, value: Any) -> list[Any]:
     codec_with_level = name == "compression" and isinstance(value, tuple) and isinstance(value[-1], int)
-    if not isinstance(value, list | tuple | range | np.ndarray) or codec_with_level:
+    if not isinstance(value, list | tuple | range | np.ndarray) or codec_with_level or name in _NEVER_AXES:
         return [value]
     if not len(value):
         raise BenchlibError(f"{name} is an empty list. Give at least one value.")
@@ -43,7 +49,7 @@ def chosen_backends(names: Any, format: str, options: Mapping[str, Any]) -> list
     chosen: list[Backend] = []
     for name in as_list("backend", names):
         check_choice("backend", name, ("all", *backend_names()))
-        own = {option: value for option, value in options.items() if option not in COMMON}
+        own = {option: value for option, value in options.items() if option not in _FOR_ALL}
         chosen += BACKENDS.values() if name == "all" else [choose_backend(name, format, own)]
     return list({backend.name: backend for backend in chosen}.values())
 
@@ -62,7 +68,9 @@ def _combinations(backend: Backend, format: str, given: Mapping[str, list[Any]])
     axes = {name: list(values) for name, values in backend.lineup.items() if name not in as_it_is}
     if "format" in given and "encoding" in axes:
         axes["encoding"] = list(filter(None, axes["encoding"]))
-    axes |= {name: values for name, values in given.items() if name in COMMON or name in backend.option_names}
+    axes |= {
+        name: values for name, values in given.items() if name in _FOR_ALL or name in backend.option_names
+    }
     for values in product(*axes.values()):
         options = dict(zip(axes, values, strict=True))
         unconverted = options.get("encoding", "raw") is None and None in backend.lineup.get("encoding", ())
@@ -88,21 +96,31 @@ def _case(source: Source, backend: str, options: dict[str, Any]) -> Case:
         return Case(backend, options, None, str(error))
 
 
+def _alike(one: Case, other: Case) -> bool:
+    options = [{k: v for k, v in case.options.items() if k not in _NEVER_AXES} for case in (one, other)]
+    return (one.backend, options[0], one.plan) == (other.backend, options[1], other.plan)
+
+
 def expand(source: Source, backend: Any, options: Mapping[str, Any], *, baseline: bool) -> list[Case]:
     """Raises for a bad name or value, before any work is done."""
     check_names("option", options, option_names())
     given = {name: as_list(name, value) for name, value in options.items()}
     format = locate(source, given.get("root", [None])[0]).format
+    if format == OPAQUE:
+        raise BenchlibError(
+            f"This {type(source).__name__} runs as it is, so no other backend can load it. "
+            "Give it to diagnose or recommend, or time its DataLoader with measure."
+        )
     backends = chosen_backends(backend, format, options)
     for name in given:
-        if name not in COMMON and not any(name in chosen.option_names for chosen in backends):
+        if name not in _FOR_ALL and not any(name in chosen.option_names for chosen in backends):
             make_plan(
                 source, backends[0].name, {name: given[name][0], "root": given.get("root", [None])[0]}
             )  # raises, saying who takes it
 
     wanted = [(chosen.name, combo) for chosen in backends for combo in _combinations(chosen, format, given)]
     if baseline:
-        common = {name: values for name, values in given.items() if name in (*COMMON, "transform")}
+        common = {name: values for name, values in given.items() if name in _FOR_ALL}
         textbook = _combinations(BACKENDS[BASELINE[0]], format, common | {"variant": [BASELINE[1]]})
         wanted = [(BASELINE[0], combo) for combo in textbook] + wanted
     tried = [(combo, _case(source, name, combo)) for name, combo in wanted]
@@ -115,7 +133,7 @@ def expand(source: Source, backend: Any, options: Mapping[str, Any], *, baseline
                 raise BenchlibError(using[0].conflict)
     cases: list[Case] = []
     for _, case in tried:
-        if case not in cases:
+        if not any(_alike(case, other) for other in cases):
             cases.append(case)
     return cases
 
@@ -141,6 +159,8 @@ def opened(cases: Iterable[Case], sample: int | None = None) -> list[Case]:
             part = whole.sample(int(most)) if most < len(whole) else whole
             sources[key] = whole, part, _describe(plan.where.name, whole), scan_s
         whole, part, dataset, scan_s = sources[key]
+        if plan.settings.selection.subset is not None or plan.settings.selection.sampler is not None:
+            part = whole  # their indices count in that
         return replace(case, plan=plan.on_sample(whole, part), dataset=dataset, scan_s=scan_s)
 
     return [with_source(case, case.plan) if case.plan else case for case in cases]
@@ -155,7 +175,11 @@ def check_one_job(cases: Iterable[Case]) -> None:
 def plain(value: Any) -> Any:
     """An option's value as results store it."""
     if isinstance(value, Recipe):
-        return asdict(value)
+        return value.to_json()
+    if isinstance(value, list | range | np.ndarray | torch.Tensor | set):
+        return f"{len(value):,} values"
+    if hasattr(value, "__iter__") and not isinstance(value, str | tuple):  # a sampler
+        return type(value).__name__
     if isinstance(value, np.generic):
         return value.item()
     if value is None or isinstance(value, bool | int | float | str):

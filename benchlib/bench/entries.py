@@ -1,7 +1,7 @@
 """Cases as a results file describes them, before anything is measured."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
@@ -9,6 +9,7 @@ from benchlib.bench.cases import Case, plain
 from benchlib.bench.training_steps import TrainingStep
 from benchlib.errors import Unavailable
 from benchlib.limits import usable_cores
+from benchlib.loading.arguments import HOOKS
 from benchlib.loading.plan import Plan
 from benchlib.results.records import CaseResult, Repeat, Status
 
@@ -55,8 +56,10 @@ class Entry:
     @property
     def counts_labels(self) -> bool:
         """Whether each of its epochs has the stored labels."""
-        own_labels = self.plan.backend_options.keys() & {"target_transform", "batch_transform"}
-        return not (self.plan.settings.drop_last or own_labels or self.result.ranks > 1)
+        settings = self.plan.settings
+        hooks = self.case.options.keys() & HOOKS[1:] or settings.target_transform
+        whole = settings.selection.is_everything and not settings.drop_last and self.result.ranks == 1
+        return whole and not (hooks or settings.mixes)
 
     @property
     def can_be_stopped(self) -> bool:
@@ -98,7 +101,7 @@ def entries_for(
             samples_used=len(samples) if len(samples) != case.dataset.samples else None,
             fit=getattr(storage, "fit", None) if getattr(storage, "size", None) else None,
             reads=storage.reads(samples) if storage else samples.reads,
-            settings=asdict(plan.settings),
+            settings=plan.settings.to_json(),
             cores=min(cores or max(1, plan.settings.workers), usable_cores()),
         )
         try:

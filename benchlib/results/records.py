@@ -107,6 +107,8 @@ class Workload:
     split: str | None
     recipe: str
     transforms: tuple[str | None, ...]
+    own_code: str  # tells apart what has one name and does different things
+    selection: str
     batch_size: int | None
     dtype: str | None
     device: str | None
@@ -187,6 +189,10 @@ class CaseResult:
             # Without the steps that are off, which a run from before they existed does not mention.
             "recipe": json.dumps({name: value for name, value in recipe.items() if value}, sort_keys=True),
             "transforms": tuple(self.options.get(hook) for hook in ("transform", "batch_transform")),
+            **{
+                name: json.dumps(self.settings.get(name), sort_keys=True)
+                for name in ("own_code", "selection")
+            },
             **{name: getattr(self, name) for name in ("cache", "step", "ranks")},
         }
         return _from_json(
