@@ -1,7 +1,7 @@
 """Times the steady state of anything that yields batches. docs/method.md explains the rules."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from itertools import pairwise
@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from benchlib.bench.counting import images_of
 from benchlib.bench.resources import Resources, Usage
 from benchlib.errors import BenchlibError
 from benchlib.results.records import Repeat
@@ -20,19 +21,6 @@ _WARMUP_LIMIT = 5  # times `seconds`, so that a very slow loader is not kept for
 _EPOCH_LIMIT = 10  # times `seconds`: how long to wait for the end of an epoch of unknown length
 _NEGLIGIBLE_RESTART = 0.04  # of an epoch. To allow for less would add more noise than it takes away
 _MOST_BATCHES = 100_000  # per phase; only a list in memory gets here
-
-
-def images_of(batch: Any) -> Any:
-    """The first array in a batch, whose length is the number of samples."""
-    while isinstance(batch, tuple | list | Mapping) and batch:
-        parts = list(batch.values() if isinstance(batch, Mapping) else batch)
-        batch = next((part for part in parts if getattr(part, "shape", ())), parts[0])
-    if not isinstance(batch, Sized) or not getattr(batch, "shape", ()):
-        raise BenchlibError(
-            f"Cannot count the samples in a batch that holds {type(batch).__name__}. "
-            "Yield a tensor or array with one row per sample, or a tuple or dict that has one."
-        )
-    return batch
 
 
 def wait_for_gpu(images: Any) -> None:

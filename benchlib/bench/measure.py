@@ -6,12 +6,26 @@ from typing import Any
 import pandas as pd
 
 from benchlib.bench.clock import time_batches
+from benchlib.bench.counting import counted
 from benchlib.bench.resources import Resources
-from benchlib.bench.training_steps import training_step
+from benchlib.bench.training_steps import TrainingStep, training_step
 from benchlib.errors import BenchlibError, check_int, check_positive
 from benchlib.loading.workers.portable import check_can_start
-from benchlib.results.records import CaseResult, Status
+from benchlib.results.records import CaseResult, Repeat, Status
 from benchlib.results.table import table_of
+
+
+def time_loader(loader: Iterable[Any], seconds: float, step: TrainingStep | None) -> Repeat:
+    check_can_start(getattr(loader, "loader", loader))  # also inside `prefetch`
+    workers = getattr(loader, "num_workers", None) or 0
+    return time_batches(
+        counted(loader),
+        Resources(),
+        seconds=seconds,
+        ahead=getattr(loader, "batches_ahead", workers * (getattr(loader, "prefetch_factor", None) or 2)),
+        cycle=getattr(loader, "batches_per_cycle", max(1, workers)),
+        step=step,
+    )
 
 
 def measure(
@@ -32,18 +46,12 @@ def measure(
         raise BenchlibError(
             f"Cannot measure a {type(loader).__name__}. Give a loader, or use benchlib.run for a source."
         )
-    check_can_start(getattr(loader, "loader", loader))  # also inside `prefetch`
     given = getattr(loader, "settings", None)
     workers = getattr(given, "workers", getattr(loader, "num_workers", None))
     batch_size = getattr(given or loader, "batch_size", None)
-    prefetched = (workers or 0) * (getattr(loader, "prefetch_factor", None) or 2)
-    pace: dict[str, Any] = {
-        "ahead": getattr(loader, "batches_ahead", prefetched),
-        "cycle": getattr(loader, "batches_per_cycle", max(1, workers or 0)),
-    }
-    timings, pace["step"] = [], training_step(step)
+    timings, step = [], training_step(step)
     for _ in range(repeats):
-        timings.append(time_batches(loader, Resources(), seconds=seconds, **pace))
+        timings.append(time_loader(loader, seconds, step))
         if timings[-1].cut_short or hasattr(loader, "__next__"):
             break
     backend: Any = name or getattr(loader, "backend", type(loader).__name__)
@@ -53,7 +61,7 @@ def measure(
         Status.OK,
         "",
         tuple(timings),
-        step=pace["step"] and pace["step"].record,
+        step=step and step.record,
         settings={"workers": workers, "batch_size": batch_size},
         reads=getattr(loader, "reads", "its own data"),
     )

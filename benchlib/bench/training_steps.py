@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torchvision import models
 
-from benchlib.bench.clock import images_of
+from benchlib.bench.counting import CountedBatch, images_of
 from benchlib.errors import BenchlibError, check_choice, check_positive
 from benchlib.loading.ranks import own_gpu
 from benchlib.results.records import StepRecord
@@ -30,7 +30,7 @@ class TrainingStep:
         return StepRecord(self.name, self.emulated)
 
     def __call__(self, batch: Any) -> None:
-        self.work(batch)
+        self.work(batch.batch if isinstance(batch, CountedBatch) and not self.emulated else batch)
         if not self.emulated and torch.cuda.is_initialized():
             # Or its work would count as waiting for the loader. It runs where the batch is, or has moved it.
             images = images_of(batch)

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from benchlib import BenchlibError
-from benchlib.bench.clock import images_of, time_batches
+from benchlib.bench.clock import time_batches
+from benchlib.bench.counting import images_of
 from benchlib.bench.resources import Resources
 
 BATCH = np.zeros((10, 1)), np.zeros(10)
