@@ -21,7 +21,7 @@ LAYERS = {
     "regression": {"loading", "formats", "sources", "order", "results"},
     "verification": {"loading", "formats", "sources", "recipes", "order", "results"},
     "bench": {"verification", "loading", "formats", "sources", "recipes", "results"},
-    "advice": {"bench", "verification", "loading", "formats", "sources", "results"},
+    "advice": {"bench", "verification", "loading", "formats", "sources", "recipes", "results"},
 }
 
 

@@ -4,41 +4,46 @@ import os
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import pandas as pd
+from torch.utils.data import Dataset
 
 from benchlib.advice.diagnosis import Diagnosis
+from benchlib.advice.own_loader import OwnLoaderSearch
+from benchlib.advice.remedies import has_samples, own_dataloader
 from benchlib.advice.stages import stages_of, stages_of_plan
 from benchlib.bench.cases import check_one_job
 from benchlib.bench.isolation import Isolation, JobFailed
 from benchlib.bench.measure import measure
 from benchlib.bench.runner import Request
-from benchlib.bench.training_steps import training_step
+from benchlib.bench.training_steps import TrainingStep, training_step
 from benchlib.bench.watcher import bar_watcher
-from benchlib.errors import BenchlibError
+from benchlib.errors import BenchlibError, check_int, check_positive
 from benchlib.formats.source import Source
+from benchlib.results.records import Method
 from benchlib.results.summary import not_timed
 from benchlib.results.table import cases_of
+from benchlib.verification.verify import FEW_SAMPLES
 
+_BUDGET = 100  # times `seconds`, for remedies
 _OF_THE_RUN = ("backend", "baseline", "cores", "timeout_s", "results_dir", "cache", "ranks", "judge")
 
 
-def _of_loader(loader: Iterable[Any], step: Any, options: dict[str, Any]) -> Diagnosis:
+def _of_loader(loader: Iterable[Any], step: TrainingStep, method: Method, name: str | None) -> Diagnosis:
     if hasattr(loader, "__next__"):
         raise BenchlibError(
             "An iterator runs out, and a diagnosis takes several passes. Give the loader itself."
         )
-    if extra := options.keys() - {"repeats", "seconds", "name"}:
-        raise BenchlibError(
-            f"{min(extra)}= is for a source, and a loader is measured as it is. Leave it out."
-        )
-    free, fed = (measure(loader, step=one, **options) for one in (None, step))
+    free, fed = (
+        measure(loader, step=one, repeats=method.repeats, seconds=method.seconds, name=name)
+        for one in (None, step)
+    )
     return Diagnosis(free, fed, [stages_of(loader)], samples=None)
 
 
 def diagnose(
-    source: Source | Iterable[Any] = "demo",
+    source: Source | Dataset | Iterable[Any] = "demo",
     *,
     step: Any = "mlperf-h100",
     sample: int = 2000,
@@ -48,25 +53,34 @@ def diagnose(
 ) -> Diagnosis:
     """Is loading the bottleneck, where does its time go, what would a disk need, and does converting pay?
 
-    `source` is one that `load` takes, with `options` as for `run`, or a loader of your own. `step` is seconds
-    per batch, "mlperf-h100" or "mlperf-a100" (all three emulated by sleeping), the name of a torchvision
-    model to train, or your own function of a batch. A source is measured on at most `sample` images.
+    `source` is one that `load` takes, with `options` as for `run`, or a Dataset or loader of your own. `step`
+    is seconds per batch, "mlperf-h100" or "mlperf-a100" (all three emulated by sleeping), the name of a
+    torchvision model to train, or your own function of a batch. A source is measured on at most `sample`
+    images. Where your own DataLoader is the bottleneck, remedies are tried, and `advice` has the best.
     """
     step = training_step(step)
     if step is None:
         raise BenchlibError(
             "step=None is not valid. Give seconds per batch, a preset, a model or a function."
         )
-    if not isinstance(source, str | os.PathLike):
-        return _of_loader(source, step, {"repeats": repeats, "seconds": seconds, **options})
+    shown, is_path = options.pop("progress", True), isinstance(source, str | os.PathLike)
+    name = None if is_path else options.pop("name", None)
+    own = own_dataloader(source, options)
+    if own is not None or not (is_path or has_samples(source, options)):
+        method = Method(check_int("repeats", repeats, 1), check_positive("seconds", seconds), 0, FEW_SAMPLES)
+        found = _of_loader(cast(Iterable[Any], source) if own is None else own, step, method, name)
+        if own is not None and found.is_bottleneck:
+            with bar_watcher(shown) as watcher:
+                found.advice = OwnLoaderSearch(own, step, method, _BUDGET * seconds, watcher).advice()
+        return found
     if isinstance(options.get("cache"), list | tuple):
         raise BenchlibError("A diagnosis takes one value for cache. Give 'warm' or 'cold'.")
-    shown = options.pop("progress", True)
+
     how: dict[str, Any] = {"baseline": True} | {
         name: options.pop(name) for name in _OF_THE_RUN if name in options
     }
     request = Request(
-        source,
+        cast(Source, source),
         repeats=repeats,
         seconds=seconds,
         step=[None, step],

@@ -7,6 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from benchlib.advice import diagnosis_plots as plots
+from benchlib.advice.advice import Advice
 from benchlib.results.records import BASELINE
 from benchlib.results.summary import label, workers_text
 
@@ -30,6 +31,8 @@ def _break_even(free: pd.DataFrame, fed: pd.DataFrame, samples: int) -> pd.Serie
 
 class Diagnosis:
     """`table` has one row per loader, and `stages` its milliseconds per image. It prints as findings."""
+
+    advice: Advice | None = None  # for a user's DataLoader that is the bottleneck
 
     def __init__(
         self, free: pd.DataFrame, fed: pd.DataFrame, stages: list[dict[str, float]], samples: int | None
@@ -64,9 +67,12 @@ class Diagnosis:
         usual = self.table[self._is_baseline]
         return (usual if len(usual) else self.table).sort_values("utilisation").iloc[-1]
 
+    @property
+    def is_bottleneck(self) -> bool:
+        return bool(self._yours["utilisation"] < plots.PASS_MARK)
+
     def _bottleneck(self) -> str:
-        row = self._yours
-        verdict = "is not" if row["utilisation"] >= plots.PASS_MARK else "is"
+        row, verdict = self._yours, "is" if self.is_bottleneck else "is not"
         busy = f"{row['case']} keeps the {self._step} {row['utilisation']:.0%} busy"
         return f"Loading {verdict} the bottleneck: {busy}"
 
@@ -127,7 +133,7 @@ class Diagnosis:
         return [f"{sentence}." for sentence in sentences]
 
     def __repr__(self) -> str:
-        return "\n".join(self.findings())
+        return "\n".join([*self.findings(), *([repr(self.advice)] if self.advice else [])])
 
     def readable(self) -> pd.DataFrame:
         """`table` as text."""

@@ -1,55 +1,43 @@
 """`benchlib.recommend`: a search over backends, formats and workers, within a time budget."""
 
 import math
+import os
 import time
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import replace
+from functools import partial
+from typing import Any, cast
 
 import pandas as pd
+from torch.utils.data import DataLoader, Dataset
 
 from benchlib.advice import ranking
+from benchlib.advice.advice import Advice
+from benchlib.advice.own_loader import OwnLoaderSearch
+from benchlib.advice.pasting import Paster
+from benchlib.advice.remedies import own_dataloader
 from benchlib.bench.benchmark import Benchmark
 from benchlib.bench.cases import check_one_job, expand, opened
 from benchlib.bench.entries import Entry, entries_for
 from benchlib.bench.runner import results_folder
+from benchlib.bench.training_steps import training_step
 from benchlib.bench.watcher import Progress, bar_watcher
 from benchlib.errors import BenchlibError, check_bool, check_choice, check_int, check_positive
 from benchlib.formats.source import Source
 from benchlib.limits import free_memory
 from benchlib.loading.load import load
-from benchlib.loading.loader import Loader
 from benchlib.loading.ranks import cores_per_rank
 from benchlib.results.records import BASELINE, CaseResult, Method, Status
-from benchlib.results.summary import code_for
 from benchlib.results.table import read_results, table_of
+from benchlib.sources.datasets import is_dataset
 from benchlib.verification.judge import judge_of
 from benchlib.verification.verify import FEW_SAMPLES
 
 _FINALISTS = 3
 _FINAL_ROUNDS = 4
 _SECONDS = 1.0  # per repeat
-
-
-@dataclass(frozen=True, repr=False)
-class Advice:
-    """`table` has every option that was tried, best first. `ties` names those that do as well as the pick."""
-
-    table: pd.DataFrame
-    why: str
-    code: str
-    ties: tuple[str, ...]
-    warnings: tuple[str, ...]
-    _arguments: dict[str, Any] = field(default_factory=dict)
-
-    def load(self, **changes: Any) -> Loader:
-        """The recommended loader, over the whole source. `changes` are arguments of `benchlib.load`."""
-        return load(**{**self._arguments, **changes})
-
-    def __repr__(self) -> str:
-        return "\n".join([self.why, *self.warnings, "", self.code])
 
 
 class _OutOfTime(Exception):
@@ -149,8 +137,14 @@ def _page_cache_warning(row: pd.Series, job: ranking.Job, cold: bool) -> list[st
     ]
 
 
+def _warned(advice: Advice) -> Advice:
+    for caution in advice.warnings:
+        warnings.warn(caution, stacklevel=3)
+    return advice
+
+
 def recommend(
-    source: Source,
+    source: Source | Dataset | DataLoader,
     *,
     step_s: float | None = None,
     epochs: int = 90,
@@ -170,22 +164,37 @@ def recommend(
 
     It tries each backend and format on at most `sample` images, for about `budget_s` in all. `options` are
     those of `load`; without `workers`, that is searched too. It picks a lossy copy only where the originals
-    cannot feed the step. docs/choosing.md gives the rule.
+    cannot feed the step. For your own Dataset or DataLoader, it tries other settings, and `native`.
+    docs/choosing.md gives the rules.
     """
     began, budget_s = time.monotonic(), check_positive("budget_s", budget_s)
     check_bool("progress", progress)
     check_choice("cache", cache, ("warm", "cold"))
     limits = ranking.Limits(max_disk_gb, max_memory_gb, max_pixel_error)
+    epochs, sample = check_int("epochs", epochs, 1), check_int("sample", sample, 1)
+    step_s = None if step_s is None else check_positive("step_s", step_s)
+    method = Method(1 + _FINAL_ROUNDS, min(_SECONDS, budget_s / 100), max(budget_s, 120.0), FEW_SAMPLES)
+    asked = {"backend": backend} if backend != "all" else {"cache": cache} if cache != "warm" else {}
+    if (own := own_dataloader(source, options | asked)) is not None:
+        with bar_watcher(progress) as show:
+            fixed = bool(options.keys() & {"workers", "num_workers"})
+            given = limits, judge_of(judge), fixed
+            tuning = OwnLoaderSearch(own, training_step(step_s), method, budget_s, show, *given)
+            return _warned(tuning.advice(epochs, results_folder(results_dir)))
+    if not isinstance(source, str | os.PathLike) and not is_dataset(source):
+        raise BenchlibError(
+            f"A {type(source).__name__} cannot be made again with other settings. Give its Dataset."
+        )
     # A training step is done with a batch before it asks for the next, and FFCV is faster for knowing that.
-    cases = expand(source, backend, {"workers": cores_per_rank(), "copy": False, **options}, baseline=False)
+    cases = expand(
+        cast(Source, source), backend, {"workers": cores_per_rank(), "copy": False, **options}, baseline=False
+    )
     check_one_job(cases)
-    cases = opened(cases, check_int("sample", sample, 1))
+    cases = opened(cases, sample)
     samples = next(case.dataset.samples for case in cases if case.dataset.samples)
     batch_size = next(case.plan.settings.batch_size for case in cases if case.plan)
-    needed = math.inf if step_s is None else batch_size / check_positive("step_s", step_s)
-    job = ranking.Job(samples, check_int("epochs", epochs, 1), needed)
+    job = ranking.Job(samples, epochs, math.inf if step_s is None else batch_size / step_s)
 
-    method = Method(1 + _FINAL_ROUNDS, min(_SECONDS, budget_s / 100), max(budget_s, 120.0), FEW_SAMPLES)
     with bar_watcher(progress) as show:
 
         def watch(progress: Progress) -> None:
@@ -215,14 +224,12 @@ def recommend(
         raise BenchlibError("No loader ran within the limits.\n" + "\n".join(ranking.why_not(table)))
     pick, entry = ranked.iloc[0], entries[ranked.index[0]]
     cautions = _page_cache_warning(pick, job, cache == "cold") + ranking.cautions(table, benchmark.results)
-    for caution in cautions:
-        warnings.warn(caution, stacklevel=2)
-    root = options.get("root")
-    code = f"loader = {code_for(entry.result, str(source), root and str(root))}"
+    arguments = {"backend": entry.case.backend, **entry.case.options}
+    code = Paster(source).call("benchlib.load", source, arguments)
     if not entry.plan.settings.copy:
         code += "\n# With copy=False, clone a batch that you keep after asking for the next."
     ties = ranking.ties(ranked)
     ordered = pd.concat([ranked, table.drop(ranked.index)])
     ordered.attrs = table.attrs
-    arguments = {"source": source, "backend": entry.case.backend, **entry.case.options}
-    return Advice(ordered, ranking.why(ranked, job, ties), code, ties, tuple(cautions), arguments)
+    opener = partial(load, source=source, **arguments)
+    return _warned(Advice(ordered, ranking.why(ranked, job, ties), code, ties, tuple(cautions), opener))
