@@ -10,29 +10,19 @@ from tests.regression.test_split import write
 from tests.support import COUNT, ROOT, require_backend, write_coded_tree
 
 
-def launch(ranks, tree, tmp_path, cases):
-    torchrun = [
-        "torch.distributed.run",
-        "--standalone",
-        "--local-addr=127.0.0.1",
-        f"--nproc-per-node={ranks}",
-    ]
+def torchrun(ranks, tmp_path, module, *arguments):
+    options = ["--standalone", "--local-addr=127.0.0.1", f"--nproc-per-node={ranks}"]
     # With an empty cache, the ranks also ask for each conversion together.
     environment = {**os.environ, "BENCHLIB_CACHE": str(tmp_path / "cache"), "GLOO_SOCKET_IFNAME": "lo"}
-    command = [
-        sys.executable,
-        "-m",
-        *torchrun,
-        "-m",
-        "tests.loading.ranks",
-        tree,
-        tmp_path,
-        json.dumps(cases),
-    ]
-    regression = write(tmp_path / "regression.h5", X=np.arange(COUNT), Y=np.arange(COUNT) ** 2)
+    command = [sys.executable, "-m", "torch.distributed.run", *options, "-m", module, *arguments]
     done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    return done, regression
+    return done
+
+
+def launch(ranks, tree, tmp_path, cases):
+    regression = write(tmp_path / "regression.h5", X=np.arange(COUNT), Y=np.arange(COUNT) ** 2)
+    return torchrun(ranks, tmp_path, "tests.loading.ranks", tree, tmp_path, json.dumps(cases)), regression
 
 
 def test_two_ranks_repeat_nothing_where_the_samples_divide_evenly(tmp_path):
