@@ -8,9 +8,9 @@ from importlib.util import find_spec
 
 import pytest
 
-from benchmarks import copies, hdf5, mnist, native, overhead, regression, scale, trust
+from benchmarks import accuracy, copies, hdf5, mnist, native, overhead, recipes, regression, scale, trust
 from tests.named_files import write_small_datasets
-from tests.support import ROOT, require, require_backend
+from tests.support import ROOT, coded_picture, encoded, put, require, require_backend
 
 
 def test_the_overhead_benchmark(varied_tree, capsys):
@@ -43,6 +43,22 @@ def test_the_native_benchmark(varied_tree, capsys):
 def test_the_mnist_benchmark(tmp_path, capsys):
     mnist.main([f"--root={write_small_datasets(tmp_path)}", "--seeds=1", "--backends", "pytorch", "native"])
     assert len(re.findall(r"accuracy \d", capsys.readouterr().out)) == 2
+
+
+def test_the_benchmark_of_recipes(tree, capsys):
+    require_backend("dali")
+    recipes.main(
+        [str(tree), "--rounds=1", "--seconds=0.01", "--workers=1", "--only", "torchvision-v2", "dino"]
+    )
+    printed = capsys.readouterr().out
+    assert (len(re.findall(r"ratio \d", printed)), printed.count("cannot run the step")) == (3, 1)
+
+
+def test_the_benchmark_of_accuracy(tmp_path, capsys):
+    for sample, split in enumerate(["train", "test"] * 4):
+        put(tmp_path / split / str(sample // 4) / f"{sample}.jpg", encoded(coded_picture(sample, 32, 32)))
+    accuracy.main([str(tmp_path), "--epochs=4", "--seeds=2"])
+    assert re.search(r"DataLoader: \d.* native: \d", capsys.readouterr().out)
 
 
 def test_the_scale_benchmark(tree, capsys):
