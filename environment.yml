@@ -48,7 +48,11 @@ dependencies:
       - imagecodecs>=2025.3.30,<2028  # conda-forge's build would pull in dozens of image libraries
       - nvidia-dali-cuda120>=2,<3
       - timm>=1,<2
-      - lightning>=2.4,<3  # this and the next two for tests
+      - pyarrow>=17,<30
+      - datasets>=4,<6
+      - webdataset>=1,<2
+      - lightning>=2.4,<3  # this and the next three for tests
+      - netCDF4>=1.7,<2
       - accelerate>=1,<2
       - albumentations>=2,<3
       - tables>=3.10,<4  # for tests; the wheel brings its own HDF5, and so does not hold back h5py's

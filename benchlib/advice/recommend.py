@@ -231,5 +231,5 @@ def recommend(
     ties = ranking.ties(ranked)
     ordered = pd.concat([ranked, table.drop(ranked.index)])
     ordered.attrs = table.attrs
-    opener = partial(load, source=source, **arguments)
+    opener = partial(load, source=cast(Source, source), **arguments)
     return _warned(Advice(ordered, ranking.why(ranked, job, ties), code, ties, tuple(cautions), opener))

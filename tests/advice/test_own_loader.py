@@ -46,6 +46,9 @@ def ids_from(loader):
 @pytest.fixture(autouse=True)
 def _few_settings(monkeypatch):
     monkeypatch.setattr("benchlib.advice.own_loader.SETTINGS", SETTINGS[:2])
+    monkeypatch.setattr(
+        "benchlib.advice.own_loader.cores_per_rank", lambda: 1
+    )  # so that few counts are tried
     monkeypatch.setattr("benchlib.advice.recommend._SECONDS", 0.15)
 
 

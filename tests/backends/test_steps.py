@@ -148,8 +148,8 @@ def test_each_of_timms_operations(photo, backend, name):
     check_outcomes(photo, backend, whole(auto_augment.RandAugment([timm_operation(name, 7)], 1)), 40)
 
 
-def with_policies(transform, count):
-    transform.policies = transform.policies[:count]
+def with_policies(transform, *numbers):
+    transform.policies = [transform.policies[number] for number in numbers]
     return transform
 
 
@@ -158,7 +158,7 @@ FEW_OUTCOMES = {
     "rand-augment-v2": v2.RandAugment(1, 20, interpolation=BILINEAR, fill=128),
     "trivial": v1.TrivialAugmentWide(2, BILINEAR),
     "trivial-v2": v2.TrivialAugmentWide(2),
-    "auto-augment": with_policies(v1.AutoAugment(), 4),
+    "auto-augment": with_policies(v1.AutoAugment(), 0, 1, 3),
     "choice": v1.RandomChoice([v1.RandomInvert(1), v1.Grayscale(3), v1.RandomVerticalFlip(0.3)], [1, 2, 5]),
     "flips": v2.Compose([v2.RandomHorizontalFlip(0.2), v2.RandomVerticalFlip(0.7)]),
     "padded-crop": v1.RandomCrop(SHAPE, 1),

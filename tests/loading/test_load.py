@@ -28,7 +28,8 @@ from tests.support import COUNT, SMALL, all_images, coded_picture, epoch_of, rea
         ({"backend": "pytorch", "variant": "quick"}, "textbook, fast"),
         ({"backend": "pytorch", "size": 160}, "image_size"),
         ({"backend": "pytorch", "transform": "flip"}, "Give a function"),
-        ({"backend": "dali", "transform": print}, "It is for: pytorch, hdf5"),
+        ({"backend": "dali", "transform": print}, "cannot run the step print"),
+        ({"backend": "dali", "prefetch_factor": 2}, "It is for: pytorch, hdf5"),
         ({"backend": "hdf5", "encoding": "png"}, "raw, jpeg"),
     ],
 )
@@ -53,7 +54,7 @@ def test_auto_says_what_it_chose_and_passes_over_what_cannot_serve(tree, tmp_pat
         monkeypatch.setitem(BACKENDS, name, replace(BACKENDS[name], requires="not_installed"))
     assert benchlib.load(tree).backend == "native"
     assert "chose native" in capsys.readouterr().err
-    assert benchlib.load(tree, transform=print).backend == "pytorch"
+    assert benchlib.load(tree, variant="fast").backend == "pytorch"
     file = benchlib.convert(tree, tmp_path / "a.h5", size=8)
     assert [benchlib.load(file, **own).backend for own in ({}, {"mode": "memory"})] == ["native", "hdf5"]
     with pytest.raises(BenchlibError, match="pip install nvidia-dali-cuda120"):
