@@ -7,7 +7,7 @@ import h5py
 import numpy as np
 
 from benchlib.errors import BenchlibError
-from benchlib.formats.hdf5.file import reading
+from benchlib.formats.hdf5.file import filters_of, reading
 
 # These hold addresses within the file. Attaching the scales again writes them anew.
 _SCALE_ATTRIBUTES = ("DIMENSION_LIST", "REFERENCE_LIST")
@@ -60,6 +60,26 @@ def _read(dataset: h5py.Dataset, start: int, count: int) -> np.ndarray:
     return rows
 
 
+def _write(dataset: h5py.Dataset, start: int, rows: np.ndarray) -> None:
+    """On HDF5 2, Blosc2 fails on a chunk that it makes larger. Such a one is stored unfiltered."""
+    try:
+        _transfer(dataset, start, rows, write=True)
+    except OSError as error:
+        if "too small after filter" not in str(error):
+            raise
+        for piece in dataset.iter_chunks(
+            (slice(start, start + len(rows)), *map(slice, [0] * dataset.ndim, rows.shape[1:]))
+        ):
+            values = rows[piece[0].start - start : piece[0].stop - start][(slice(None), *piece[1:])]
+            try:
+                dataset[piece] = np.ascontiguousarray(values).view(dataset.dtype)
+            except OSError:
+                whole = np.zeros(dataset.chunks, rows.dtype)
+                whole[tuple(map(slice, values.shape))] = values
+                mask = (1 << len(filters_of(dataset))) - 1
+                dataset.id.write_direct_chunk([part.start for part in piece], whole.tobytes(), mask)
+
+
 def _stored_elsewhere(dataset: h5py.Dataset) -> bool:
     return bool(dataset.is_virtual or dataset.external)
 
@@ -96,7 +116,7 @@ def _deal_rows(
             last = start + block >= len(source)
             ready = len(chosen) if last or not dest.chunks else len(chosen) - len(chosen) % dest.chunks[0]
             if ready:
-                _transfer(dest, written[side], chosen[:ready], write=True)
+                _write(dest, written[side], chosen[:ready])
             written[side], held[side] = written[side] + ready, chosen[ready:].copy()
         advance(len(rows))
 
