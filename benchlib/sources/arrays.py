@@ -9,7 +9,7 @@ from PIL import Image
 
 from benchlib.sources.decode import from_array
 from benchlib.sources.extents import Extents, coding_of
-from benchlib.sources.samples import ARRAYS, Samples, digest, spread
+from benchlib.sources.samples import ARRAYS, Samples, digest
 from benchlib.sources.targets import Targets
 
 
@@ -34,9 +34,10 @@ class Arrays(Samples):
         size, shapes = self.pixels[0].size, coding_of(self.pixels.shape[1:], planar=False)
         return Extents(np.arange(len(self)) * size, size, shapes, memory=self.pixels)
 
-    def sample(self, count: int) -> "Arrays":
-        chosen = spread(len(self), count)
-        return Arrays(self.path, self.pixels[chosen], self.targets.take(chosen))
+    def take(self, indices: np.ndarray) -> "Arrays":
+        part = Arrays(self.path, self.pixels[indices], self.targets.take(indices))
+        part.used = None if self.used is None or self.used[indices].all() else self.used[indices]
+        return part
 
     def files(self) -> Iterator[str]:
         return iter(())

@@ -5,35 +5,36 @@ from functools import partial
 from itertools import chain
 from pathlib import Path
 
+import numpy as np
+
 from benchlib.cache import cache_dir, derived
 from benchlib.errors import BenchlibError
 from benchlib.parallel import over_spans
 from benchlib.sources.decode import BadImage, check_intact
-from benchlib.sources.image_files import ImageFiles
 from benchlib.sources.samples import Samples, digest
 
 _FILES_PER_TASK = 64
 
 
-def _bad_among(files: ImageFiles, indices: range) -> list[int]:
+def _bad_among(files: Samples, indices: range) -> list[int]:
     bad = []
     for index in indices:
         try:
-            files.image(index)
+            files.item(index)
             check_intact(files.encoded(index), files.name(index))
         except BadImage:
             bad.append(index)
     return bad
 
 
-def _list_bad(files: ImageFiles, dest: Path) -> None:
+def _list_bad(files: Samples, dest: Path) -> None:
     found = over_spans(partial(_bad_among, files), len(files), _FILES_PER_TASK, "Checking files")
     dest.write_text(" ".join(map(str, chain(*found))))
 
 
 def without_bad_files(files: Samples) -> Samples:
     """Decodes every file once, and remembers the outcome until a file changes."""
-    if not isinstance(files, ImageFiles):
+    if not files.are_originals:
         return files
     record = derived(
         cache_dir("bad-files") / digest(files.stamp), partial(_list_bad, files), source=str(files.path)
@@ -45,7 +46,8 @@ def without_bad_files(files: Samples) -> Samples:
         raise BenchlibError(
             f"None of the {len(bad):,} files in {files.path} can be decoded. Check the folder."
         )
-    good = files.without(bad)
+    good, names = files.only(~np.isin(np.arange(len(files)), bad)), [*map(files.name, bad)]
+    good.skipped = (*files.skipped, *names)
     more = f" and {len(bad) - 10:,} more (a loader lists all in .skipped)" if len(bad) > 10 else ""
-    warnings.warn(f"Leaving out unreadable files: {', '.join(good.skipped[:10])}{more}", stacklevel=2)
+    warnings.warn(f"Leaving out unreadable files: {', '.join(names[:10])}{more}", stacklevel=2)
     return good

@@ -10,13 +10,14 @@ import numpy as np
 from benchlib.errors import BenchlibError
 from benchlib.sources.image_files import ImageFiles
 from benchlib.sources.samples import Samples
+from benchlib.sources.tables import is_frame
 from benchlib.sources.targets import Targets
 
 OPAQUE = "dataset"  # the format of a Dataset that can only be asked for its items
 
 
 def is_dataset(source: object) -> bool:
-    if isinstance(source, str | os.PathLike):
+    if isinstance(source, str | os.PathLike | list | tuple) or is_frame(source):
         return False
     from torch.utils.data import Dataset
 
@@ -76,13 +77,8 @@ def files_of(dataset: Any, exif: bool) -> ImageFiles:
     def below_root(path: str) -> str:
         return path[len(given) :] if path.startswith(given) else os.path.abspath(path)
 
-    files = [(below_root(os.fspath(path)), label) for path, label in samples]
-    if any(os.path.isabs(name) for name, _ in files):
-        files, root = (
-            [(os.path.relpath(root / name, root.anchor), label) for name, label in files],
-            Path(root.anchor),
-        )
-    return ImageFiles(root, files, list(inner.classes), exif=exif)
+    targets = Targets.of_classes([label for _, label in samples], inner.classes)
+    return ImageFiles.named(root, [below_root(os.fspath(path)) for path, _ in samples], targets, exif=exif)
 
 
 def _targets_of(dataset: Any) -> np.ndarray | None:
@@ -109,7 +105,8 @@ class Opaque(Samples):
         self.has_targets = values is not None
         if values is None:
             values = np.zeros(0 if is_stream(dataset) else len(dataset), np.int64)
-        self.targets = Targets(values, list(getattr(_within_subsets(dataset)[0], "classes", None) or ()))
+        classes = getattr(_within_subsets(dataset)[0], "classes", None) if values.dtype.kind != "f" else None
+        self.targets = Targets(values, list(classes or ()))
 
     def image(self, index: int) -> NoReturn:
         raise BenchlibError(

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -22,8 +22,8 @@ def coding_of(row_shape: tuple[int, ...], planar: bool) -> tuple[int, int, int]:
 class Extents:
     """Each sample's bytes, in an open `file` that its taker closes, or else in `memory`.
 
-    With a `folder`, those bytes are the name of the sample's own file below it. An offset of -1 says that
-    a sample does not lie there in one piece.
+    With a `folder`, those bytes are the name of a file below it: the sample's own, or one that it lies
+    `within`. An offset of -1 says that a sample does not lie there in one piece.
     """
 
     offsets: np.ndarray
@@ -34,13 +34,35 @@ class Extents:
     folder: Path | None = None
     # Fills an array with consecutive stored rows of one block, from any thread.
     read_rows: Callable[[int, np.ndarray], None] | None = None
+    within: tuple[np.ndarray, np.ndarray] | None = None  # each sample's start and length in its named file
+    on_close: Callable[[], None] | None = None
+
+    def close(self) -> None:
+        if self.file:
+            self.file.close()
+        if self.on_close:
+            self.on_close()
 
 
 @dataclass(frozen=True)
 class Blocks:
-    """Samples of one shape, of which `rows` consecutive ones are cheap to read together."""
+    """Runs of at most `rows` consecutive samples that are cheap to read together.
+
+    With the dtype `object`, a row is an array with the bytes of an encoded image.
+    """
 
     rows: int
     row_shape: tuple[int, ...]
     planar: bool
     costly: bool  # whether reading one sample costs as much as reading its whole block
+    dtype: np.dtype = field(default_factory=lambda: np.dtype(np.uint8))
+    starts: np.ndarray | None = None  # of each block, unless all are `rows` long
+    encoded_bytes: int = 0  # of an image, on average
+
+    @property
+    def row_bytes(self) -> int:
+        return self.encoded_bytes or math.prod(self.row_shape) * self.dtype.itemsize
+
+    @property
+    def cuts(self) -> int | np.ndarray:
+        return self.rows if self.starts is None else self.starts

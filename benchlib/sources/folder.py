@@ -13,22 +13,15 @@ from PIL import Image
 from benchlib.errors import BenchlibError
 from benchlib.progress import Bar
 from benchlib.sources.image_files import ImageFiles
+from benchlib.sources.options import SPLIT_FOLDERS, SPLIT_NAMES
 
 _USUAL_EXTENSIONS = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp", ".gif")
 # Pillow recognises these, but has no decoder of its own for them.
 _UNREADABLE_KINDS = ("BUFR", "EPS", "GRIB", "HDF5", "MPEG", "WMF")
 _SYSTEM_FILES = ("__macosx", "thumbs.db", "desktop.ini")
 
-# The folders that serve each split, best first.
-SPLIT_FOLDERS = {
-    "train": ("train", "training"),
-    "val": ("val", "valid", "validation", "test", "testing"),
-    "test": ("test", "testing", "val", "valid", "validation"),
-}
-_SPLIT_NAMES = {name for names in SPLIT_FOLDERS.values() for name in names}
 
-
-def _entries(folder: Path) -> list[os.DirEntry[str]]:
+def visible_entries(folder: Path) -> list[os.DirEntry[str]]:
     try:
         with os.scandir(folder) as found:
             visible = [e for e in found if not e.name.startswith(".") and e.name.lower() not in _SYSTEM_FILES]
@@ -59,13 +52,16 @@ def _pillow_extensions() -> tuple[str, ...]:
     )
 
 
+def has_image_extension(name: str) -> bool:
+    return name.lower().endswith(_USUAL_EXTENSIONS) or name.lower().endswith(_pillow_extensions())
+
+
 def _is_image(entry: os.DirEntry[str]) -> bool:
-    name = entry.name.lower()
-    return (name.endswith(_USUAL_EXTENSIONS) or name.endswith(_pillow_extensions())) and not _is_folder(entry)
+    return has_image_extension(entry.name) and not _is_folder(entry)
 
 
-def _subfolders(folder: Path) -> list[str]:
-    return [entry.name for entry in _entries(folder) if _is_folder(entry)]
+def subfolders(folder: Path) -> list[str]:
+    return [entry.name for entry in visible_entries(folder) if _is_folder(entry)]
 
 
 def _images_below(root: Path, name: str, above: frozenset[Path], others: Counter[str]) -> Iterator[str]:
@@ -77,7 +73,7 @@ def _images_below(root: Path, name: str, above: frozenset[Path], others: Counter
     if real in above:
         return
     folders = []
-    for entry in _entries(root / name):
+    for entry in visible_entries(root / name):
         if _is_image(entry):
             yield os.path.join(name, entry.name)
         elif _is_folder(entry):
@@ -112,21 +108,21 @@ def _scanned(
     return samples, f", only {_files_text(others)}" if others else ""
 
 
-def _warn_if_all_are_training_images(root: Path, split: str) -> None:
+def warn_if_all_are_training_images(root: Path, split: str) -> None:
     if split != "train" and not re.search("val|test", root.name, re.IGNORECASE):
         warnings.warn(
             f"{root} has no split folders, so split={split!r} gives the same images as split='train'. To "
-            "evaluate on others, put them into train/ and val/.",
+            "evaluate on others, give val_fraction, or put them into train/ and val/.",
             stacklevel=3,
         )
 
 
 def _splits(root: Path) -> dict[str, Path]:
     """The split folders by lower-case name. Empty when `root` holds classes, one of which may be "train"."""
-    folders = _subfolders(root)
-    splits = {name.lower(): root / name for name in folders if name.lower() in _SPLIT_NAMES}
-    others = [name for name in folders if name.lower() not in _SPLIT_NAMES]
-    with_classes = [path for path in splits.values() if _subfolders(path)]
+    folders = subfolders(root)
+    splits = {name.lower(): root / name for name in folders if name.lower() in SPLIT_NAMES}
+    others = [name for name in folders if name.lower() not in SPLIT_NAMES]
+    with_classes = [path for path in splits.values() if subfolders(path)]
     if not others or len(with_classes) > 1:
         return splits
     if not with_classes:
@@ -152,12 +148,12 @@ def _split_folder(root: Path, splits: dict[str, Path], split: str) -> Path:
 def _folder_and_classes(root: Path, split: str) -> tuple[Path, list[str]]:
     splits = _splits(root)
     if not splits:
-        _warn_if_all_are_training_images(root, split)
-        return root, _subfolders(root)
+        warn_if_all_are_training_images(root, split)
+        return root, subfolders(root)
     folder = _split_folder(root, splits, split)
     # Classes are numbered over all splits, so that one missing from val does not shift the others. A split
     # that shares none with train (such as val/images/) is not in class folders, and has no say.
-    found_in = {path: set(_subfolders(path)) for path in splits.values()}
+    found_in = {path: set(subfolders(path)) for path in splits.values()}
     train = next((found_in[splits[name]] for name in SPLIT_FOLDERS["train"] if name in splits), None)
     related = {path: names for path, names in found_in.items() if not train or names & train}
     if folder not in related and found_in[folder]:
@@ -170,11 +166,11 @@ def _folder_and_classes(root: Path, split: str) -> tuple[Path, list[str]]:
 
 def scan(root: Path, split: str, *, exif: bool = True) -> ImageFiles:
     folder, classes = _folder_and_classes(root, split)
-    here = set(_subfolders(folder))
+    here = set(subfolders(folder))
     present = {name: label for label, name in enumerate(classes) if name in here}
     above = {folder.resolve(), *folder.resolve().parents, root.resolve()}
     samples, passed_over = _scanned(folder, classes, present, above, exif)
-    loose = sum(map(_is_image, _entries(folder)))
+    loose = sum(map(_is_image, visible_entries(folder)))
     if not len(samples):
         cause = (
             f"its {loose:,} images are not in class folders" if loose else f"it holds no images{passed_over}"
@@ -192,7 +188,7 @@ def scan_unlabelled(root: Path, split: str, *, exif: bool = True) -> ImageFiles:
     """Every image of the split, at any depth, as one class."""
     splits = _splits(root)
     if not splits:
-        _warn_if_all_are_training_images(root, split)
+        warn_if_all_are_training_images(root, split)
     folder = _split_folder(root, splits, split) if splits else root
     samples, passed_over = _scanned(folder, ["unlabelled"], {"": 0}, folder.resolve().parents, exif)
     if not len(samples):

@@ -2,9 +2,12 @@
 
 import os
 from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import cached_property
+from itertools import repeat
 from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 from PIL import Image
@@ -12,7 +15,7 @@ from PIL import Image
 from benchlib.sources.decode import BadImage, decode
 from benchlib.sources.extents import Extents
 from benchlib.sources.local_files import changed, open_bytes
-from benchlib.sources.samples import Samples, digest, spread
+from benchlib.sources.samples import Samples, digest
 from benchlib.sources.targets import Targets
 
 
@@ -34,23 +37,51 @@ class ImageFiles(Samples):
     ) -> None:
         """`files` gives each file's name below `path`, and its label."""
         self.path, self.exif, self.channels = path, exif, channels
-        names, ends, labels, stats = bytearray(), array("q", [0]), array("q"), array("q")
+        names, ends, labels = bytearray(), array("q", [0]), array("q")
         for name, label in files:
             names += os.fsencode(name)
             ends.append(len(names))
             labels.append(label)
+        self.names, self.name_ends = bytes(names), np.array(ends)
+        self.targets = Targets.of_classes(labels, classes)
+
+    @classmethod
+    def named(cls, path: Path, names: Sequence[str], targets: Targets, **options: Any) -> Self:
+        """The names may also be absolute."""
+        if any(name.startswith(path.anchor) for name in names):
+            names, path = (
+                [os.path.join(path, name).removeprefix(path.anchor) for name in names],
+                Path(path.anchor),
+            )
+        files = cls(path, zip(names, repeat(0)), [], **options)
+        files.targets = targets
+        return files
+
+    @cached_property
+    def _stats(self) -> tuple[int, np.ndarray, str]:
+        """Only when needed, since asking for a million files takes many seconds."""
+        stats = array("q")
+        for name in self.files():
             try:
-                stat = os.stat(os.path.join(path, name))
+                stat = os.stat(name)
                 stats.extend((stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
             except OSError:  # a dangling link stays in, to be named or skipped like any unreadable file
                 stats.extend((0, 0, 0))
-        self.names, self.name_ends = bytes(names), np.array(ends)
-        self.targets = Targets.of_classes(labels, classes)
-        self.disk_bytes = sum(stats[::3])
-        self._versions = np.array(stats[::3]) + np.array(stats[1::3])
         # Copies of TIFFs from version 0.1.0 may hold misread pixels, and must not be found in the cache.
-        rules = ["TIFF rules 2"] * (b".tif" in self.names.lower())
-        self.stamp = digest(str(path), self.names, self.labels, stats.tobytes(), classes, exif, *rules)
+        rules: list[object] = ["TIFF rules 2"] * (b".tif" in self.names.lower())
+        rules += [self.targets.stamp] * (self.targets.kind != "class")
+        stamp = digest(
+            str(self.path), self.names, self.labels, stats.tobytes(), self.classes, self.exif, *rules
+        )
+        return sum(stats[::3]), np.array(stats[::3]) + np.array(stats[1::3]), stamp
+
+    @property
+    def disk_bytes(self) -> int:  # type: ignore[override]
+        return self._stats[0]
+
+    @property
+    def stamp(self) -> str:  # type: ignore[override]
+        return self._stats[2]
 
     def relative_name(self, index: int) -> str:
         return os.fsdecode(self.names[self.name_ends[index] : self.name_ends[index + 1]])
@@ -58,7 +89,7 @@ class ImageFiles(Samples):
     def name(self, index: int) -> str:
         return os.path.join(self.path, self.relative_name(index))
 
-    key = name
+    key, lasting_name = name, relative_name
 
     def files(self) -> Iterator[str]:
         return map(self.name, range(len(self)))
@@ -84,18 +115,15 @@ class ImageFiles(Samples):
         for index in indices.tolist():
             with suppress(OSError):  # the reader will name it
                 stat = os.stat(self.name(index))
-                if stat.st_size + stat.st_mtime_ns != self._versions[index]:
+                if stat.st_size + stat.st_mtime_ns != self._stats[1][index]:
                     raise changed(self.name(index))
 
-    def _only(self, indices: Iterable[int]) -> "ImageFiles":
-        kept = ((self.relative_name(index), int(self.labels[index])) for index in indices)
-        return ImageFiles(self.path, kept, self.classes, exif=self.exif, channels=self.channels)
+    def take(self, indices: np.ndarray) -> Self:
+        part, starts, stops = self._copy_for(indices), self.name_ends[indices], self.name_ends[indices + 1]
+        part.names = b"".join(self.names[a:b] for a, b in zip(starts.tolist(), stops.tolist(), strict=True))
+        part.name_ends = np.append(0, np.cumsum(stops - starts))
+        vars(part).pop("_stats", None)
+        return part
 
-    def sample(self, count: int) -> "ImageFiles":
-        return self._only(spread(len(self), count).tolist())
-
-    def without(self, bad: Iterable[int]) -> "ImageFiles":
-        gone = set(bad)
-        rest = self._only(index for index in range(len(self)) if index not in gone)
-        rest.skipped = tuple(self.name(index) for index in sorted(gone))
-        return rest
+    def only(self, kept: np.ndarray) -> Self:
+        return self.take(np.flatnonzero(kept))

@@ -6,8 +6,8 @@ from torchvision.datasets import imagenet
 
 from benchlib.cache import locked
 from benchlib.errors import BenchlibError
-from benchlib.sources.folder import SPLIT_FOLDERS
 from benchlib.sources.named import LOCK_FILE
+from benchlib.sources.options import SPLIT_FOLDERS
 from benchlib.system import atomic
 
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from benchlib.errors import BenchlibError
 
-_LABEL_NAME = re.compile(r"label|lbl|class|target|categor|(?<![a-z])y(?![a-z])", re.IGNORECASE)
-_ID_NAME = re.compile(r"(?i:(?<![a-z])(u?ids?|idx|index|indices|keys?)(?![a-z]))|(?<=[a-z])I[dD]s?$")
+LABEL_NAME = re.compile(r"label|lbl|class|^cls$|target|categor|(?<![a-z])y(?![a-z])", re.IGNORECASE)
+ID_NAME = re.compile(r"(?i:(?<![a-z])(u?ids?|idx|index|indices|keys?)(?![a-z]))|(?<=[a-z])I[dD]s?$")
 
 
 def label_column(guess: str, values: np.ndarray, others: Mapping[str, bool], path: Path) -> str:
@@ -20,12 +20,12 @@ def label_column(guess: str, values: np.ndarray, others: Mapping[str, bool], pat
     `others` has the other columns with a row for each image, and whether each could serve as labels.
     """
     name = posixpath.basename(guess)
-    if not others or _LABEL_NAME.search(name):
+    if not others or LABEL_NAME.search(name):
         return guess
     named = [
-        other for other, serves in others.items() if serves and _LABEL_NAME.search(posixpath.basename(other))
+        other for other, serves in others.items() if serves and LABEL_NAME.search(posixpath.basename(other))
     ]
-    if not (_ID_NAME.search(name) or 2 < len(values) == len(np.unique(values))):
+    if not (ID_NAME.search(name) or 2 < len(values) == len(np.unique(values))):
         warnings.warn(
             f"Taking {guess} in {path} for the labels. It also has {', '.join(others)}. Choose with y=.",
             stacklevel=2,

@@ -31,7 +31,9 @@ def check_class_folders(files: ImageFiles, root: Path) -> None:
         if path.suffix.lower() in _TABLES
     ]
     containers = [name for name in files.classes if _NO_CLASS_NAME.search(name)]
-    in_table = f" The labels may be in {', '.join(tables[:3])}, which benchlib does not read." * bool(tables)
+    in_table = f" The labels may be in {', '.join(tables[:3])}. If so, give that as the source." * bool(
+        tables
+    )
     remedy = "Put the images in one folder per class, or pass unlabelled=True if they have none."
     if len(files.classes) == 1:
         below = {Path(files.relative_name(i)).parts[1:-1][:1] for i in spread(len(files), _FILES_LOOKED_AT)}
@@ -71,6 +73,8 @@ def check_brightness(files: ImageFiles) -> None:
 
 def check_labels(samples: Samples) -> None:
     """For a file, in which the wrong dataset or field may have been taken for the labels."""
+    if samples.targets.kind != "class":
+        return
     distinct, where = np.unique(samples.labels), f"The labels {samples.y} in {samples.path}"
     others = f" If they are the wrong ones, choose with y= from: {', '.join(samples.other_columns)}."
     if (

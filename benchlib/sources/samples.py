@@ -1,18 +1,23 @@
 """The one view of a dataset that converters, loaders and verification share."""
 
+import copy
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from PIL import Image
 
+from benchlib.errors import Unavailable
+from benchlib.sources.decode import to_array
 from benchlib.sources.extents import Blocks, Extents
+from benchlib.sources.packing import Packing
 from benchlib.sources.targets import Targets
 
+MOST_SAMPLE_BYTES = 256 << 20
 ARRAYS = "arrays"  # the format of samples that lie in no file
 
 
@@ -33,8 +38,18 @@ class Samples(ABC):
     exif: bool = False  # whether `image` turns a picture upright by its EXIF tag
     has_targets: bool = True  # False where `targets` only stands in for them
     skipped: tuple[str, ...] = ()  # files that on_error="skip" left out
-    y: str = ""  # in a file: the column that the labels are from
+    x: str = ""  # in a file: the column that the images are from
+    y: str = ""  # and the labels
     other_columns: tuple[str, ...] = ()  # and those beside it
+    dtype: np.dtype = np.dtype(np.uint8)  # of the stored values
+    attributes: Mapping[str, Any] = {}  # netCDF's, which say what the stored values stand for
+    groups: np.ndarray | None = None  # text for each sample, where `group` asks for it
+    used: np.ndarray | None = None  # a boolean for each sample, where `only` cannot take the others out
+
+    @property
+    def are_pictures(self) -> bool:
+        """If not, they are arrays with any number of bands, and have `array` but no `image`."""
+        return self.dtype == np.uint8 and self.channels in (1, 3)
 
     @property
     def labels(self) -> np.ndarray:
@@ -55,6 +70,26 @@ class Samples(ABC):
     def encoded(self, index: int) -> bytes | None:
         """The stored bytes of an encoded image. None where pixels are stored."""
 
+    def array(self, index: int) -> np.ndarray:
+        """The stored values as (H, W, C)."""
+        return to_array(self.image(index))
+
+    def as_floats(self, stored: np.ndarray) -> np.ndarray:
+        """What stored values stand for."""
+        return Packing.of(self.attributes, self.dtype).unpack(stored).astype(np.float32, copy=False)
+
+    def item(self, index: int) -> Any:
+        """What a transform gets: the picture, or float32 (H, W, C)."""
+        return self.image(index) if self.are_pictures else self.as_floats(self.array(index))
+
+    def no_pictures(self, reader: str) -> Unavailable:
+        return Unavailable(
+            f"{self.path} holds {self.dtype.name} values in {self.channels} band{'s' * (self.channels > 1)}, "
+            "and "
+            f"{reader} takes only 8-bit pictures. Use backend='native' or 'hdf5', on raw HDF5 or on the "
+            "source."
+        )
+
     def extents(self) -> Extents | None:
         """Where the samples lie, for compiled code to read."""
         return None
@@ -74,9 +109,38 @@ class Samples(ABC):
         """What `loader.names` calls it: its file, or its row in a file."""
         return str(index)
 
+    def lasting_name(self, index: int) -> str:
+        """Stays the same when the dataset moves or grows."""
+        return self.key(index)
+
+    def row_in_source(self, index: int) -> int:
+        return index
+
+    def take(self, indices: np.ndarray) -> "Samples":
+        """Those samples alone."""
+        return Part(self, indices)
+
     def sample(self, count: int) -> "Samples":
         """At most `count` samples, evenly spread."""
-        return Spread(self, count)
+        return self.take(spread(len(self), count))
+
+    def only(self, kept: np.ndarray) -> Self:
+        """In the same format, for loaders that give just the samples whose boolean is true."""
+        rest = copy.copy(self)
+        rest.used = kept if self.used is None else kept & self.used
+        return rest
+
+    def in_use(self) -> "Samples":
+        return self if self.used is None else self.take(np.flatnonzero(self.used))
+
+    def _copy_for(self, indices: np.ndarray) -> Self:
+        """For a `take` that keeps the format."""
+        part = copy.copy(self)
+        part.targets, part.groups = (
+            self.targets.take(indices),
+            None if self.groups is None else self.groups[indices],
+        )
+        return part
 
     def files(self) -> Iterator[str]:
         """The files that an epoch reads."""
@@ -85,13 +149,18 @@ class Samples(ABC):
     def check_unchanged(self) -> None:  # noqa: B027 - an image file is whole in itself, and has its label in its name
         """Raises if what was read so far may not belong to `labels`."""
 
+    def check_files_of(self, indices: np.ndarray) -> None:  # noqa: B027 - for a source of too many to check all
+        """Like `check_unchanged`, for the files that hold these samples."""
+
     def close(self) -> None:  # noqa: B027 - not every format holds a file open
         """Lets go of open files. They open again on the next read."""
 
     def fingerprint(self) -> str:
         """Identifies the data in results. Unlike `stamp`, it is the same for a copy on another machine."""
-        content = [self.encoded(index) or self.image(index).tobytes() for index in spread(len(self), 32)]
-        return digest(self.labels, self.classes, self.disk_bytes, *content)
+        content = [self.encoded(index) or self.array(index).tobytes() for index in spread(len(self), 32)]
+        return digest(
+            self.labels, self.classes, self.disk_bytes, *content, *[self.used] * (self.used is not None)
+        )
 
 
 def digest(*parts: object) -> str:
@@ -108,21 +177,39 @@ def file_stamp(path: Path) -> str:
     return digest(str(path), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
 
 
-class Spread(Samples):
-    """At most `count` samples, evenly spread over another dataset and in its order."""
+class Part(Samples):
+    """Some samples of another dataset."""
 
     format = "part"  # of a file, which a backend that opens the file itself cannot read
 
-    def __init__(self, whole: Samples, count: int) -> None:
-        self._whole, self._indices = whole, spread(len(whole), count)
-        for name in ("path", "channels", "reads", "exif", "shapes_differ", "are_originals"):
+    def __init__(self, whole: Samples, indices: np.ndarray) -> None:
+        self._whole, self._indices = whole, indices
+        for name in (
+            "path",
+            "channels",
+            "reads",
+            "exif",
+            "shapes_differ",
+            "are_originals",
+            "dtype",
+            "attributes",
+            "skipped",
+        ):
             setattr(self, name, getattr(whole, name))
-        self.targets = whole.targets.take(self._indices)
+        self.targets = whole.targets.take(indices)
+        self.used = None if whole.used is None or whole.used[indices].all() else whole.used[indices]
         self.disk_bytes = whole.disk_bytes * len(self) // len(whole)
-        self.stamp = digest(whole.stamp, len(self))
+        self.stamp = digest(whole.stamp, indices)
+
+    @property
+    def are_pictures(self) -> bool:
+        return self._whole.are_pictures
 
     def image(self, index: int) -> Image.Image:
         return self._whole.image(self._indices[index])
+
+    def array(self, index: int) -> np.ndarray:
+        return self._whole.array(self._indices[index])
 
     def encoded(self, index: int) -> bytes | None:
         return self._whole.encoded(self._indices[index])
@@ -130,8 +217,17 @@ class Spread(Samples):
     def name(self, index: int) -> str:
         return self._whole.name(self._indices[index])
 
+    def key(self, index: int) -> str:
+        return self._whole.key(self._indices[index])
+
+    def row_in_source(self, index: int) -> int:
+        return self._whole.row_in_source(int(self._indices[index]))
+
     def check_unchanged(self) -> None:
         self._whole.check_unchanged()
+
+    def check_files_of(self, indices: np.ndarray) -> None:
+        self._whole.check_files_of(self._indices[indices])
 
     def close(self) -> None:
         self._whole.close()
