@@ -8,7 +8,7 @@ from .errors import BenchlibError as BenchlibError
 from .formats.conversions import clear_cache as clear_cache
 from .formats.conversions import list_cache as list_cache
 from .formats.convert import convert as convert
-from .formats.hdf5.inspection import inspect as inspect
+from .formats.inspection import inspect as inspect
 from .loading.load import load as load
 from .loading.prefetch import prefetch as prefetch
 from .recipes.recipe import Recipe as Recipe

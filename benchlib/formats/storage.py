@@ -39,6 +39,11 @@ class Storage:
         """With the defaults that depend on the source. `preferred` has a `size`, and may have a `fit`."""
         return cls(**given)
 
+    @property
+    def takes_bands(self) -> bool:
+        """Whether it can hold values that are not 8-bit pictures."""
+        return False
+
     def reads(self, samples: Samples) -> str:
         """What a loader reads from such a copy, as tables show it."""
         return samples.reads
@@ -95,6 +100,13 @@ class ImageStorage(Storage):
 
     @classmethod
     def for_source(cls, samples: Samples, given: Mapping[str, Any], **preferred: Any) -> Self:
+        if not samples.are_pictures:
+            storage = cls(**{"size": None, **given})
+            if storage.size or "channels" in given:
+                raise BenchlibError(
+                    f"The values of {samples.path} are kept bit for bit. Leave out size and channels."
+                )
+            return storage
         storage = cls(**{"channels": samples.channels, **preferred, **given})
         resizes = (
             "size" in given or samples.are_originals or (storage.needs_one_shape and samples.shapes_differ)
@@ -102,7 +114,7 @@ class ImageStorage(Storage):
         return storage if resizes else replace(storage, size=None)
 
     def reads(self, samples: Samples) -> str:
-        return describe(self.size, self.encoding)
+        return describe(self.size, self.encoding) if samples.are_pictures else samples.reads
 
     def rows(self, count: int) -> np.ndarray:
         return shuffled(np.arange(count), self.preshuffle_seed, 0) if self.preshuffle else np.arange(count)

@@ -44,5 +44,5 @@ def test_amplification_and_advice(tmp_path, options, amplification, advice):
 def test_encoded_images_and_other_formats(tree, tmp_path):
     report = benchlib.inspect(benchlib.convert(tree, tmp_path / "a.h5", encoding="jpeg"))
     assert (report.layout, report.samples, report.read_amplification, report.advice) == ("jpeg", 23, 1, ())
-    with pytest.raises(benchlib.BenchlibError, match="not an HDF5 file"):
-        benchlib.inspect(tree)
+    assert (benchlib.inspect(tree).samples, benchlib.inspect(tree).chunks) == (23, None)
+    assert benchlib.inspect(benchlib.convert(tree, tmp_path / "a.parquet")).read_amplification == 23

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
+import h5py
 import numpy as np
 
 from benchlib.errors import BenchlibError
@@ -13,7 +14,7 @@ from benchlib.formats.hdf5.file import Handle, filters_of, reading
 
 # By filter id. Others, such as Blosc2, are left to h5py.
 _DECODERS = {1: "deflate_decode", 32000: "lzf_decode", 32004: "lz4h5_decode", 32015: "zstd_decode"}
-_SHUFFLE = 2  # does nothing to single bytes
+_SHUFFLE = 2  # puts the first bytes of all values first, then their second bytes, and so on
 
 
 class Chunks:
@@ -22,10 +23,11 @@ class Chunks:
     def __init__(self, handle: Handle, name: str, through_h5py: Callable[[int, np.ndarray], None]) -> None:
         self._path, self._through_h5py, self.file = handle.path, through_h5py, None
         self._decode: Any = None
+        self._shuffled_bytes = 1  # of a value
         with reading(handle.path):
             dataset = handle[name]
             self.rows = dataset.chunks[0] if dataset.chunks else len(dataset)
-            self.row_bytes = math.prod(dataset.shape[1:])
+            self.row_bytes = math.prod(dataset.shape[1:]) * dataset.dtype.itemsize
             self._table = self._locate(dataset) if hasattr(os, "pread") else None
             if self._table is not None:
                 # The very file that HDF5 has open, which is another one behind an external link.
@@ -42,13 +44,18 @@ class Chunks:
 
     def _locate(self, dataset: Any) -> np.ndarray | None:
         """Each chunk's offset, size, and whether it was stored without its compression."""
-        if dataset.is_virtual or dataset.external or dataset.file.userblock_size:
+        as_in_numpy = dataset.dtype.itemsize == 1 or dataset.id.get_type() == h5py.h5t.py_create(
+            dataset.dtype
+        )
+        if dataset.is_virtual or dataset.external or dataset.file.userblock_size or not as_in_numpy:
             return None
         if dataset.chunks is None:
             offset = dataset.id.get_offset()
             return None if offset is None else np.array([[offset, dataset.id.get_storage_size(), 0]])
         filters = [(n, code) for n, (code, _, _) in enumerate(filters_of(dataset)) if code != _SHUFFLE]
         known = len(filters) <= 1 and all(code in _DECODERS for _, code in filters)
+        if len(filters) < len(filters_of(dataset)) and dataset.dtype.itemsize > 1:
+            self._shuffled_bytes, known = dataset.dtype.itemsize, known and [n for n, _ in filters] == [1]
         if not known or dataset.chunks[1:] != dataset.shape[1:] or not hasattr(dataset.id, "chunk_iter"):
             return None
         table, skipped = np.zeros((-(-len(dataset) // self.rows), 3), np.int64), 0
@@ -57,7 +64,8 @@ class Chunks:
 
         def note(chunk: Any) -> None:
             if (number := chunk.chunk_offset[0] // self.rows) < len(table):
-                table[number] = chunk.byte_offset % 2**63, chunk.size % 2**63, chunk.filter_mask & skipped
+                size = 0 if chunk.filter_mask and self._shuffled_bytes > 1 else chunk.size % 2**63
+                table[number] = chunk.byte_offset % 2**63, size, chunk.filter_mask & skipped
 
         dataset.id.chunk_iter(note)
         return table if table[:, 1].all() else None  # h5py knows what to put for a chunk never written
@@ -77,18 +85,20 @@ class Chunks:
             self._through_h5py(start, out)
             return
         offset, size, plain = self._table[start // self.rows].tolist()
-        within, flat = start % self.rows * self.row_bytes, out.reshape(-1)
+        within, flat = start % self.rows * self.row_bytes, out.reshape(-1).view(np.uint8)
         if plain or self._decode is None:
             flat[:] = np.frombuffer(self._read(offset + within, len(flat)), np.uint8)
             return
-        chunk = flat if len(out) == self.rows else np.empty(self.rows * self.row_bytes, np.uint8)
+        whole = len(out) == self.rows and self._shuffled_bytes == 1
+        chunk = flat if whole else np.empty(self.rows * self.row_bytes, np.uint8)
         try:
             if len(self._decode(self._read(offset, size), out=chunk)) != len(chunk):
                 raise ValueError("too few bytes")
         except (RuntimeError, ValueError, MemoryError) as error:
             raise self.damaged(f"the chunk of sample {start} does not decompress ({error})") from error
-        if chunk is not flat:
-            flat[:] = chunk[within : within + len(flat)]
+        step = self._shuffled_bytes
+        for place, plane in enumerate(() if whole else chunk.reshape(step, -1)):
+            flat[place::step] = plane[within // step : (within + len(flat)) // step]
 
     def _read(self, offset: int, size: int) -> bytes:
         assert self.file is not None

@@ -5,12 +5,21 @@ from typing import Any
 
 from benchlib.errors import BenchlibError, check_choice, check_int
 
+SHUFFLE = "shuffle+"  # before a codec: it first sorts each value's bytes apart, which helps from 16 bits up
 # Lowest, default and highest level. None for a codec without levels.
 _LEVELS = {"lzf": None, "gzip": (0, 4, 9), "lz4": None, "zstd": (1, 3, 22), "blosc2": (0, 5, 9)}
 
 
 def parse_codec(given: object) -> str | None:
-    """The one spelling of a codec: None, "lzf" or "gzip:4". Also takes "gzip", "gzip-4" and ("gzip", 4)."""
+    """The one spelling of a codec: None, "lzf", "gzip:4" or "shuffle+gzip:4".
+
+    It also takes "gzip", "gzip-4" and ("gzip", 4).
+    """
+    first = given[0] if isinstance(given, tuple | list) and given else given
+    if isinstance(first, str) and first.lower().startswith(SHUFFLE):
+        rest = first[len(SHUFFLE) :]
+        codec = parse_codec((rest, *given[1:]) if isinstance(given, tuple | list) else rest)
+        return codec and SHUFFLE + codec.removeprefix(SHUFFLE)
     if given is None or given is False:  # h5py takes False for gzip level 0, which nobody means
         return None
     level: object = None
@@ -35,7 +44,10 @@ def filter_arguments(codec: str | None) -> dict[str, Any]:
         return {}
     import hdf5plugin
 
-    name, _, level = codec.partition(":")
+    name, _, level = codec.removeprefix(SHUFFLE).partition(":")
+    shuffles = codec.startswith(SHUFFLE)
+    if shuffles and name != "blosc2":  # which does that itself
+        return {**filter_arguments(codec.removeprefix(SHUFFLE)), "shuffle": True}
     match name:
         case "lzf":
             return {"compression": "lzf"}
@@ -45,6 +57,7 @@ def filter_arguments(codec: str | None) -> dict[str, Any]:
             return dict(hdf5plugin.LZ4())
         case "zstd":
             return dict(hdf5plugin.Zstd(clevel=int(level)))
-        case "blosc2":  # byte shuffling does nothing for one-byte pixels
-            return dict(hdf5plugin.Blosc2(cname="lz4", clevel=int(level), filters=hdf5plugin.Blosc2.NOFILTER))
+        case "blosc2":
+            filters = hdf5plugin.Blosc2.SHUFFLE if shuffles else hdf5plugin.Blosc2.NOFILTER
+            return dict(hdf5plugin.Blosc2(cname="lz4", clevel=int(level), filters=filters))
     return {}

@@ -11,6 +11,7 @@ import h5py
 
 from benchlib.errors import BenchlibError
 from benchlib.sources.local_files import FileVersions
+from benchlib.sources.packing import ATTRIBUTES, Packing
 
 
 @contextmanager
@@ -150,6 +151,17 @@ def broken_links(file: h5py.File) -> str:
         for path, link in _members(file, "", {file["/"].id})
         if isinstance(link, h5py.ExternalLink)
     )
+
+
+def packing_attributes(dataset: h5py.Dataset) -> dict[str, Any]:
+    found = {name: dataset.attrs[name] for name in ATTRIBUTES if name in dataset.attrs}
+    if "_NCProperties" in dataset.file.attrs and dataset.dtype.itemsize > 1 and dataset.fillvalue:
+        found.setdefault("_FillValue", dataset.fillvalue)  # netCDF's default for the type
+    return found
+
+
+def packing_of(dataset: h5py.Dataset) -> Packing:
+    return Packing.of(packing_attributes(dataset), dataset.dtype)
 
 
 def filters_of(dataset: h5py.Dataset) -> list[tuple[int, tuple[int, ...], str]]:

@@ -15,7 +15,7 @@ from benchlib.errors import BenchlibError, check_choice, check_int
 from benchlib.formats.hdf5.codecs import filter_arguments, parse_codec
 from benchlib.formats.hdf5.file import create
 from benchlib.formats.storage import ImageStorage
-from benchlib.formats.version import write_record
+from benchlib.formats.version import version_for, write_record
 from benchlib.limits import free_memory
 from benchlib.parallel import bulk_map, ordered_map, spans
 from benchlib.progress import ConversionBar
@@ -51,14 +51,18 @@ class Hdf5Storage(ImageStorage):
     def needs_one_shape(self) -> bool:
         return self.encoding == "raw"
 
+    @property
+    def takes_bands(self) -> bool:
+        return self.encoding == "raw"
+
     @classmethod
     def without_effect(cls, given: Mapping[str, Any]) -> tuple[str, ...]:
         return ("layout", "chunk", "compression") if given.get("encoding") == "jpeg" else ("quality",)
 
 
-def _room(chunks: tuple[int, ...]) -> int:
+def _room(chunk_bytes: int) -> int:
     """For a stored chunk. A codec makes noise slightly larger."""
-    return int(1.02 * math.prod(chunks)) + 4096
+    return int(1.02 * chunk_bytes) + 4096
 
 
 def _filtered(dataset: h5py.Dataset, start: int, chunk: np.ndarray, out: np.ndarray) -> tuple[int, int]:
@@ -69,8 +73,8 @@ def _filtered(dataset: h5py.Dataset, start: int, chunk: np.ndarray, out: np.ndar
         # On HDF5 2, the Blosc2 filter fails on a chunk that it makes larger. The mask stores it unfiltered.
         if "too small after filter" not in str(error):
             raise
-        out[: chunk.size] = chunk.reshape(-1)
-        return 1, chunk.size
+        out[: chunk.nbytes] = chunk.reshape(-1).view(np.uint8)
+        return 1, chunk.nbytes
     mask, data = dataset.id.read_direct_chunk((start, 0, 0, 0), out=out)
     return mask, len(data)
 
@@ -84,11 +88,16 @@ class _Rows:
     order: np.ndarray
 
     def pixels(self, row: int) -> np.ndarray:
-        pixels = to_array(self.storage.fitted(self.samples.image(self.order[row])))
+        samples, index = self.samples, self.order[row]
+        pixels = (
+            to_array(self.storage.fitted(samples.image(index)))
+            if samples.are_pictures
+            else samples.array(index)
+        )
         return pixels.transpose(2, 0, 1) if self.storage.layout == "nchw" else pixels
 
     def block(self, shape: tuple[int, ...], rows: range, out: np.ndarray) -> None:
-        for row, slot in zip(rows, out.reshape(-1, *shape), strict=False):
+        for row, slot in zip(rows, out.view(self.samples.dtype).reshape(-1, *shape), strict=False):
             pixels = self.pixels(row)
             if pixels.shape != shape:
                 first, other = (self.samples.name(self.order[i]) for i in (0, row))
@@ -101,12 +110,12 @@ class _Rows:
     def compressed(self, chunks: tuple[int, ...], rows: range, out: np.ndarray) -> list[tuple[int, int]]:
         """HDF5 compresses under a lock, so each worker does it in a file of its own, held in memory."""
         starts = range(0, len(rows), chunks[0])
-        block = np.zeros((len(starts) * chunks[0], *chunks[1:]), np.uint8)
+        block = np.zeros((len(starts) * chunks[0], *chunks[1:]), self.samples.dtype)
         self.block(chunks[1:], rows, block)
         with h5py.File(io.BytesIO(), "w", rdcc_nbytes=0) as scratch:
             filters = filter_arguments(self.storage.compression)
-            dataset = scratch.create_dataset("x", block.shape, np.uint8, chunks=chunks, **filters)
-            slots = zip(starts, out.reshape(-1, _room(chunks)), strict=False)
+            dataset = scratch.create_dataset("x", block.shape, block.dtype, chunks=chunks, **filters)
+            slots = zip(starts, out.reshape(-1, _room(block[: chunks[0]].nbytes)), strict=False)
             return [
                 _filtered(dataset, start, block[start : start + chunks[0]], slot) for start, slot in slots
             ]
@@ -118,26 +127,31 @@ class _Rows:
 def _write_raw(file: h5py.File, rows: _Rows, workers: int, bar: ConversionBar) -> None:
     storage, count, shape = rows.storage, len(rows.order), rows.pixels(0).shape
     chunks = (min(storage.chunk, count), *shape) if storage.chunk else None
-    if chunks and math.prod(chunks) > _MOST_CHUNK_BYTES:
-        most = _MOST_CHUNK_BYTES // math.prod(shape)
+    dtype = rows.samples.dtype
+    row_bytes = math.prod(shape) * dtype.itemsize
+    if chunks and chunks[0] > (most := _MOST_CHUNK_BYTES // row_bytes):
         raise BenchlibError(f"chunk={storage.chunk} makes chunks of over 4 GiB. Use at most {most}.")
     name, filters = DATASET_NAMES[storage.layout][0], filter_arguments(storage.compression)
-    dataset = file.create_dataset(name, (count, *shape), np.uint8, chunks=chunks, **filters)
+    dataset = file.create_dataset(name, (count, *shape), dtype, chunks=chunks, **filters)
+    dataset.attrs.update(rows.samples.attributes)
 
     if not (chunks and filters):
         tasks = spans(count, _IMAGES_PER_TASK)
-        blocks = bulk_map(partial(rows.block, shape), tasks, workers, _IMAGES_PER_TASK * math.prod(shape))
+        blocks = bulk_map(partial(rows.block, shape), tasks, workers, _IMAGES_PER_TASK * row_bytes)
         for task, (_, block) in zip(tasks, blocks, strict=True):
-            with bar.saving(len(task), len(task) * math.prod(shape)):
-                dataset[task.start : task.stop] = block.reshape(-1, *shape)[: len(task)]
+            with bar.saving(len(task), len(task) * row_bytes):
+                dataset[task.start : task.stop] = block.view(dtype).reshape(-1, *shape)[: len(task)]
         return
 
     per_task = max(1, _IMAGES_PER_TASK // chunks[0])
     tasks = spans(count, chunks[0] * per_task)
     # A chunk is in memory about six times on its way: as pixels, in HDF5's buffers, stored, and handed over.
-    affordable = free_memory() // 2 // (6 * math.prod(chunks))
+    affordable = free_memory() // 2 // (6 * chunks[0] * row_bytes)
     results = bulk_map(
-        partial(rows.compressed, chunks), tasks, min(workers, affordable), per_task * _room(chunks)
+        partial(rows.compressed, chunks),
+        tasks,
+        min(workers, affordable),
+        per_task * _room(chunks[0] * row_bytes),
     )
     for task, (stored, slots) in zip(tasks, results, strict=True):
         with bar.saving(len(task), sum(size for _, size in stored)):
@@ -165,7 +179,10 @@ def write_hdf5(samples: Samples, path: Path, storage: Hdf5Storage, workers: int)
     with create(path) as file, ConversionBar(len(samples)) as bar:
         (_write_jpeg if storage.encoding == "jpeg" else _write_raw)(file, rows, workers, bar)
         file[DATASET_NAMES[storage.layout][1]] = samples.labels[rows.order]
+        kind = {name: value for name, value in samples.targets.to_record().items() if name != "classes"}
         # A folder name need not be valid UTF-8. Its bytes are kept as they are.
         names = [name.encode(errors="surrogateescape") for name in samples.classes]
         file.create_dataset("classes", (len(names),), h5py.string_dtype(), names)
-        file.attrs["benchlib"] = write_record(exif=samples.exif, **asdict(storage))
+        file.attrs["benchlib"] = write_record(
+            version_for(samples), exif=samples.exif, **kind, **asdict(storage)
+        )

@@ -1,0 +1,100 @@
+"""`benchlib.inspect`: how a source is stored, what a shuffled read costs, and what to change."""
+
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+from benchlib.errors import check_names
+from benchlib.formats.hdf5.advice import how_it_is_stored
+from benchlib.formats.hdf5.read import Hdf5Images
+from benchlib.formats.location import Source
+from benchlib.formats.source import open_source
+from benchlib.order.quality import shuffle_quality
+from benchlib.sources.joined import Joined
+from benchlib.sources.options import SOURCE_OPTIONS
+from benchlib.sources.rows import Rows
+from benchlib.sources.samples import Samples
+
+
+@dataclass(frozen=True, repr=False)
+class Inspection:
+    x: str
+    y: str
+    samples: int
+    classes: int
+    layout: str  # "nhwc", "nchw", "nhw", or "jpeg" for encoded images
+    shape: tuple[int, ...]
+    chunks: tuple[int, ...] | None = None  # None for contiguous. A Parquet file's are its row groups
+    chunk_bytes: int | None = None  # uncompressed
+    filters: tuple[str, ...] = ()
+    compression_ratio: float = 1.0
+    read_amplification: float = 1.0  # bytes decompressed to read one image alone, over that image's bytes
+    advice: tuple[str, ...] = ()
+    dtype: str = "uint8"
+    target: str = "class"
+    disk_bytes: int = 0
+
+    def __repr__(self) -> str:
+        kinds: dict[str, Any] = {
+            "class": f"in {self.classes:,} classes",
+            "multilabel": f"with any of {self.classes:,} labels",
+        }
+        filters = f"{', '.join(self.filters)}, ratio {self.compression_ratio:.2f}"
+        lines = {
+            "images": f"{self.x} {self.shape}, {self.layout}".strip()
+            + f", {self.dtype}" * (self.dtype != "uint8"),
+            "labels": f"{self.y}, {self.samples:,} {kinds.get(self.target, 'floats')}".strip(", "),
+            "size": f"{self.disk_bytes / 1e6:,.1f} MB",
+            "chunks": f"{self.chunks}, {self.chunk_bytes:,} bytes each" if self.chunks else "contiguous",
+            "filters": filters if self.filters else "none",
+            "read amplification": f"{round(self.read_amplification, 1):,g}x for a shuffled read",
+        }
+        advice = self.advice or ("Nothing to change.",)
+        return "\n".join(
+            [*(f"{name:<19} {text}" for name, text in lines.items()), *(f"- {a}" for a in advice)]
+        )
+
+
+def _storage_of(samples: Samples) -> dict[str, Any]:
+    if isinstance(first := samples.parts[0] if isinstance(samples, Joined) else samples, Hdf5Images):
+        found = how_it_is_stored(first)
+        return found | ({} if first is samples else {"shape": (len(samples), *found["shape"][1:])})
+    if isinstance(samples, Rows) and not samples.are_encoded:
+        return {"layout": samples.layout, "shape": samples.stored_shape}
+    if not samples.encoded(0):
+        return {"layout": "nhwc", "shape": (len(samples), *samples.array(0).shape)}
+    if not (blocks := samples.blocks()) or not blocks.costly:
+        return {"layout": "jpeg", "shape": (len(samples),)}
+    advice = [
+        f"A shuffled read takes {blocks.rows:,} images to deliver one. Load with native, which shuffles by "
+        "row group."
+    ]
+    if shuffle_quality(samples.targets.kinds, min(blocks.rows, 64)) < 0.75:
+        advice.append(
+            "Its row groups are sorted by class, so that mixes classes badly. Convert with shuffle=True."
+        )
+    chunks = {"chunks": (blocks.rows,), "chunk_bytes": blocks.rows * blocks.row_bytes}
+    return {
+        "layout": "jpeg",
+        "shape": (len(samples),),
+        **chunks,
+        "read_amplification": blocks.rows,
+        "advice": tuple(advice),
+    }
+
+
+def inspect(path: Source, *, x: str | None = None, y: Any = None, **options: Any) -> Inspection:
+    """Reports how a source stores its images, what a shuffled read costs, and what to change.
+
+    `options` are those of `load` that say how a source is read, such as `split`, `root` or `target`.
+    """
+    check_names("option", options, ["split", "root", *SOURCE_OPTIONS])
+    with closing(open_source(path, x=x, y=y, **options)) as samples:
+        kinds: dict[str, Any] = {
+            "dtype": samples.dtype.name,
+            "target": samples.targets.kind,
+            "disk_bytes": samples.disk_bytes,
+        }
+        return Inspection(
+            samples.x, samples.y, len(samples.in_use()), len(samples.classes), **_storage_of(samples), **kinds
+        )

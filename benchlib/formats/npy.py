@@ -1,0 +1,88 @@
+"""NumPy's `.npy`, read in place. Nothing in it is ever unpickled."""
+
+import math
+import os
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+from numpy.lib import format as npy
+
+from benchlib.errors import BenchlibError
+from benchlib.formats.format import Format
+from benchlib.formats.label_file import LabelFile
+from benchlib.sources.extents import Blocks, Extents, coding_of
+from benchlib.sources.left_out import without_empty_targets
+from benchlib.sources.local_files import FileVersions, changed, open_bytes
+from benchlib.sources.options import SourceOptions
+from benchlib.sources.rows import Rows
+from benchlib.sources.samples import Samples, digest, file_stamp
+from benchlib.sources.targets import Targets
+
+
+class NpyImages(Rows):
+    format = "npy"
+
+    def __init__(self, path: Path, options: SourceOptions) -> None:
+        self.path, self._versions, self.disk_bytes = path, FileVersions(path), path.stat().st_size
+        try:
+            with self._open() as file:
+                read_header = (
+                    npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+                )
+                (shape, by_columns, dtype), self._start = read_header(file), file.tell()
+            if dtype.kind not in "uif" or len(shape) not in (3, 4) or not shape[0]:
+                raise ValueError(f"it holds {dtype} shaped {shape}, and not numbers in 3 or 4 dimensions")
+            if by_columns:
+                raise ValueError(
+                    "it is in Fortran order, which scatters each sample. Use np.ascontiguousarray"
+                )
+            if self._start + math.prod(shape) * dtype.itemsize > self.disk_bytes:
+                raise ValueError("it was cut short")
+        except ValueError as error:
+            raise BenchlibError(f"Cannot read {path}: {error}. Save it again.") from error
+        self._describe_rows(shape, dtype, options.axes, str(path))
+        self.targets, self.without_target = Targets.unlabelled(shape[0]), np.zeros(shape[0], bool)
+        if labels := LabelFile.named_by(options.y, path):
+            self.y = str(options.y)
+            self.targets, self.without_target, self.groups = labels.read(options, shape[0])
+        if options.x is not None or not (labels or options.unlabelled):
+            raise BenchlibError(
+                f"{path} is one array. Give no x, and the file of its labels as y, or unlabelled=True."
+            )
+        self.stamp = digest(file_stamp(path), self.targets.stamp, self.layout)
+
+    def _open(self) -> BinaryIO:
+        try:
+            return open_bytes(self.path)
+        finally:
+            self._versions.check(opening=True)
+
+    def _read_from(self, file: BinaryIO, start: int, out: np.ndarray) -> None:
+        flat, at = out.reshape(-1).view(np.uint8), self._start + start * self.row_bytes
+        while len(flat):
+            if not (count := os.preadv(file.fileno(), [flat.data], at)):
+                raise changed(self.path, "cut short")
+            flat, at = flat[count:], at + count
+
+    def read_into(self, start: int, out: np.ndarray) -> None:
+        with self._open() as file:
+            self._read_from(file, start, out)
+
+    def blocks(self) -> Blocks:
+        return Blocks(1, self.row_shape, self.layout == "nchw", False, self.dtype)
+
+    def extents(self) -> Extents:
+        offsets, file = self._start + np.arange(len(self)) * self.row_bytes, self._open()
+        shapes = coding_of(self.row_shape, self.layout == "nchw")
+        return Extents(offsets, self.row_bytes, shapes, file, read_rows=lambda *a: self._read_from(file, *a))
+
+    def check_unchanged(self) -> None:
+        self._versions.check()
+
+
+def _open(path: Path, options: SourceOptions) -> Samples:
+    return without_empty_targets(images := NpyImages(path, options), images.without_target, options.on_error)
+
+
+NPY = Format("npy", _open, None, suffixes=(".npy",))
