@@ -3,6 +3,9 @@
 FFCV's own writer waits for ever when one of its workers dies, and its reader trusts every offset in a file.
 """
 
+import json
+import math
+import re
 import struct
 from dataclasses import asdict, dataclass
 from functools import partial
@@ -13,26 +16,29 @@ import numpy as np
 from PIL import Image
 
 from benchlib.errors import BenchlibError
-from benchlib.formats.format import Format, SourceOptions
+from benchlib.formats.format import Format
 from benchlib.formats.storage import ImageStorage, describe
-from benchlib.formats.version import read_record, write_record
+from benchlib.formats.version import read_record, version_for, write_record
 from benchlib.parallel import ordered_map, spans
 from benchlib.progress import ConversionBar
 from benchlib.sources.decode import decode, from_array, with_channels
 from benchlib.sources.extents import ENCODED, RGB, Extents
 from benchlib.sources.label_column import label_column
+from benchlib.sources.left_out import without_empty_targets
 from benchlib.sources.local_files import FileVersions, open_bytes
+from benchlib.sources.options import SourceOptions
 from benchlib.sources.samples import Samples, file_stamp
-from benchlib.sources.targets import Targets, numbered_classes
+from benchlib.sources.targets import Targets, recorded_kind, targets_of
 
 JPEG, RAW = 0, 1
 
 _VERSION = 2
 _HEADER = struct.Struct("<HHIQQ")  # version, fields, page size, samples, offset of the allocation table
-_FIELD = struct.Struct("<B16s1024x")  # type, name, arguments
+_FIELD = struct.Struct("<B16s1024s")
+_ARRAY_ARGUMENTS = struct.Struct("<32QQ")  # its shape, and the length of the JSON that describes its dtype
 _ALLOCATION = np.dtype([("sample", "<u8"), ("offset", "<u8"), ("size", "<u8")])
 _IMAGE = np.dtype([("mode", "u1"), ("width", "<u2"), ("height", "<u2"), ("offset", "<u8")])
-_INT_FIELD, _IMAGE_FIELD = 1, 2
+_FLOAT_FIELD, _INT_FIELD, _IMAGE_FIELD, _ARRAY_FIELD = 0, 1, 2, 4
 _SPAN = np.dtype([("offset", "<u8"), ("size", "<u8")])
 # What each sample's row holds for FFCV's field types: float, int, image, bytes, array, JSON, tensor.
 _ROW_TYPES = dict(enumerate(("<f8", "<i8", _IMAGE, _SPAN, "<u8", _SPAN, "<u8")))
@@ -50,8 +56,9 @@ def _row_type(field_types: list[int]) -> np.dtype:
 class Beton(Samples):
     format = "beton"
 
-    def __init__(self, path: Path, x: str | None = None, y: str | None = None) -> None:
-        self.path, self.stamp, self.disk_bytes = path, f"{file_stamp(path)}{x}{y}", path.stat().st_size
+    def __init__(self, path: Path, options: SourceOptions) -> None:
+        x, y, more = options.x, options.y, (options.target or "") + "unlabelled" * options.unlabelled
+        self.path, self.stamp, self.disk_bytes = path, f"{file_stamp(path)}{x}{y}{more}", path.stat().st_size
         self.versions = FileVersions(path)
         with self.open() as file:
             version, field_count, _, count, table_at = _HEADER.unpack(self._read(file, 0, _HEADER.size))
@@ -59,33 +66,27 @@ class Beton(Samples):
             self._require(count > 0, "it holds no samples")
             self._require(0 < table_at < self.disk_bytes, "it was cut short or never finished")
             described = self._read(file, _HEADER.size, field_count * _FIELD.size)
-            kinds = {n.split(b"\0")[0].decode("latin-1"): k for k, n in _FIELD.iter_unpack(described)}
+            fields = {
+                n.split(b"\0")[0].decode("latin-1"): (k, a) for k, n, a in _FIELD.iter_unpack(described)
+            }
+            kinds = {name: kind for name, (kind, _) in fields.items()}
             self._require(len(kinds) == field_count, "two fields have one name")
             self._require(set(kinds.values()) <= set(_ROW_TYPES), "it has a field of a custom type")
             self.fields = list(kinds)
-            self.image_field = self._field(kinds, _IMAGE_FIELD, "x", x, "image")
-            self.y = self._field(kinds, _INT_FIELD, "y", y, "label")
-            self.other_columns = tuple(
-                name for name in kinds if name != self.y and kinds[name] != _IMAGE_FIELD
-            )
-
+            self.x = self.image_field = self._field(kinds, [_IMAGE_FIELD], "x", x, "image")
             row = _row_type(list(kinds.values()))
             rows = np.frombuffer(self._read(file, _HEADER.size + len(described), count * row.itemsize), row)
-            self.images = rows[f"f{self.fields.index(self.image_field)}"]
-            labels = rows[f"f{self.fields.index(self.y)}"].copy()
-            if y is None:  # raises for an index, since no other type of field can serve
-                label_column(self.y, labels, dict.fromkeys(self.other_columns, False), path)
+            columns = {name: rows[f"f{number}"] for number, name in enumerate(self.fields)}
+            self.images = columns[self.image_field]
             self.sizes = self._checked_sizes(file, table_at)
             self.record = self._record(file, table_at)
-
-        self.targets = Targets.of_classes(
-            labels, self.record.get("classes") or numbered_classes(labels, path)
-        )
-        self._require(
-            self.labels.max() < len(self.classes),
-            f"sample {self.labels.argmax()} has the label {self.labels.max()}, but there are "
-            f"{len(self.classes)} classes",
-        )
+            self.targets, self.without_target = Targets.unlabelled(count), np.zeros(count, bool)
+            if not options.unlabelled:
+                self._read_labels(file, fields, columns, options)
+            if options.group:
+                self.groups = columns[
+                    self._field(kinds, [_INT_FIELD], "group", options.group, "group")
+                ].astype(object)
         self.channels = self.record.get("channels", 3)
         self.shapes_differ = any(np.ptp(self.images[side]) for side in ("width", "height"))
         longest = int(max(self.images["width"].max(), self.images["height"].max()))
@@ -103,8 +104,55 @@ class Beton(Samples):
         self._require(len(data) == size, "it was cut short")
         return data
 
-    def _field(self, kinds: dict[str, int], kind: int, argument: str, given: str | None, usual: str) -> str:
-        candidates = [name for name in kinds if kinds[name] == kind]
+    def _read_labels(
+        self,
+        file: BinaryIO,
+        fields: dict[str, tuple[int, bytes]],
+        columns: dict[str, Any],
+        options: SourceOptions,
+    ) -> None:
+        y, kinds = options.y, {name: kind for name, (kind, _) in fields.items()}
+        whole = y is None and options.target in (None, "class") and _INT_FIELD in kinds.values()
+        wanted = [_INT_FIELD] if whole else [_INT_FIELD, _FLOAT_FIELD, _ARRAY_FIELD]
+        names = [
+            self._field(kinds, wanted, "y", one, "label") for one in (y if isinstance(y, tuple) else [y])
+        ]
+        self.y = ", ".join(names)
+        self.other_columns = tuple(
+            name for name in kinds if name not in names and kinds[name] != _IMAGE_FIELD
+        )
+        if whole:  # raises for an index
+            label_column(self.y, columns[self.y], dict.fromkeys(self.other_columns, False), self.path)
+        arrays = [name for name in names if kinds[name] == _ARRAY_FIELD]
+        values = [self._arrays(file, fields[n][1], columns[n]) if n in arrays else columns[n] for n in names]
+        kind, classes = (
+            recorded_kind(self.record, options.target),
+            self.record.get("classes") or names * (len(names) > 1),
+        )
+        if kind == "class" and self.record and not arrays:
+            self._require(
+                values[0].max() < len(classes),
+                f"sample {values[0].argmax()} has the label {values[0].max()}, but there are {len(classes)} "
+                "classes",
+            )
+        several = isinstance(y, tuple) or bool(arrays and self.record)
+        self.targets, self.without_target = targets_of(
+            np.column_stack(values), kind, f"{self.y} in {self.path}", classes, several
+        )
+
+    def _arrays(self, file: BinaryIO, arguments: bytes, offsets: np.ndarray) -> np.ndarray:
+        *shape, length = _ARRAY_ARGUMENTS.unpack_from(arguments)
+        described = re.fullmatch(
+            rb'\[\["", "([<>|][biuf][1248])"\]\]', arguments[_ARRAY_ARGUMENTS.size :][:length]
+        )
+        self._require(described and described[1][1:] != b"f1", "its labels are no plain numbers")
+        dtype = np.dtype(described[1].decode() if described else "u1")
+        size = math.prod(filter(None, shape)) * dtype.itemsize
+        data = b"".join(self._read(file, offset, size) for offset in offsets.tolist())
+        return np.frombuffer(data, dtype).reshape(len(offsets), -1)
+
+    def _field(self, kinds: dict[str, int], wanted: list[int], argument: str, given: Any, usual: str) -> str:
+        candidates = [name for name in kinds if kinds[name] in wanted]
         choice = given or (candidates[0] if len(candidates) == 1 else usual)
         if choice not in candidates:
             raise BenchlibError(
@@ -187,12 +235,21 @@ def _encode(samples: Samples, storage: BetonStorage, indices: np.ndarray) -> lis
     return encoded
 
 
+def _label_field(labels: np.ndarray) -> tuple[int, bytes]:
+    """Its type and its arguments."""
+    if labels.ndim == 1:
+        return _INT_FIELD if labels.dtype.kind == "i" else _FLOAT_FIELD, b""
+    described = json.dumps(labels.dtype.descr).encode()
+    return _ARRAY_FIELD, _ARRAY_ARGUMENTS.pack(labels.shape[1], *[0] * 31, len(described)) + described
+
+
 def write_beton(samples: Samples, path: Path, storage: BetonStorage, workers: int) -> None:
     count, order = len(samples), storage.rows(len(samples))
-    rows = np.zeros(count, _row_type([_IMAGE_FIELD, _INT_FIELD]))
-    rows["f1"] = samples.labels[order]
-    table = np.zeros(count, _ALLOCATION)
-    fields = _FIELD.pack(_IMAGE_FIELD, b"image") + _FIELD.pack(_INT_FIELD, b"label")
+    (kind, arguments), labels = _label_field(samples.labels), samples.labels[order]
+    rows, beside = np.zeros(count, _row_type([_IMAGE_FIELD, kind])), labels[0].nbytes * (kind == _ARRAY_FIELD)
+    rows["f1"] = 0 if beside else labels  # an array lies just after its image
+    table = np.zeros((count, 2 if beside else 1), _ALLOCATION)
+    fields = _FIELD.pack(_IMAGE_FIELD, b"image", b"") + _FIELD.pack(kind, b"label", arguments)
     mode = JPEG if storage.encoding == "jpeg" else RAW
     page, offset, row = _PAGE_BYTES, _HEADER.size + len(fields) + rows.nbytes, 0
 
@@ -202,15 +259,18 @@ def write_beton(samples: Samples, path: Path, storage: BetonStorage, workers: in
             with bar.saving(len(images), sum(len(data) for data, _, _ in images)):
                 for data, width, height in images:
                     # No sample may cross a page border. Doubling the page keeps that true of earlier ones.
-                    while len(data) > page:
+                    while len(data) + beside > page:
                         page *= 2
-                    if offset % page + len(data) > page:
+                    if offset % page + len(data) + beside > page:
                         offset += -offset % page
                     file.seek(offset)
                     file.write(data)
                     rows["f0"][row], table[row] = (mode, width, height, offset), (row, offset, len(data))
-                    offset, row = offset + len(data), row + 1
-        record = write_record(classes=samples.classes, **asdict(storage)).encode()
+                    if beside:
+                        file.write(labels[row].tobytes())
+                        rows["f1"][row], table[row, 1] = offset + len(data), (row, offset + len(data), beside)
+                    offset, row = offset + len(data) + beside, row + 1
+        record = write_record(version_for(samples), **samples.targets.to_record(), **asdict(storage)).encode()
         file.write(record + _TRAILER.pack(len(record), _MAGIC))
         table_at = file.tell()
         file.write(table.tobytes())
@@ -219,7 +279,7 @@ def write_beton(samples: Samples, path: Path, storage: BetonStorage, workers: in
 
 
 def _open(path: Path, options: SourceOptions) -> Beton:
-    return Beton(path, options.x, options.y)
+    return without_empty_targets(beton := Beton(path, options), beton.without_target, options.on_error)
 
 
 BETON = Format("beton", _open, write_beton, BetonStorage, (".beton",))

@@ -8,6 +8,7 @@ from PIL import Image
 import benchlib
 from benchlib import BenchlibError
 from benchlib.formats import beton
+from benchlib.formats.source import open_source
 from tests.support import COUNT, SMALL, coded_picture, epoch_of, label_of, require_backend
 
 pytestmark = [
@@ -85,7 +86,7 @@ def test_sequential_order_keeps_the_augmentation(tree):
 def test_a_damaged_jpeg_in_a_beton_is_named(tree, tmp_path, backend):
     path = benchlib.convert(tree, tmp_path / "a.beton", encoding="jpeg")
     with path.open("r+b") as file:
-        file.seek(int(beton.Beton(path).images["offset"][5]))
+        file.seek(int(open_source(path).images["offset"][5]))
         file.write(bytes(100))
     with pytest.raises(BenchlibError, match="sample 5"):
         list(benchlib.load(path, backend=backend, recipe=SMALL, workers=1))

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 import benchlib
 from benchlib import BenchlibError
 from benchlib.formats.beton import Beton
+from benchlib.sources.options import SourceOptions
 
 
 @pytest.fixture(scope="module")
@@ -20,7 +21,7 @@ def test_any_truncation_is_an_error(beton, data):
         whole[: data.draw(st.integers(0, len(whole) - 1) | st.integers(len(whole) - 600, len(whole) - 1))]
     )
     with pytest.raises(BenchlibError, match=r"cut\.beton"):
-        Beton(cut)
+        Beton(cut, SourceOptions())
 
 
 @settings(max_examples=300)
@@ -33,7 +34,7 @@ def test_a_changed_byte_is_an_error_or_leaves_every_image_inside_the_file(beton,
     content[data.draw(structure)] ^= change
     damaged.write_bytes(content)
     try:
-        images = Beton(damaged).images
+        images = Beton(damaged, SourceOptions()).images
     except BenchlibError:
         return
     raw = images[images["mode"] == 1]
@@ -44,4 +45,4 @@ def test_a_newer_format_asks_for_an_upgrade(beton):
     newer = beton.with_name("newer.beton")
     newer.write_bytes(beton.read_bytes().replace(b'"format_version": 1', b'"format_version": 9'))
     with pytest.raises(BenchlibError, match="Upgrade benchlib"):
-        Beton(newer)
+        Beton(newer, SourceOptions())
