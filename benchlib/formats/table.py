@@ -7,6 +7,9 @@ from benchlib.formats.beton import BETON
 from benchlib.formats.files import FILES
 from benchlib.formats.format import Format
 from benchlib.formats.hdf5.format import HDF5
+from benchlib.formats.npy import NPY
+from benchlib.formats.parquet import PARQUET
+from benchlib.formats.tar import TAR
 
 FORMATS = {
     format.name: format
@@ -14,6 +17,9 @@ FORMATS = {
         FILES,
         HDF5,
         BETON,
+        TAR,
+        PARQUET,
+        NPY,
     )
 }
 
@@ -22,8 +28,8 @@ def format_by_suffix(path: Path) -> Format | None:
     return next((format for format in FORMATS.values() if path.suffix.lower() in format.suffixes), None)
 
 
-def known_suffixes() -> str:
-    return ", ".join(suffix for format in FORMATS.values() for suffix in format.suffixes)
+def known_suffixes(written: bool = False) -> str:
+    return ", ".join(s for format in FORMATS.values() if format.write or not written for s in format.suffixes)
 
 
 def storage_option_names(formats: Iterable[str] = FORMATS) -> list[str]:

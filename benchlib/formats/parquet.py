@@ -1,0 +1,227 @@
+"""Parquet as Hugging Face has it: a column of image bytes and paths, and class names in the metadata."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchlib.errors import BenchlibError
+from benchlib.formats.format import Format
+from benchlib.formats.shards import Sharded, ShardStorage, image_files_in_turn, too_large
+from benchlib.formats.version import NEWEST_VERSION, read_record, write_record
+from benchlib.sources.extents import Blocks, Extents
+from benchlib.sources.left_out import without_empty_targets
+from benchlib.sources.local_files import open_bytes
+from benchlib.sources.options import SourceOptions
+from benchlib.sources.samples import MOST_SAMPLE_BYTES, Samples
+from benchlib.sources.tables import Table
+from benchlib.sources.targets import Targets
+
+_ROWS_PER_GROUP = 100  # as Hugging Face writes images
+_MOST_GROUP_BYTES = 4 << 30
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    import pyarrow
+
+    try:
+        yield
+    except (pyarrow.ArrowException, OSError, ValueError) as error:
+        cause = " ".join(str(error).split()).rstrip(".")
+        raise BenchlibError(f"Cannot read {path} as Parquet: {cause}. Write or fetch it again.") from error
+
+
+def _image_columns(schema: Any) -> dict[str, str]:
+    """Each column of bytes by its name, with the path of those bytes."""
+    import pyarrow
+
+    def is_bytes(kind: Any) -> bool:
+        return kind in (pyarrow.binary(), pyarrow.large_binary(), pyarrow.binary_view())
+
+    structs = [f for f in schema if pyarrow.types.is_struct(f.type) and f.type.get_field_index("bytes") >= 0]
+    return {f.name: f"{f.name}.bytes" for f in structs} | {f.name: f.name for f in schema if is_bytes(f.type)}
+
+
+def holds_images(path: Path) -> bool:
+    """If not, it may be a table that names them."""
+    import pyarrow.parquet
+
+    with _reading(path), open_bytes(path) as file:
+        return bool(_image_columns(pyarrow.parquet.read_schema(file)))
+
+
+def _class_names(schema: Any) -> dict[str, list[str]]:
+    features = (
+        json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
+    )
+    inner = {name: f[0] if isinstance(f, list) else f.get("feature", f) for name, f in features.items()}
+    return {name: feature["names"] for name, feature in inner.items() if "names" in feature}
+
+
+class ParquetShards(Sharded):
+    """A row group is read as a whole."""
+
+    format, per_sample = "parquet", (*Sharded.per_sample, "_group_of", "_row_of")
+
+    def __init__(self, path: Path, shards: Sequence[Path], options: SourceOptions) -> None:
+        import pandas as pd
+
+        super().__init__(path, shards)
+        self._metadata: list[Any] = []
+        self._last: tuple[int, Any] = (-1, None)
+        frames, keys, names = zip(*(self._read_columns(n, options) for n in range(len(shards))), strict=True)
+        if other := next((s for s, own in zip(shards, names, strict=True) if own != names[0]), None):
+            raise BenchlibError(f"{other} names its classes otherwise than {shards[0]}. Load them apart.")
+        self._groups = [(n, g) for n, data in enumerate(self._metadata) for g in range(data.num_row_groups)]
+        lengths = np.array([self._metadata[n].row_group(g).num_rows for n, g in self._groups], np.int64)
+        if not lengths.sum():
+            raise BenchlibError(f"{path} has no rows.")
+        self._group_of = np.repeat(np.arange(len(lengths)), lengths)
+        self._row_of = np.arange(lengths.sum()) - (lengths.cumsum() - lengths)[self._group_of]
+        self.shard_of = np.repeat(np.arange(len(shards), dtype=np.int32), [*map(len, keys)])
+        self.keys = pd.concat(keys).array
+        table = Table(pd.concat(frames, ignore_index=True).reindex(range(len(self.keys))), str(path))
+        self.without_target = self._describe(table, options, names[0])
+
+    def _read_columns(self, number: int, options: SourceOptions) -> tuple[Any, Any, dict[str, list[str]]]:
+        """All but images, a key for each row, and the names of classes by column."""
+        import pandas as pd
+        import pyarrow.parquet
+
+        shard = self.shards[number]
+        with _reading(shard), self.open_shard(number) as file:
+            parquet = pyarrow.parquet.ParquetFile(file, pre_buffer=False)
+            schema, images = parquet.schema_arrow, _image_columns(parquet.schema_arrow)
+            chosen = [name for name in images if (options.x or self.x or name).lower() == name.lower()]
+            if len(chosen) != 1:
+                listed = ", ".join(images or schema.names)
+                raise BenchlibError(f"Cannot tell the images in {shard}. Choose with x= from: {listed}.")
+            self.x, self._column = chosen[0], images[chosen[0]]
+            self._metadata.append(parquet.metadata)
+            self._check_sizes(parquet.metadata, shard)
+            if b"benchlib" in (schema.metadata or {}):
+                self.record = read_record(schema.metadata[b"benchlib"], shard)
+            others = parquet.read([name for name in schema.names if name not in images], use_threads=False)
+            keys = f"{shard.name}:" + pd.Series(range(parquet.metadata.num_rows)).astype("string")
+            if f"{self.x}.path" in (column.path for column in parquet.schema):
+                paths = parquet.read([f"{self.x}.path"], use_threads=False).flatten().column(0)
+                keys = paths.to_pandas().astype("string").fillna(keys)
+            return others.to_pandas(use_threads=False, ignore_metadata=True), keys, _class_names(schema)
+
+    def _check_sizes(self, metadata: Any, shard: Path) -> None:
+        for number in range(metadata.num_row_groups):
+            group = metadata.row_group(number)
+            if group.total_byte_size > max(1, group.num_rows) * MOST_SAMPLE_BYTES:
+                raise too_large(f"A sample in {shard}", group.total_byte_size // max(1, group.num_rows))
+            if group.total_byte_size > _MOST_GROUP_BYTES:
+                raise BenchlibError(
+                    f"{shard} has a row group of over 4 GiB. Write it with row_group_size=100."
+                )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_last": (-1, None)}
+
+    def _read_group(self, group: int) -> tuple[np.ndarray, np.ndarray]:
+        """The images' bytes end to end, and their offsets."""
+        import pyarrow
+        import pyarrow.parquet
+
+        number, within = self._groups[group]
+        with _reading(self.shards[number]), pyarrow.OSFile(str(self.shards[number])) as file:
+            self._versions[number].check(opening=True)
+            options = {
+                "metadata": self._metadata[number],
+                "pre_buffer": False,
+                "page_checksum_verification": True,
+            }
+            table = pyarrow.parquet.ParquetFile(file, **options).read_row_group(
+                within, [self._column], use_threads=False
+            )
+            column = table.flatten().column(0).cast(pyarrow.large_binary())
+            images = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+        _, offsets, data = images.buffers()
+        return np.frombuffer(data or b"", np.uint8), np.frombuffer(offsets, np.int64)[images.offset :]
+
+    def _bytes_of(self, index: int, data: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+        image = data[offsets[self._row_of[index]] : offsets[self._row_of[index] + 1]]
+        if len(image) > MOST_SAMPLE_BYTES:
+            raise too_large(self.name(index), len(image))
+        return image
+
+    def encoded(self, index: int) -> bytes:
+        if (last := self._last)[0] != self._group_of[index]:
+            last = self._last = self._group_of[index], self._read_group(self._group_of[index])
+        return self._bytes_of(index, *last[1]).tobytes()
+
+    def _read_rows(self, start: int, out: np.ndarray) -> None:
+        group = self._read_group(self._group_of[start])
+        for slot in range(len(out)):
+            out[slot] = self._bytes_of(start + slot, *group)
+
+    def blocks(self) -> Blocks:
+        starts = np.flatnonzero(np.diff(self._group_of, prepend=-1))
+        rows, size = int(np.diff(starts, append=len(self)).max()), max(1, self.disk_bytes // len(self))
+        return Blocks(rows, (), False, rows > 1, np.dtype(object), starts, size)
+
+    def extents(self) -> Extents:
+        return Extents(np.full(len(self), -1), 0, read_rows=self._read_rows)
+
+    def close(self) -> None:
+        self._last = (-1, None)
+
+
+def _open_shards(path: Path, shards: Sequence[Path], options: SourceOptions) -> Samples:
+    samples = ParquetShards(path, shards, options)
+    return without_empty_targets(samples, samples.without_target, options.on_error)
+
+
+def _label_column(targets: Targets) -> tuple[Any, dict[str, Any]]:
+    """Its type in Arrow, and its feature in Hugging Face's words."""
+    import pyarrow
+
+    if targets.kind == "class":
+        return pyarrow.int64(), {"names": targets.classes, "_type": "ClassLabel"}
+    value = {"dtype": "float32", "_type": "Value"}
+    if targets.values.ndim == 1:
+        return pyarrow.float32(), value
+    return pyarrow.list_(pyarrow.float32()), {"feature": value, "_type": "Sequence"}
+
+
+def _write(samples: Samples, path: Path, storage: ShardStorage, workers: int) -> None:
+    import pyarrow
+    import pyarrow.parquet
+
+    label_type, label_feature = _label_column(samples.targets)
+    record = write_record(NEWEST_VERSION, exif=samples.exif, **samples.targets.to_record(), **asdict(storage))
+    features = {"info": {"features": {"image": {"_type": "Image"}, "label": label_feature}}}
+    image_type = pyarrow.struct({"bytes": pyarrow.binary(), "path": pyarrow.string()})
+    schema = pyarrow.schema(
+        {"image": image_type, "label": label_type}, {"huggingface": json.dumps(features), "benchlib": record}
+    )
+    files = image_files_in_turn(samples, storage, workers)
+    # Images are compressed already, and no two are alike.
+    options = {"compression": "none", "use_dictionary": False, "write_statistics": ["label"]}
+    with pyarrow.parquet.ParquetWriter(path, schema, **options) as writer:
+        while group := list(islice(files, _ROWS_PER_GROUP)):
+            images = [
+                {"bytes": data, "path": f"{samples.row_in_source(i):09}.{ending}"}
+                for i, data, ending in group
+            ]
+            labels = samples.labels[[index for index, _, _ in group]].tolist()
+            writer.write_table(pyarrow.table({"image": images, "label": labels}, schema))
+
+
+PARQUET = Format(
+    "parquet",
+    lambda path, options: _open_shards(path, [path], options),
+    _write,
+    ShardStorage,
+    (".parquet",),
+    open_shards=_open_shards,
+)

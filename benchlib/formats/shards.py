@@ -1,0 +1,158 @@
+"""What tar and Parquet share: image files in a series of shards, and how those are written."""
+
+import io
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, BinaryIO, Self
+
+import numpy as np
+from PIL import Image
+
+from benchlib.errors import BenchlibError
+from benchlib.formats.storage import ImageStorage, describe
+from benchlib.parallel import ordered_map, spans
+from benchlib.progress import ConversionBar
+from benchlib.sources.decode import decode
+from benchlib.sources.local_files import FileVersions, open_bytes
+from benchlib.sources.options import SourceOptions
+from benchlib.sources.samples import MOST_SAMPLE_BYTES, Samples, digest, file_stamp
+from benchlib.sources.table_targets import target_columns, targets_in
+from benchlib.sources.tables import Table
+from benchlib.sources.targets import Targets, recorded_kind
+
+_IMAGES_PER_TASK = 32
+_EXTENSIONS = {"JPEG": "jpg", "MPO": "jpg", "TIFF": "tif"}
+
+
+def too_large(what: str, size: int) -> BenchlibError:
+    return BenchlibError(
+        f"{what} has {size:,} bytes, over the limit of {MOST_SAMPLE_BYTES >> 20} MiB. Remove it."
+    )
+
+
+class Sharded(Samples):
+    """`shard_of` has each sample's shard. Each is opened by its name whenever it is read."""
+
+    are_originals = shapes_differ = True
+    shard_of: np.ndarray
+    keys: Any  # a pandas array of text
+    per_sample: tuple[str, ...] = ("shard_of", "keys")  # the attributes that have a row for each
+
+    def __init__(self, path: Path, shards: Sequence[Path]) -> None:
+        self.path, self.shards, self._versions = path, list(shards), [*map(FileVersions, shards)]
+        self.disk_bytes = sum(shard.stat().st_size for shard in shards)
+
+    def _describe(self, table: Table, options: SourceOptions, names: Mapping[str, list[str]]) -> np.ndarray:
+        """From the `record`, and a row per sample with its other fields. Returns which have no target.
+
+        `names` has the classes of each column that numbers them.
+        """
+        size, self.channels = self.record.get("size"), self.record.get("channels", 3)
+        self.exif = options.exif and self.record.get("exif", True)
+        self.reads = (
+            describe(size, "jpeg" if self.record["encoding"] == "jpeg" else "PNG")
+            if size
+            else "original bytes"
+        )
+        self.are_originals = not size
+        self.targets, empty = Targets.unlabelled(len(table)), np.zeros(len(table), bool)
+        group = options.group and table.column("group", options.group)
+        self.groups = table.text(group).to_numpy(object) if group else None
+        if not options.unlabelled:
+            y = target_columns(
+                table, options.y or (next(iter(names)) if len(names) == 1 else None), [group or ""]
+            )
+            ours = self.record if y in ("cls", "label", "target") else {}
+            kind = recorded_kind(ours, options.target)
+            self.targets, empty = targets_in(
+                table, y, kind, [*(ours.get("classes") or names.get(str(y), []))]
+            )
+            self.y, self.other_columns = str(y), tuple(name for name in table.columns if name != y)
+        self.stamp = digest(*map(file_stamp, self.shards), self.x, self.targets.stamp, self.exif)
+        return empty
+
+    def open_shard(self, number: int) -> BinaryIO:
+        try:
+            return open_bytes(self.shards[number])
+        finally:
+            self._versions[number].check(opening=True)
+
+    def image(self, index: int) -> Image.Image:
+        return decode(self.encoded(index) or b"", self.name(index), exif=self.exif, channels=self.channels)
+
+    def key(self, index: int) -> str:
+        return str(self.keys[index])
+
+    def name(self, index: int) -> str:
+        return f"{self.key(index)} in {self.shards[self.shard_of[index]]}"
+
+    def only(self, kept: np.ndarray) -> Self:
+        part = self._copy_for(indices := np.flatnonzero(kept))
+        for name in self.per_sample:
+            setattr(part, name, getattr(self, name)[indices])
+        part.disk_bytes, part.stamp = self.disk_bytes * len(part) // len(self), digest(self.stamp, indices)
+        return part
+
+    def files(self) -> Iterator[str]:
+        return map(str, self.shards)
+
+    def check_files_of(self, indices: np.ndarray) -> None:
+        for number in set(self.shard_of[indices].tolist()):
+            self._versions[number].check(opening=True)
+
+
+@dataclass(frozen=True)
+class ShardStorage(ImageStorage):
+    """Unless `encoding` is "jpeg", nothing is lost to it: images keep their bytes, or become PNG."""
+
+    size: int | None = None
+    fit: str = "short"
+
+    @classmethod
+    def without_effect(cls, given: Mapping[str, Any]) -> tuple[str, ...]:
+        return () if given.get("size") else super().without_effect(given)
+
+    @classmethod
+    def for_source(cls, samples: Samples, given: Mapping[str, Any], **preferred: Any) -> Self:
+        storage = super().for_source(samples, given)
+        return replace(storage, encoding="jpeg") if storage.size and "encoding" not in given else storage
+
+    def reads(self, samples: Samples) -> str:
+        return (
+            describe(self.size, "jpeg" if self.encoding == "jpeg" else "PNG")
+            if self.size
+            else "original bytes"
+        )
+
+    def image_files(self, samples: Samples, indices: np.ndarray) -> list[tuple[bytes, str]]:
+        """Each one's bytes, and the extension that says what they are."""
+        files = []
+        for index in indices.tolist():
+            if self.encoding == "jpeg":
+                data = self.jpeg(samples, index, plain=False)[0]
+            else:
+                image = self.fitted(samples.image(index))  # which also finds a bad file
+                unchanged = self.size is None and self.channels == samples.channels
+                if not (unchanged and (data := samples.encoded(index) or b"")):
+                    image.save(buffer := io.BytesIO(), "PNG", compress_level=1)
+                    data = buffer.getvalue()
+            if len(data) > MOST_SAMPLE_BYTES:
+                raise too_large(samples.name(index), len(data))
+            kind = str(Image.open(io.BytesIO(data)).format)
+            files.append((data, _EXTENSIONS.get(kind, kind.lower())))
+        return files
+
+
+def image_files_in_turn(
+    samples: Samples, storage: ShardStorage, workers: int
+) -> Iterator[tuple[int, bytes, str]]:
+    """Each row's index in `samples`, its bytes and its extension."""
+    order = storage.rows(len(samples))
+    tasks = [order[span] for span in spans(len(order), _IMAGES_PER_TASK)]
+    results = ordered_map(partial(storage.image_files, samples), tasks, min(workers, len(tasks)))
+    with ConversionBar(len(order)) as bar:
+        for task, files in zip(tasks, results, strict=True):
+            with bar.saving(len(task), sum(len(data) for data, _ in files)):
+                yield from ((index, *file) for index, file in zip(task.tolist(), files, strict=True))
