@@ -6,17 +6,18 @@ from typing import TYPE_CHECKING
 
 from benchlib.cache import Entry, cache_dir, derived, discard, entries, size_of
 from benchlib.formats.convert import write
-from benchlib.formats.format import Format, SourceOptions
-from benchlib.formats.source import Source, as_path
+from benchlib.formats.format import Format
+from benchlib.formats.location import Source, as_path
 from benchlib.formats.storage import Storage
-from benchlib.formats.version import FORMAT_VERSION
+from benchlib.formats.version import version_for
 from benchlib.sources.catalogue import DATASETS
+from benchlib.sources.options import SourceOptions
 from benchlib.sources.samples import Samples, digest
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_MADE_FROM_SOURCES = ("converted", "standins", "bad-files", "probes")  # folders of the cache
+_MADE_FROM_SOURCES = ("converted", "standins", "bad-files", "probes", "indexes")  # folders of the cache
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class Conversion:
 
 
 def converted(source: Samples, format: Format, storage: Storage, folder: str = "converted") -> Conversion:
-    key = digest(FORMAT_VERSION, source.stamp, format.name, asdict(storage))
+    key = digest(version_for(source), source.stamp, format.name, asdict(storage))
     entry = derived(
         cache_dir(folder) / f"{key}{(*format.suffixes, f'.{format.name}')[0]}",
         lambda path: write(source, path, format, storage),

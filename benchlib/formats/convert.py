@@ -1,38 +1,82 @@
 """`benchlib.convert`."""
 
-from contextlib import ExitStack, closing
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from benchlib.errors import BenchlibError, check_bool, check_int
-from benchlib.formats.format import Format, SourceOptions
+from benchlib.formats.format import Format
 from benchlib.formats.hdf5.format import HDF5
-from benchlib.formats.hdf5.write import Hdf5Storage
-from benchlib.formats.source import Source, as_path, open_source
+from benchlib.formats.hdf5.write import Hdf5Storage, write_hdf5
+from benchlib.formats.location import Source, as_path
+from benchlib.formats.source import open_source
 from benchlib.formats.storage import Storage
 from benchlib.formats.table import format_by_suffix, known_suffixes, storage_option_names
 from benchlib.limits import usable_cores
-from benchlib.sources.samples import Samples
+from benchlib.sources.options import SOURCE_OPTIONS, SourceOptions
+from benchlib.sources.samples import Part, Samples
 from benchlib.system import atomic, scratch
+
+
+def check_can_hold(samples: Samples, format: Format, storage: Storage) -> None:
+    if not samples.are_pictures and not storage.takes_bands:
+        raise samples.no_pictures("JPEG" if format is HDF5 else format.name)
+
+
+@contextmanager
+def _quick_to_shuffle(samples: Samples, storage: Storage, beside: Path, workers: int) -> Iterator[Samples]:
+    """Reading large chunks in a shuffled order would decompress one per image, so they are unpacked first."""
+    blocks = samples.blocks()
+    if not (blocks and blocks.costly and (np.diff(storage.rows(len(samples))) < 0).any()):
+        yield samples
+        return
+    with scratch(beside.with_name(f"{beside.name.strip('.').split('.')[0]}.unpacked")) as unpacked:
+        plain = {"size": None, "chunk": None, "encoding": "jpeg" if blocks.encoded_bytes else "raw"}
+        write_hdf5(samples, unpacked, Hdf5Storage.for_source(samples, plain), workers)
+        with closing(HDF5.open(unpacked, SourceOptions())) as ordered:
+            ordered.used = samples.used
+            yield ordered
 
 
 def write(samples: Samples, path: Path, format: Format, storage: Storage, workers: int | None = None) -> None:
     workers = usable_cores() if workers is None else workers
-    with closing(samples), ExitStack() as stack:
-        blocks, ordered = samples.blocks(), samples
-        if blocks and blocks.costly and (np.diff(storage.rows(len(samples))) < 0).any():
-            # Reading it in a shuffled order would decompress a chunk per image, so it is unpacked first.
-            unpacked = stack.enter_context(
-                scratch(path.with_name(f"{path.name.strip('.').split('.')[0]}.unpacked"))
-            )
-            HDF5.write(
-                samples, unpacked, Hdf5Storage(size=None, chunk=None, channels=samples.channels), workers
-            )
-            ordered = stack.enter_context(closing(HDF5.open(unpacked, SourceOptions())))
+    check_can_hold(samples, format, storage)
+    assert format.write
+    with closing(samples), _quick_to_shuffle(samples, storage, path, workers) as ordered:
         format.write(ordered, path, storage, workers)
         samples.check_unchanged()
+        samples.check_files_of(np.arange(len(samples)))
+
+
+def write_shards(
+    samples: Samples, paths: Sequence[Path], format: Format, storage: Any, workers: int | None
+) -> None:
+    """Each gets as many samples. A shuffle goes over all of them."""
+    with _quick_to_shuffle(samples, storage, paths[0], workers or usable_cores()) as ordered:
+        for path, rows in zip(paths, np.array_split(storage.rows(len(samples)), len(paths)), strict=True):
+            write(Part(ordered, rows), path, format, replace(storage, preshuffle=False), workers)
+
+
+def _earlier_shards(path: Path) -> list[Path]:
+    pattern = re.compile(rf"{re.escape(path.stem)}-\d{{6}}{re.escape(path.suffix)}")
+    return [file for file in path.parent.glob("*") if pattern.fullmatch(file.name)]
+
+
+def _check_may_replace(path: Path, samples: Samples, format: Format, overwrite: bool) -> None:
+    if path.is_dir():
+        raise BenchlibError(f"{path} is a folder. Give a file name.")
+    own = [samples.path] if samples.format == "files" else map(Path, samples.files())
+    if path.exists() and any(file.exists() and path.samefile(file) for file in own):
+        raise BenchlibError(f"{path} is the source itself. Give another name.")
+    if path.exists() and not overwrite and not _is_ours(path, format):
+        raise BenchlibError(
+            f"{path} exists and benchlib did not write it. To replace it, pass overwrite=True."
+        )
 
 
 def _is_ours(path: Path, format: Format) -> bool:
@@ -63,19 +107,29 @@ def convert(
     exif: bool = True,
     on_error: str = "raise",
     x: str | None = None,
-    y: str | None = None,
+    y: str | Sequence[str] | None = None,
     unlabelled: bool = False,
+    target: str | None = None,
+    val_fraction: float | None = None,
+    group: str | None = None,
+    axes: str | None = None,
+    shards: int | None = None,
     overwrite: bool = False,
 ) -> Path:
-    """Writes one split of `source` to the `.h5`, `.hdf5` or `.beton` file `dest`, and returns its path.
+    """Writes one split of `source` to the HDF5, beton, tar or Parquet file `dest`, and returns its path.
 
-    By default a folder's images are stored at 256 px and a file's as they are. docs/api.md describes
-    every option.
+    HDF5 and beton store a folder's images at 256 px by default, and a file's as they are. Tar and Parquet
+    keep the original bytes. With `shards`, they are that many numbered files, and the path is a pattern.
+    docs/api.md describes every option.
     """
     path = as_path("dest", dest)
     format = format_by_suffix(path)
-    if format is None:
-        raise BenchlibError(f"Cannot tell the format of {path}. End its name in {known_suffixes()}.")
+    if format is None or not format.write:
+        raise BenchlibError(
+            f"Cannot tell the format of {path}. End its name in {known_suffixes(written=True)}."
+        )
+    if shards is not None and not format.open_shards:
+        raise BenchlibError(f"{format.name} has no option shards. Leave it out for {path.name}.")
     check_bool("overwrite", overwrite)
     check_bool("shuffle", shuffle)
     workers = None if workers is None else check_int("workers", workers, 0)
@@ -87,18 +141,20 @@ def convert(
         raise BenchlibError(
             f"{format.name} has no option {', '.join(foreign)}. Leave it out for {path.name}."
         )
-    samples = open_source(
-        source, split, root=root, exif=exif, on_error=on_error, x=x, y=y, unlabelled=unlabelled
-    )
-    storage = format.options.for_source(samples, options, size=256)
-    if path.is_dir():
-        raise BenchlibError(f"{path} is a folder. Give a file name.")
-    if path.exists() and samples.path.exists() and path.samefile(samples.path):
-        raise BenchlibError(f"{path} is the source itself. Give another name.")
-    if path.exists() and not overwrite and not _is_ours(path, format):
-        raise BenchlibError(
-            f"{path} exists and benchlib did not write it. To replace it, pass overwrite=True."
-        )
-    with atomic(path) as unfinished:
-        write(samples, unfinished, format, storage, workers)
-    return path
+    whole = open_source(source, split, root=root, **{name: given[name] for name in SOURCE_OPTIONS})
+    samples = whole.in_use()
+    storage = format.options.for_source(samples, options, **{} if format.open_shards else {"size": 256})
+    if shards is None:
+        _check_may_replace(path, whole, format, overwrite)
+        with atomic(path) as unfinished:
+            write(samples, unfinished, format, storage, workers)
+        return path
+    count, earlier = check_int("shards", shards, 1, len(samples)), _earlier_shards(path)
+    paths = [path.with_stem(f"{path.stem}-{number:06}") for number in range(count)]
+    for file in earlier:
+        _check_may_replace(file, whole, format, overwrite)
+    with ExitStack() as stack:
+        write_shards(samples, [stack.enter_context(atomic(file)) for file in paths], format, storage, workers)
+        for file in earlier:  # or a pattern would mix the old with the new
+            file.unlink()
+    return path.with_stem(f"{path.stem}-{{000000..{count - 1:06}}}")

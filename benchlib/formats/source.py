@@ -1,81 +1,29 @@
 """From what a user calls a source to its samples."""
 
-import os
-from dataclasses import dataclass, field
+import re
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from benchlib.cache import cache_dir
 from benchlib.errors import BenchlibError
 from benchlib.formats.beton import Beton
-from benchlib.formats.files import FILES
-from benchlib.formats.format import SourceOptions
-from benchlib.formats.table import FORMATS, format_by_suffix, known_suffixes
+from benchlib.formats.files import finished
+from benchlib.formats.label_file import LabelFile
+from benchlib.formats.location import Location, Source, locate
+from benchlib.formats.table import FORMATS
 from benchlib.sources.bad_files import without_bad_files
-from benchlib.sources.catalogue import DATASETS, dataset_info
-from benchlib.sources.datasets import OPAQUE, Opaque, files_of, image_folder_in, is_dataset
-from benchlib.sources.demo import demo_folder
-from benchlib.sources.folder import scan
-from benchlib.sources.local_files import open_bytes
+from benchlib.sources.catalogue import DATASETS
+from benchlib.sources.datasets import OPAQUE, Opaque, files_of
+from benchlib.sources.folder import scan, warn_if_all_are_training_images
+from benchlib.sources.image_table import open_image_table
+from benchlib.sources.joined import Joined
+from benchlib.sources.left_out import carved
 from benchlib.sources.misreads import check_labels
-from benchlib.sources.samples import ARRAYS, Samples
+from benchlib.sources.options import SPLIT_FOLDERS, SPLIT_NAMES, SourceOptions
+from benchlib.sources.rows import Rows
+from benchlib.sources.samples import Samples
 from benchlib.sources.targets import Targets
-
-Source = str | os.PathLike[str]
-
-
-@dataclass(frozen=True)
-class Location:
-    path: Path  # for a named dataset, its root
-    format: str  # a key of FORMATS, or ARRAYS
-    name: str  # what results call it
-    dataset: str | None = None  # a key of DATASETS
-    given: Any = field(default=None, compare=False)  # the user's own Dataset
-    given_id: int = 0
-
-
-def as_path(name: str, value: object) -> Path:
-    if not isinstance(value, str | os.PathLike) or value == "":
-        raise BenchlibError(f"{name}={value!r} is not valid. Give a path.")
-    return Path(value).expanduser().absolute()
-
-
-def locate(source: Source | Location, root: Source | None = None) -> Location:
-    """Without `root`, a file or folder that has a dataset's name is taken for itself."""
-    if isinstance(source, Location):
-        return source
-    if is_dataset(source):
-        if root is not None:
-            raise BenchlibError(
-                "root= is for a dataset's name, and a Dataset knows where it is. Leave it out."
-            )
-        inner, kind = image_folder_in(source), type(source).__name__
-        path = Path(kind) if inner is None else Path(inner.root).absolute()
-        return Location(path, OPAQUE if inner is None else FILES.name, path.name, None, source, id(source))
-    named = isinstance(source, str) and source.lower() in DATASETS and not os.path.lexists(source)
-    if named or root is not None:
-        name = dataset_info(str(source)).name.lower()
-        folder = cache_dir("datasets") if root is None else as_path("root", root).resolve()
-        return Location(folder, FILES.name if name == "imagenet" else ARRAYS, name, name)
-    if source == "demo":
-        return Location(demo_folder(), FILES.name, "demo")
-    path = as_path("source", source).resolve()
-    try:
-        if path.is_dir():
-            return Location(path, FILES.name, path.name)
-        open_bytes(path).close()
-    except OSError as error:
-        raise BenchlibError(
-            f"Cannot open the source {path}: {error.strerror}. Give a folder of class folders, an HDF5 file, "
-            f"a .beton file, 'demo' or one of: {', '.join(DATASETS)}."
-        ) from error
-    recognised = (format for format in FORMATS.values() if format.recognises and format.recognises(path))
-    if not (format := format_by_suffix(Path(source)) or next(recognised, None)):
-        raise BenchlibError(
-            f"{path} is in none of the formats that benchlib reads ({known_suffixes()}). For images, give "
-            "their dataset's folder."
-        )
-    return Location(path, format.name, path.name)
 
 
 def _ready_made_beton(root: Path, name: str, train: bool) -> Path | None:
@@ -101,7 +49,7 @@ def _open_named(root: Path, name: str, options: SourceOptions) -> Samples:
     path = _ready_made_beton(root, name, train)
     if path is None or (present and not options.prefer_beton):
         return originals()
-    beton = Beton(path)
+    beton = Beton(path, SourceOptions())
     beton.channels = DATASETS[name].channels
     if not beton.record:
         beton.targets = Targets(beton.labels, originals().classes if present else named.known_classes(name))
@@ -112,26 +60,69 @@ def _open_named(root: Path, name: str, options: SourceOptions) -> Samples:
     return beton
 
 
-def open_source(
-    source: Source | Location, split: str = "train", *, root: Source | None = None, **given: Any
-) -> Samples:
+def _shards_of_split(where: Location, split: str) -> Sequence[Path]:
+    """In a folder, their names say which split they are of."""
+    if not where.path.is_dir():
+        return where.files or [where.path]
+    words = {
+        file: set(re.split("[^a-z]+", str(file.relative_to(where.path)).lower())) for file in where.files
+    }
+    if not (present := SPLIT_NAMES & set().union(*words.values())):
+        warn_if_all_are_training_images(where.path, split)
+        return where.files
+    if not (name := next((name for name in SPLIT_FOLDERS[split] if name in present), None)):
+        raise BenchlibError(
+            f"{where.path} has no shards for split={split!r}, only: {', '.join(sorted(present))}."
+        )
+    return [file for file in where.files if name in words[file]]
+
+
+def _open_files(where: Location, options: SourceOptions) -> Samples:
+    format, files = FORMATS[where.format], _shards_of_split(where, options.split)
+    if format.open_shards:
+        return format.open_shards(where.path, files, options)
+    if len(files) == 1:
+        return format.open(files[0], options)
+    if options.swmr or LabelFile.named_by(options.y, files[0]):
+        raise BenchlibError(
+            f"With mode='swmr' or labels in a second file, give one file and not {where.name}."
+        )
+    parts = [format.open(file, options) for file in files]
+    if len({part.targets.kind for part in parts}) > 1 and not options.target:  # one has only whole numbers
+        parts = [format.open(file, replace(options, target="float")) for file in files]
+    return Joined(where.path, parts)
+
+
+def _open(where: Location, options: SourceOptions) -> Samples:
+    if where.table is not None:
+        return finished(open_image_table(where.table, where.root, options))
+    if not (where.dataset or where.given_id):
+        if not FORMATS[where.format].suffixes:
+            return FORMATS[where.format].open(where.path, options)
+        check_labels(samples := _open_files(where, options))
+        return samples
+    for name in ("x", "y", "target", "group", "unlabelled"):
+        if getattr(options, name) not in (None, False):
+            raise BenchlibError(
+                f"{name}= is for folders, files and tables, and {where.name} is none. Leave it out."
+            )
+    return (
+        _open_named(where.path, where.dataset, options)
+        if where.dataset
+        else files_of(where.given, options.exif)
+    )
+
+
+def open_source(source: Any, split: str = "train", *, root: Source | None = None, **given: Any) -> Samples:
     """`given` has fields of `SourceOptions`."""
     options, where = SourceOptions(split, **given), locate(source, root)
     if where.format == OPAQUE:
         return Opaque(where.given)
-    is_file = not where.dataset and bool(FORMATS[where.format].suffixes)
-    if options.unlabelled and (is_file or where.dataset or where.given_id):
-        raise BenchlibError(f"unlabelled=True is for folders, and {where.name} is none. Leave it out.")
-    if not is_file and (options.x is not None or options.y is not None):
-        raise BenchlibError(
-            f"x= and y= choose data inside a file, but {where.path} is a folder. Leave them out."
-        )
-    if where.dataset:
-        samples = _open_named(where.path, where.dataset, options)
-    elif where.given_id:
-        samples = files_of(where.given, options.exif)
-    else:
-        samples = FORMATS[where.format].open(where.path, options)
-    if is_file:
-        check_labels(samples)
+    samples = _open(where, replace(options, split="train") if options.val_fraction else options)
+    if options.axes and not isinstance(samples, Rows):
+        raise BenchlibError(f"axes= is for arrays in HDF5 or .npy, and {where.name} has none. Leave it out.")
+    if options.group and samples.groups is None:
+        raise BenchlibError(f"{where.name} has no column {options.group!r} for group. Leave it out.")
+    if options.val_fraction:
+        samples = carved(samples, split, options.val_fraction)
     return without_bad_files(samples) if options.on_error == "skip" else samples
