@@ -34,7 +34,7 @@ class PytorchLoader(DataLoaderBackend):
         super().__init__(samples, settings, options)
 
     def _recipe_transform(self) -> Hook:
-        if self._variant == "fast":
+        if self._variant == "fast" or self.settings.bands:
             return super()._recipe_transform()
         if self.settings.dtype == "uint8":
             to_tensors = partial(each_array, transforms.PILToTensor(), kind=Image.Image)
@@ -58,7 +58,9 @@ PYTORCH = Backend(
     _loader,
     ("files", ARRAYS, OPAQUE),
     PytorchOptions,
+    also_reads=("tar",),
     runs_own_code=True,
+    takes_bands=True,
     has_stages=True,
     lineup={"variant": ("textbook", "fast")},
 )

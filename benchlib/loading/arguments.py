@@ -5,9 +5,10 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from benchlib.errors import BenchlibError
-from benchlib.formats.source import Location
+from benchlib.formats.location import Location
 from benchlib.loading.selection import BALANCING, Selection
 from benchlib.sources.datasets import OPAQUE, image_folder_in
+from benchlib.sources.options import SOURCE_OPTIONS
 
 # The options that every backend takes, and their defaults.
 COMMON: dict[str, Any] = {
@@ -24,17 +25,14 @@ COMMON: dict[str, Any] = {
     "device": None,
     "channels_last": None,
     "copy": True,
+    **SOURCE_OPTIONS,
     "exif": None,
-    "on_error": "raise",
-    "x": None,
-    "y": None,
-    "unlabelled": False,
 }
 HOOKS = ("transform", "target_transform", "batch_transform")  # they hold the user's own code
 _SELECTING = ("subset", "sampling", "sampler", "shard")
 # Every backend takes these too, but a registered one that has an option of the same name keeps that.
 SHARED = (*HOOKS, *_SELECTING, *BALANCING, "with_index", "num_workers", "pin_memory", "persistent_workers")
-_FOR_IMAGES = ("recipe", "image_size", "dtype", "channels_last", "exif", "on_error", "x", "y", "unlabelled")
+_FOR_IMAGES = ("recipe", "image_size", "dtype", "channels_last", *SOURCE_OPTIONS)
 
 
 def recollated(collate: Callable[[list[Any]], Any], images: Any, labels: Any) -> Any:

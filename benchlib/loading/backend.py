@@ -64,7 +64,9 @@ class Backend:
     first_unsupported: Callable[[Steps], Step | None] | None = None
     runs_own_code: bool = False  # what is left of a user's transform after the steps
     makes_views: bool = True  # several from one image
+    also_reads: tuple[str, ...] = ()  # as they are, but it converts to none of them
     reads_any_format: bool = False
+    takes_bands: bool = False  # values that are not 8-bit pictures
     owns_order: bool = False  # whether its library decides which samples make each batch
     has_stages: bool = False
     # The values that `run` measures for an option that it was not given.
@@ -78,7 +80,7 @@ class Backend:
         return (*self.options.choices(), *storage_option_names(f for f in self.formats if f in FORMATS))
 
     def reads(self, format: str) -> bool:
-        return format in self.formats or (self.reads_any_format and format != OPAQUE)
+        return format in (*self.formats, *self.also_reads) or (self.reads_any_format and format != OPAQUE)
 
     def takes(self, options: Mapping[str, Any]) -> bool:
         """`options` may hold lists of values."""
@@ -91,7 +93,7 @@ class Backend:
 
     def format_for(self, source_format: str, storage_options: Iterable[str]) -> str:
         """The format that it converts such a source to, where it has to or these options ask for that."""
-        candidates = [source_format] * self.reads(source_format) + list(self.formats)
+        candidates = [source_format] * (source_format in self.formats) + list(self.formats)
         return next(
             f for f in candidates if f in FORMATS and {*storage_options} <= {*FORMATS[f].options.names()}
         )

@@ -29,7 +29,7 @@ def fill_ring(
     if span == len(indices) and start + span <= len(ring):
         read_into(first, ring[start : start + span])
     else:  # it wraps around, or verification asks for only some rows
-        rows = np.empty((span, *ring.shape[1:]), np.uint8)
+        rows = np.empty((span, *ring.shape[1:]), ring.dtype)
         read_into(first, rows)
         ring[np.arange(start, start + len(indices)) % len(ring)] = rows[indices - first]
 
@@ -66,15 +66,20 @@ class ChunkAware(Loader):
             (order == "chunk-aware" and blocks.rows > 1) or (blocks.costly and order != "random")
         ):
             self._windowed, self._blocks = True, blocks
-            self._chunk_rows, self._row_bytes = blocks.rows, math.prod(blocks.row_shape)
+            self._chunk_rows, self._row_bytes = blocks.rows, blocks.row_bytes
             self._ring_rows = self._rows_within(options.buffer_mb, self.samples.grows)
             self.fully_random = self._ring_rows >= len(self.samples)
             self.samples.will_read_blocks()
             self.batches_per_cycle = self._cycle()
             self._warn_if_mixed_badly()
 
-    def _check_memory(self, shape: tuple[int, ...], remedy: str) -> None:
-        size, free = math.prod(shape), free_memory()
+    def _ring_shape(self) -> tuple[int, ...]:
+        rows = min(self._ring_rows, len(self.samples))
+        self._check_memory(rows * self._row_bytes, "Lower buffer_mb.")
+        return (rows, *self._blocks.row_shape)
+
+    def _check_memory(self, size: int, remedy: str) -> None:
+        free = free_memory()
         if size > free:
             raise BenchlibError(
                 f"{self.samples.path} needs {size / 1e6:,.0f} MB of memory, "
@@ -119,7 +124,7 @@ class ChunkAware(Loader):
         return window_rows(max(1, count), max(ring, smallest_ring(rows, batch_size)), rows, batch_size)
 
     def _schedule(self, epoch: int) -> Schedule:
-        settings, rows = self.settings, self._chunk_rows
+        settings, rows = self.settings, self._blocks.cuts
         sequence = (
             chunk_sequence(self._indices, rows, settings.seed, epoch) if settings.shuffle else self._indices
         )

@@ -18,7 +18,7 @@ class StepList(tuple[str, ...]):
 def describe(settings: Settings, compiles: bool) -> StepList:
     how = "compiled" if compiles else OWN_CODE if settings.users else "torchvision"
     recipe, own, lines = settings.recipe, settings.own_code, list[str]()
-    normalises = not own and settings.dtype != "uint8"
+    normalises = not own and settings.dtype != "uint8" and bool(recipe or not settings.bands)
     first_view = 1
     for steps, count in Counter(settings.views).items():
         numbers = f"view {first_view}" if count == 1 else f"views {first_view} to {first_view + count - 1}"

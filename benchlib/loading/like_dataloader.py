@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
-from PIL import Image
 from torch.utils.data import Dataset, Sampler
 
 from benchlib.loading.finish import Finisher
@@ -36,7 +35,7 @@ class SourceDataset(Dataset):
         settings, index = self._settings, range(len(self))[index]
         transform = settings.users.whole if settings.users else settings.transform
         assembler = Assembler(self._source, transform, None, True)
-        picture: Image.Image = self._source.image(index)
+        picture = self._source.item(index)
         batch = Finisher(settings, torch.device("cpu"))(assembler.stacked([assembler.transformed(picture)]))
         label = self.targets[index].tolist() if self.targets.ndim == 1 else torch.tensor(self.targets[index])
         hook = settings.target_transform

@@ -1,20 +1,24 @@
 """`benchlib.load`."""
 
 import sys
-from typing import Any, cast
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, cast
 
 import torch
 from torch.utils.data import Dataset
 
-from benchlib.formats.source import Source
+from benchlib.formats.location import Source
 from benchlib.loading.arguments import COMMON
 from benchlib.loading.loader import Loader
 from benchlib.loading.plan import make_plan
 from benchlib.recipes.recipe import Recipe
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 
 def load(
-    source: Source | Dataset,
+    source: "Source | Sequence[Source] | Dataset | pd.DataFrame",
     *,
     backend: str = "auto",
     split: str = "train",
@@ -33,14 +37,19 @@ def load(
     exif: bool | None = None,
     on_error: str = "raise",
     x: str | None = None,
-    y: str | None = None,
+    y: str | Sequence[str] | None = None,
     unlabelled: bool = False,
+    target: str | None = None,
+    val_fraction: float | None = None,
+    group: str | None = None,
+    axes: str | None = None,
     **options: Any,
 ) -> Loader:
     """Opens `source` as a loader of `(images, labels)` batches.
 
-    `source` is a folder of class folders, an HDF5 file, a `.beton` file, a PyTorch Dataset, "demo", or the
-    name of a dataset under `root`. A backend that reads another format converts it once, into the cache.
+    `source` is a folder of class folders; a table or DataFrame that names images; HDF5, `.npy`, beton, tar or
+    Parquet, as a file or a pattern; a PyTorch Dataset; "demo"; or the name of a dataset under `root`. A
+    backend that reads another format converts it once, into the cache.
     `options` are `transform`, `subset`, `sampling`, `with_index` and the like, the backend's own (such as
     `variant` or `order`), and those of that conversion (such as `size` or `encoding`). docs/api.md describes
     every argument, and what every loader promises.

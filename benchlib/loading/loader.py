@@ -23,7 +23,7 @@ from benchlib.loading.transfer import each_array, pinned
 from benchlib.loading.workers.assemble import seeded
 from benchlib.order.epoch import shard, shard_size, shuffled
 from benchlib.order.quality import shuffle_quality
-from benchlib.sources.samples import Samples
+from benchlib.sources.samples import Samples, digest
 
 Batch = tuple[Any, torch.Tensor | np.ndarray]  # the images are a tensor, or a list with one for each view
 
@@ -67,7 +67,7 @@ class Loader(ResumableLoader):
         super().__init__(settings.batch_size, settings.drop_last)
         self.samples, self.settings, self._origin = samples, settings, Origin(samples)
         self.classes, self.reads, self.skipped = list(samples.classes), samples.reads, list(samples.skipped)
-        self.channels = settings.recipe.channels if settings.recipe else samples.channels
+        self.channels = settings.bands or (settings.recipe.channels if settings.recipe else samples.channels)
         self.num_workers, self.drop_last, self.pin_memory = (
             settings.workers,
             settings.drop_last,
@@ -77,14 +77,16 @@ class Loader(ResumableLoader):
         self.rank, self.world_size = rank_and_world_size()
         self.finish = Finisher(settings, self.device)
         self._indices, self._unsharded = np.arange(len(samples)), False
+        self._chosen: np.ndarray | None = None  # of the source's samples, unless that is all
         self._drawn: tuple[int, Draw] | None = None  # where samples may repeat: see `Selection.draws`
 
     def attach(self, backend: str, origin: Origin, reopen: "Callable[[], Loader]") -> None:
         """The last step of opening."""
         selection = self.settings.selection
         self.backend, self._origin, self._reopen = backend, origin, reopen
-        if selection.subset is not None:
-            self.restrict(origin.as_stored(selection.chosen(len(origin.source))))
+        self._chosen, self.skipped = selection.chosen(origin.source), list(origin.source.skipped)
+        if self._chosen is not None:
+            self.restrict(origin.as_stored(self._chosen))
         if selection.repeats:
             self._drawn = selection.draws(origin.source, self.settings.seed)
         if not selection.shard or selection.sampler is not None:
@@ -107,13 +109,11 @@ class Loader(ResumableLoader):
 
     @property
     def dataset(self) -> Any:
-        origin, selection = self._origin, self.settings.selection
-        whole = origin.dataset if origin.dataset is not None else SourceDataset(origin.source, self.settings)
-        return (
-            whole
-            if selection.subset is None
-            else Subset(whole, selection.chosen(len(origin.source)).tolist())
-        )
+        origin = self._origin
+        whole = origin.dataset
+        if whole is None or (len(origin.source) and len(origin.source) != len(whole)):  # or it was carved
+            whole = SourceDataset(origin.source, self.settings)
+        return whole if self._chosen is None else Subset(whole, self._chosen.tolist())
 
     @property
     def sampler(self) -> EpochSampler:
@@ -163,8 +163,7 @@ class Loader(ResumableLoader):
     def coming_epoch(self, whole: bool = False) -> np.ndarray:
         """As indices into `dataset`."""
         order = self._origin.in_source((self._order_of_all_ranks if whole else self._order)(self._next_epoch))
-        selection = self.settings.selection
-        return order if selection.subset is None else selection.chosen(len(self.names)).searchsorted(order)
+        return order if self._chosen is None else self._chosen.searchsorted(order)
 
     def _draws(self, batches: list[np.ndarray]) -> list[np.ndarray]:
         """What each sample's augmentation follows from: its index, or its place where it may come twice."""
@@ -184,6 +183,7 @@ class Loader(ResumableLoader):
             "buffer_rows": 0,
             **{name: getattr(settings, name) for name in ("seed", "batch_size", "shuffle", "drop_last")},
             "selection": settings.selection.to_json() or None,
+            "carved": None if (used := self._origin.source.used) is None else digest(used),
         }
 
     def _as_tensors(self, batch: Batch) -> Batch:
@@ -198,6 +198,7 @@ class Loader(ResumableLoader):
         return self.finish(images), labels
 
     def _completed(self, batch: Any, indices: np.ndarray, epoch: int, number: int) -> Any:
+        self.samples.check_files_of(indices)
         settings = self.settings
 
         def seed(purpose: int) -> int:
@@ -260,6 +261,6 @@ class Loader(ResumableLoader):
 
     def __repr__(self) -> str:
         return (
-            f"<{self.backend} loader: {len(self._indices):,} images in {len(self.classes):,} classes "
+            f"<{self.backend} loader: {len(self._indices):,} images {self.samples.targets} "
             f"from {self.reads}, {len(self):,} batches of {self.batch_size}>"
         )

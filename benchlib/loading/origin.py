@@ -13,11 +13,13 @@ class Origin:
     def __init__(self, source: Samples, rows: np.ndarray | None = None, dataset: Any = None) -> None:
         """`rows` has the source's index for each stored sample. `dataset` is the user's own."""
         self.source, self.dataset = source, dataset
-        self._rows = None if rows is None or (np.diff(rows) == 1).all() else rows
+        self._rows = None if rows is None or np.array_equal(rows, np.arange(len(rows))) else rows
 
     @cached_property
     def _places(self) -> np.ndarray:
-        return np.argsort(np.asarray(self._rows))
+        places, rows = np.zeros(len(self.source), np.int64), np.asarray(self._rows)
+        places[rows] = np.arange(len(rows))
+        return places
 
     def in_source(self, stored: np.ndarray) -> np.ndarray:
         return stored if self._rows is None else self._rows[stored]

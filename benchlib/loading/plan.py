@@ -7,12 +7,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from benchlib.errors import BenchlibError, Unavailable, check_names
 from benchlib.formats.beton import BETON
 from benchlib.formats.conversions import Conversion, converted
 from benchlib.formats.files import FILES
-from benchlib.formats.format import Format, SourceOptions
-from benchlib.formats.source import Location, Source, locate, open_source
+from benchlib.formats.format import Format
+from benchlib.formats.hdf5.format import HDF5
+from benchlib.formats.location import Location, Source, locate
+from benchlib.formats.source import open_source
 from benchlib.formats.storage import Storage
 from benchlib.formats.table import FORMATS, storage_option_names
 from benchlib.loading import arguments
@@ -24,11 +28,14 @@ from benchlib.loading.ranks import cores_per_rank
 from benchlib.loading.registry import BACKENDS, choose_backend
 from benchlib.loading.selection import Selection
 from benchlib.loading.settings import Settings, resolve_device
+from benchlib.loading.suiting import suited
 from benchlib.recipes.named import resolve_recipe
 from benchlib.recipes.reading.transform import take_apart
 from benchlib.recipes.recipe import Recipe
 from benchlib.sources.datasets import OPAQUE, image_folder_in, is_stream
-from benchlib.sources.samples import Samples, Spread
+from benchlib.sources.options import SOURCE_OPTIONS, SourceOptions
+from benchlib.sources.rows import Rows
+from benchlib.sources.samples import Part, Samples
 
 # For the other options of a backend, None asks for the default.
 _NONE_IS_A_VALUE = ("size", "chunk", "compression")
@@ -51,6 +58,7 @@ class Plan:
     backend_options: Mapping[str, Any]
     copied_for: Recipe | None  # what decides the size of a copy
     format_asked: bool = False
+    recipe_given: bool = False
     stand_in: Samples | None = None  # the source, already opened, or something that is loaded in its place
 
     @property
@@ -63,6 +71,15 @@ class Plan:
         if self.where.format == OPAQUE and not self.backend.reads(OPAQUE):
             raise Unavailable(f"{self.backend.name} cannot run a {self.where.name}. Use backend='pytorch'.")
         resolve_device(self.settings.device)
+        if (source := self.stand_in) is not None and not source.are_pictures:
+            storage = self.storage(source)
+            if not self.backend.takes_bands or (storage and not storage.takes_bands):
+                copy_kind = f"{self.backend.name} on {'JPEG' if self.format is HDF5 else self.format.name}"
+                raise source.no_pictures(copy_kind if self.backend.takes_bands else self.backend.name)
+
+    def on(self, source: Samples) -> "Plan":
+        """For its source once that is open, or for something that is loaded in its place."""
+        return replace(self, stand_in=source, settings=suited(self.settings, source, self.recipe_given))
 
     def source(self) -> Samples:
         if self.stand_in is not None:
@@ -89,20 +106,31 @@ class Plan:
         return self.format.options.for_source(source, given, **preferred)
 
     def conversion(self, source: Samples) -> Conversion | None:
+        """The splits that are carved from a file share one copy. Bad samples never get into it."""
         storage = self.storage(source)
-        return None if storage is None else converted(source, self.format, storage)
+        copied = source.in_use() if source.skipped else source
+        return None if storage is None else converted(copied, self.format, storage)
+
+    def rows(self, source: Samples) -> np.ndarray | None:
+        """The source's index for each row of the copy, if there is one."""
+        copied = (
+            np.arange(len(source))
+            if source.used is None or not source.skipped
+            else np.flatnonzero(source.used)
+        )
+        return copied[storage.rows(len(copied))] if (storage := self.storage(source)) else None
 
     def open(self) -> Loader:
         loader_class = self.backend.loader_class()
-        self.check_available()  # before a conversion that may take hours
-        source = self.source()
-        conversion = self.conversion(source)
-        if conversion is None and self.stand_in is not None and source.blocks():
-            source = copy.deepcopy(source)  # a loader sets up how its blocks are cached
-        loader = loader_class(conversion.samples if conversion else source, self.settings, self.options)
-        rows = storage.rows(len(source)) if (storage := self.storage(source)) else None
+        self.check_available()
+        plan = self.on(source := self.source())
+        plan.check_available()  # before a conversion that may take hours
+        conversion = plan.conversion(source)
+        if conversion is None and self.stand_in is not None and isinstance(source, Rows):
+            source = copy.deepcopy(source)  # a loader sets up how its rows are cached
+        loader = loader_class(conversion.samples if conversion else source, plan.settings, self.options)
         try:
-            loader.attach(self.backend.name, Origin(source, rows, self.where.given), self.open)
+            loader.attach(self.backend.name, Origin(source, plan.rows(source), self.where.given), self.open)
         except BenchlibError:
             loader.close()
             raise
@@ -110,8 +138,7 @@ class Plan:
 
     def on_sample(self, whole: Samples, sample: Samples) -> "Plan":
         """The plan for `whole.sample(...)`. A file that needs no converting is still read whole."""
-        as_it_is = isinstance(sample, Spread) and self.storage(whole) is None
-        return replace(self, stand_in=whole if as_it_is else sample)
+        return self.on(whole if isinstance(sample, Part) and self.storage(whole) is None else sample)
 
     def with_settings(self, **changes: Any) -> "Plan":
         return replace(self, settings=replace(self.settings, **changes))
@@ -119,7 +146,9 @@ class Plan:
     def without_own_code(self) -> "Plan":
         """Every sample once, with its stored label, through as much of the transform as steps can do."""
         own, recipe = self.settings.own_code, self.settings.recipe
-        if own and self.settings.shape:
+        if own and self.settings.bands:
+            recipe = None
+        elif own and self.settings.shape:
             recipe = own.recipe(recipe)
         plain: dict[str, Any] = {"users": None, "target_transform": None, "batch_transform": None}
         plan = self.with_settings(
@@ -154,7 +183,7 @@ def _channels(where: Location, source_options: SourceOptions, storage_options: M
         return storage_options.get("channels") or 3
     samples = open_source(where, **asdict(source_options))
     samples.close()
-    return samples.channels
+    return samples.channels if samples.are_pictures else 3
 
 
 def _with_transform(plan: Plan, transform: Any) -> Plan:
@@ -217,10 +246,11 @@ def make_plan(source: Source, backend_name: str, options: Mapping[str, Any]) -> 
     needs_beton = format is BETON and (format_asked or not backend.reads(where.format))
     source_options = SourceOptions(
         common["split"],
-        **{name: common.pop(name) for name in ("exif", "on_error", "x", "y", "unlabelled")},
+        **{name: common.pop(name) for name in SOURCE_OPTIONS},
         swmr=follows_writer,
         prefer_beton=needs_beton and not storage_options,
     )
+    recipe_given = common["recipe"] is not None or common["image_size"] is not None
     common["recipe"] = resolve_recipe(
         where.dataset if common["recipe"] is None else common["recipe"], common.pop("image_size")
     )
@@ -237,6 +267,15 @@ def make_plan(source: Source, backend_name: str, options: Mapping[str, Any]) -> 
         )
     copied_for = settings.recipe if settings.recipe and settings.recipe.crops else None
     plan = Plan(
-        where, backend, format, settings, source_options, storage_options, own, copied_for, format_asked
+        where,
+        backend,
+        format,
+        settings,
+        source_options,
+        storage_options,
+        own,
+        copied_for,
+        format_asked,
+        recipe_given,
     )
     return _with_transform(plan, shared["transform"]) if "transform" in shared else plan

@@ -39,7 +39,7 @@ def choose_backend(name: str, format: str, options: Mapping[str, Any]) -> Backen
         return BACKENDS[name]
     # `native` is the fastest by the reference run. The source's usual backend has options that it lacks.
     native = BACKENDS["native"]
-    second = next(backend for backend in BACKENDS.values() if backend.reads(format))
+    second = next((backend for backend in BACKENDS.values() if backend.reads(format)), native)
     given = {name: value for name, value in options.items() if value is not None}
     foreign = given.keys() & set(second.options.choices()) - set(native.option_names)
     return (

@@ -73,10 +73,16 @@ class Selection:
         found = {"subset": self.subset_key, "sampling": sampling, "sampler": sampler, **self.balancing}
         return {name: value for name, value in found.items() if value is not None}
 
-    def chosen(self, count: int) -> np.ndarray:
-        """In rising order."""
+    def chosen(self, source: Samples) -> np.ndarray | None:
+        """In rising order. None for all."""
         if self.subset is None:
-            return np.arange(count)
+            return None if source.used is None else np.flatnonzero(source.used)
+        indices = self._of_subset(len(source))
+        if source.used is not None and not len(indices := indices[source.used[indices]]):
+            raise BenchlibError("subset has no samples of this split.")
+        return indices
+
+    def _of_subset(self, count: int) -> np.ndarray:
         if self.subset.dtype == bool and len(self.subset) != count:
             raise BenchlibError(
                 f"subset has {len(self.subset):,} booleans, but the source has {count:,} samples."
@@ -99,16 +105,17 @@ class Selection:
 
     def draws(self, source: Samples, seed: int) -> tuple[int, Draw]:
         """Where it `repeats`: the length of an epoch, and what draws one."""
+        chosen = np.arange(len(source)) if (some := self.chosen(source)) is None else some
         if self.sampler is not None:
-            count = len(source)
-            return len(self.sampler), lambda epoch: self._from_sampler(count, epoch)
-        chosen = self.chosen(len(source))
+            return len(self.sampler), lambda epoch: chosen[self._from_sampler(len(chosen), epoch)]
         targets = source.targets.take(chosen)
         if not source.has_targets:
             raise BenchlibError(
                 f"sampling={self.sampling!r} needs the labels. Give the Dataset a list `targets`."
             )
-        floats = targets.values.dtype.kind == "f"
+        if targets.kind == "multilabel":
+            raise BenchlibError(f"sampling={self.sampling!r} is not for several labels. Give a sampler.")
+        floats = targets.kind == "float"
         if floats != (self.sampling == "histogram"):
             kind, other = ("floats", "histogram") if floats else ("classes", "balanced")
             raise BenchlibError(f"sampling={self.sampling!r} is not for {kind}. Use sampling={other!r}.")

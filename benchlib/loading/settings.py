@@ -14,8 +14,8 @@ from benchlib.recipes.reading.own_code import fingerprint
 from benchlib.recipes.reading.transform import UsersTransform
 from benchlib.recipes.recipe import Recipe
 from benchlib.recipes.steps import Shape, Steps, shape_after
-from benchlib.recipes.yardstick import Transform, in_torchvision
-from benchlib.sources.folder import SPLIT_FOLDERS
+from benchlib.recipes.yardstick import Transform, bands_in_torchvision, in_torchvision
+from benchlib.sources.options import SPLIT_FOLDERS
 
 DTYPES = {
     "float32": torch.float32,
@@ -46,6 +46,7 @@ class Settings:
     selection: Selection = field(default_factory=Selection)
     with_index: bool = False
     pin_memory: bool = False
+    bands: int = 0  # of a source that holds no pictures
 
     def __post_init__(self) -> None:
         check_choice("split", self.split, SPLIT_FOLDERS)
@@ -64,8 +65,8 @@ class Settings:
 
     @property
     def transform(self) -> Transform:
-        """The recipe up to normalisation, in torchvision. It draws from torch's random generator."""
-        return in_torchvision(self.recipe, self.augment)
+        """The recipe in torchvision, with torch's generator. For pictures it stops before normalising."""
+        return (bands_in_torchvision if self.bands else in_torchvision)(self.recipe, self.augment)
 
     @property
     def own_code(self) -> UsersTransform | None:

@@ -28,8 +28,8 @@ _RULES: dict[str, Any] = {
     "flip": ((), lambda v: 0 <= v[0] <= 1, "a probability from 0 to 1"),
     "rotate": ((), lambda v: 0 <= v[0] <= 180, "degrees from 0 to 180"),
     "crop_fraction": ((), lambda v: 0 < v[0] <= 1, "a number above 0 and at most 1"),
-    "mean": ((1, 3), lambda v: True, "three numbers, or one in a tuple for gray"),
-    "std": ((1, 3), lambda v: min(v) > 0, "three numbers above 0, or one in a tuple for gray"),
+    "mean": (range(1, 1 << 16), lambda v: True, "a number for each channel, in a tuple"),
+    "std": (range(1, 1 << 16), lambda v: min(v) > 0, "a number above 0 for each channel, in a tuple"),
     "mixup": ((), lambda v: v[0] >= 0, "its alpha, or 0 for none"),
     "cutmix": ((), lambda v: v[0] >= 0, "its alpha, or 0 for none"),
 }
@@ -61,6 +61,7 @@ class Recipe:
     `scale=None` it starts from evaluation's crop. It then adds `pad` black pixels all round and crops to
     `size` again at random, mirrors with probability `flip`, and turns by up to `rotate` degrees either way.
     `mean` and `std` are per channel, on a scale of 0 to 1. With one value each, batches are gray.
+    For arrays that are not 8-bit pictures, they are in the data's own units.
     `mixup` and `cutmix` mix training batches. For any other steps, use `Recipe.from_transform`.
     """
 

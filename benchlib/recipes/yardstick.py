@@ -47,3 +47,24 @@ def in_torchvision(recipe: Recipe | None, training: bool, floats: bool = False) 
         return transforms.Compose([transforms.ToTensor()] * floats)
     views = [view_in_torchvision(recipe, steps, floats) for steps in recipe.steps_by_view(training)]
     return views[0] if len(views) == 1 else partial(_each, views)
+
+
+def as_planes(values: Any) -> Any:
+    import torch
+
+    return torch.from_numpy(values.transpose(2, 0, 1).copy())
+
+
+def bands_in_torchvision(recipe: Recipe | None, training: bool) -> Transform:
+    """From float32 (H, W, C) to a normalised tensor."""
+    from torchvision import transforms
+
+    def view(steps: Steps) -> Transform:
+        early, late = (
+            [s.in_torchvision(transforms) for s in steps if s.on_floats is on] for on in (False, True)
+        )
+        normalise = [transforms.Normalize(recipe.mean, recipe.std)] if recipe else []
+        return transforms.Compose([as_planes, *early, *normalise, *late])
+
+    views = [*map(view, recipe.steps_by_view(training) if recipe else [()])]
+    return views[0] if len(views) == 1 else partial(_each, views)

@@ -39,6 +39,8 @@ CASES = {
     "native-beton": {"backend": "native", "encoding": "jpeg", "quality": 98},
     "native-hdf5": {"backend": "native", "format": "hdf5", "size": 32},
     "native-hdf5-jpeg": {"backend": "native", "format": "hdf5", "size": None, "encoding": "jpeg"},
+    "native-tar": {"backend": "native", "format": "tar"},
+    "native-parquet": {"backend": "native", "format": "parquet"},
     "native-chunk-aware": {
         "backend": "native",
         "size": 32,
@@ -54,6 +56,10 @@ EVERY_SAMPLE = list(range(COUNT))
 def case(request):
     require_backend(CASES[request.param]["backend"])
     return CASES[request.param]
+
+
+def shuffles_truly(case):
+    return "chunk" not in case and case.get("format") != "parquet"
 
 
 def true_shuffle(seed):
@@ -92,7 +98,7 @@ def test_each_epoch_has_every_sample_once_in_a_new_order(loader):
 
 
 def test_all_true_shuffles_share_one_order(loader, case):
-    assert (epoch_of(loader) == true_shuffle(seed=0)) == ("chunk" not in case)
+    assert (epoch_of(loader) == true_shuffle(seed=0)) == shuffles_truly(case)
 
 
 def test_set_epoch_replays_order_and_augmentation(loader):
@@ -153,7 +159,7 @@ def test_another_seed_no_workers_drop_last_and_reused_buffers(tree, case):
         assert len(loader) == 5
         seen = epoch_of(loader)
         assert len(seen) == len(set(seen)) == 20
-        assert (seen == true_shuffle(seed=5)[:20]) == ("chunk" not in case)
+        assert (seen == true_shuffle(seed=5)[:20]) == shuffles_truly(case)
         assert next(iter(loader))[0].dtype == torch.float16
 
 
@@ -213,14 +219,14 @@ def test_data_that_goes_bad_under_a_loader_is_an_error_in_the_caller(tree, tmp_p
         stored = loader.samples.path
         if stored.is_dir():
             (stored / CLASSES[0] / "05.jpg").unlink()
-        elif stored.suffix == ".h5":
+        elif stored.suffix != ".beton":
             os.truncate(stored, 3000)
         else:
             with stored.open("r+b") as file:
                 file.seek(int(loader.samples.images["offset"][5]))
                 file.write(bytes(100))
         for _ in range(2):
-            with pytest.raises(BenchlibError, match=r"05\.jpg|\.beton|\.h5"):
+            with pytest.raises(BenchlibError, match=r"05\.jpg|\.beton|\.h5|\.tar|\.parquet"):
                 list(loader)
 
 

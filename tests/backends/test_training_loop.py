@@ -23,7 +23,7 @@ LOADERS = {
         name: CASES[name]
         for name in ("pytorch-fast", "hdf5", "hdf5-chunk-aware", "ffcv", "dali-cpu", "native")
     },
-    "native-chunk-aware": CASES["native-chunk-aware"],
+    **{name: CASES[name] for name in ("native-chunk-aware", "native-tar", "native-parquet")},
     "native-preshuffled": {"backend": "native", "format": "hdf5", "size": 32, "preshuffle": True},
 }
 

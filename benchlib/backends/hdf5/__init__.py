@@ -22,5 +22,11 @@ class Hdf5Options(ChunkOptions, WorkerOptions):
 
 
 HDF5_BACKEND = Backend(
-    "hdf5", f"{__name__}.loader:Hdf5Loader", ("hdf5",), Hdf5Options, runs_own_code=True, has_stages=True
+    "hdf5",
+    f"{__name__}.loader:Hdf5Loader",
+    ("hdf5",),
+    Hdf5Options,
+    runs_own_code=True,
+    takes_bands=True,
+    has_stages=True,
 )

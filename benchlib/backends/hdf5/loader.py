@@ -36,20 +36,16 @@ class Hdf5Loader(DataLoaderBackend, ChunkAware):
             step is None for step in (settings.recipe, settings.users, settings.target_transform)
         )
         if options.mode == "memory":
-            shape = samples.handle[samples.x].shape
-            samples.hold_in_memory(self._shared(shape, "Use mode='disk'."))
+            self._check_memory(math.prod(samples.stored_shape) * samples.dtype.itemsize, "Use mode='disk'.")
+            samples.hold_in_memory(self._shared(samples.stored_shape))
             self.reads = samples.reads
         self._plan_windows(options)
 
-    def _shared(self, shape: tuple[int, ...], remedy: str) -> SharedArray:
-        self._check_memory(shape, remedy)
-        return SharedArray(shape, self._start_method if self.settings.workers else "fork")
+    def _shared(self, shape: tuple[int, ...]) -> SharedArray:
+        return SharedArray(shape, self._start_method if self.settings.workers else "fork", self.samples.dtype)
 
     def _worker(self) -> Hdf5Worker:
-        ring = None
-        if self._windowed:
-            shape = (min(self._ring_rows, len(self.samples)), *self.samples.row_shape)
-            ring = self._shared(shape, "Lower buffer_mb.")
+        ring = self._shared(self._ring_shape()) if self._windowed else None
         self._local = Hdf5Worker(self.assembler, self.samples, ring, self._untouched)
         return self._local
 
@@ -118,7 +114,7 @@ class Hdf5Loader(DataLoaderBackend, ChunkAware):
         if len(self.samples) != known:
             self._release()  # workers hold the old labels and extents
             self.classes, selection = list(self.samples.classes), self.settings.selection
-            if selection.subset is None:
+            if self._chosen is None:
                 self._indices = np.arange(len(self.samples))
             if selection.repeats:
                 self._drawn = selection.draws(self.samples, self.settings.seed)

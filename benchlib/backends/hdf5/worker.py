@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from torch.utils.data import get_worker_info
 
-from benchlib.formats.hdf5.read import Hdf5Images
 from benchlib.loading.chunk_aware import fill_ring
 from benchlib.loading.workers.assemble import Assembler, new_batch
 from benchlib.loading.workers.loader import Worker
 from benchlib.parallel import SharedArray
+from benchlib.sources.rows import Rows
 from benchlib.system import keep_freed_memory
 
 
@@ -18,14 +18,14 @@ class Hdf5Worker(Worker):
     """Each opens the file for itself (see `Handle`), whether it was forked or spawned."""
 
     def __init__(
-        self, assembler: Assembler, samples: Hdf5Images, ring: SharedArray | None, untouched: bool
+        self, assembler: Assembler, samples: Rows, ring: SharedArray | None, untouched: bool
     ) -> None:
         """`untouched` says that batches are the stored pixels, with no recipe or hook."""
         super().__init__(assembler)
         self._samples, self._ring, self._untouched = samples, ring, untouched
 
     def batch(self, indices: np.ndarray, seeds: np.ndarray) -> tuple[Any, Any]:
-        if self._samples.offsets is not None:
+        if self._samples.are_encoded:
             return super().batch(indices, seeds)
         return self._assemble(indices, seeds, map(self._samples.read, indices.tolist()))
 
@@ -49,10 +49,10 @@ class Hdf5Worker(Worker):
     ) -> tuple[Any, Any]:
         samples = self._samples
         if not self._untouched:
-            return self.assembler.batch(indices, seeds, map(samples.picture, rows))
-        images = new_batch((len(indices), *samples.row_shape))
+            return self.assembler.batch(indices, seeds, map(samples.item_of, rows))
+        images = new_batch((len(indices), *samples.row_shape), floats=not samples.are_pictures)
         for slot, row in zip(images.numpy(), rows, strict=True):
-            slot[...] = row
+            slot[...] = row if samples.are_pictures else samples.as_floats(row)
         if samples.layout != "nchw":
             images = images.view(*images.shape[:3], -1).permute(0, 3, 1, 2)
         return images, samples.labels[indices]

@@ -11,7 +11,7 @@ from benchlib.loading.workers.loader import WorkerOptions
 
 @dataclass(frozen=True)
 class NativeOptions(ChunkOptions, WorkerOptions):
-    format: Literal["beton", "hdf5"] | None = None
+    format: Literal["beton", "hdf5", "tar", "parquet"] | None = None
 
 
 NATIVE = Backend(
@@ -22,6 +22,7 @@ NATIVE = Backend(
     first_unsupported=first_unsupported,
     runs_own_code=True,
     reads_any_format=True,
+    takes_bands=True,
     has_stages=True,
     lineup={"encoding": (None, "jpeg", "raw")},  # None reads the source as it is
 )

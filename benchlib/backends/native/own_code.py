@@ -1,18 +1,29 @@
-"""What a worker process does for a transform with code of the user's own: compiled steps, then that code."""
+"""`native` for a transform with code of the user's own: worker processes run compiled steps, then that."""
 
 import os
 from collections.abc import Iterator
+from contextlib import closing
+from functools import partial
 from typing import Any
 
 import numpy as np
 from PIL import Image
+from torchvision.transforms import Compose
 
+from benchlib.backends.native import NativeOptions
 from benchlib.backends.native.jobs import Jobs
+from benchlib.backends.native.kernels.library import compiled_fill
 from benchlib.backends.native.store import Store, in_memory
+from benchlib.backends.native.threads import Order, ThreadedLoader
 from benchlib.backends.native.worker import Part, Worker
+from benchlib.loading.epochs import Batches
+from benchlib.loading.settings import Settings
 from benchlib.loading.workers.assemble import Assembler
+from benchlib.loading.workers.loader import InProcesses
 from benchlib.order.epoch import sample_seeds
+from benchlib.parallel import call_off
 from benchlib.recipes.steps import Steps
+from benchlib.sources.samples import Samples
 
 
 class OwnCodeWorker:
@@ -28,23 +39,66 @@ class OwnCodeWorker:
         samples = self._assembler.samples
         if not self._opened or self._opened[0] != os.getpid():
             store, plain = Store(samples), ((0.0,) * 3, (1.0,) * 3)
-            self._opened = (
-                os.getpid(),
-                store,
-                Jobs(store, [self._steps], plain, any_shape=True),
-                Worker(store),
-            )
+            jobs = Jobs(store, [self._steps], plain, any_shape=True)
+            self._opened = os.getpid(), store, jobs, Worker(store)
         job, worker = self._opened[2].for_epoch(self._seed, epoch), self._opened[3]
         for slot in range(len(part.indices)):
             picture = Image.fromarray(worker.pixels(job, part(slice(slot, slot + 1))))
             yield picture.convert("L") if samples.channels == 1 else picture
 
     def batch(self, indices: np.ndarray, draws: np.ndarray, epoch: int, rows: Any) -> tuple[Any, Any]:
-        """`rows` are the stored pixels and whether they are planar, if they have been read already."""
-        places = rows and in_memory(rows[0], np.arange(len(indices)), rows[1])
-        pictures = self._pictures(Part(indices, draws, places, []), epoch)
-        return self._assembler.batch(indices, sample_seeds(draws, self._seed, epoch), pictures)
+        """`rows` are the stored ones and whether they are planar, if they have been read already."""
+        samples: Any = self._assembler.samples
+        if samples.are_pictures:
+            places = rows and in_memory(rows[0], np.arange(len(indices)), rows[1])
+            items = self._pictures(Part(indices, draws, places, []), epoch)
+        else:
+            items = map(samples.item_of, rows[0]) if rows else map(samples.item, indices.tolist())
+        return self._assembler.batch(indices, sample_seeds(draws, self._seed, epoch), items)
 
     def __del__(self) -> None:
         if self._opened:
             self._opened[1].close()
+
+
+class OwnCodeLoader(ThreadedLoader):
+    """The GIL would hold the user's code back, so processes make the batches. Threads only read chunks."""
+
+    _transforms_targets = True
+
+    def __init__(self, samples: Samples, settings: Settings, options: NativeOptions) -> None:
+        super().__init__(samples, settings, options)
+        if samples.are_pictures:
+            compiled_fill()  # once, and not in each worker
+        processes = InProcesses(settings.workers, options, self.device.type == "cuda")
+        self._pool, (self.batches_ahead, cycle) = processes.pool, processes.pace
+        self.batches_per_cycle, self.compiles = max(self.batches_per_cycle, cycle), samples.are_pictures
+        rest = Compose(settings.own_code.rest) if settings.own_code else settings.transform
+        hooks = {"transform": rest, "target_transform": settings.target_transform}
+        transform, target_transform = (processes.portable(name, hook) for name, hook in hooks.items())
+        assembler = Assembler(samples, transform, target_transform, True)
+        self._make_worker = partial(OwnCodeWorker, assembler, settings.steps, settings.seed)
+        self._start_threads()
+
+    def _task(self, epoch: int, order: Order) -> tuple[Any, ...]:
+        order.wait_for_rows()
+        rows = None
+        if order.rows is not None and self._ring is not None:
+            rows = self._ring[order.rows], self._blocks.planar
+        return "batch", order.indices, order.draws, epoch, rows
+
+    def _batches(self, batches: list[np.ndarray], epoch: int) -> Batches:
+        tasks = map(partial(self._task, epoch), self._orders(batches, epoch))
+        try:
+            with closing(self._pool.results(self._make_worker, tasks)) as results:
+                yield from results
+        finally:
+            call_off(self._tasks)
+
+    def _release(self) -> None:
+        self._pool.stop()
+        super()._release()
+
+    def _restart_after_fork(self) -> None:
+        self._pool.leave_to_parent()
+        super()._restart_after_fork()

@@ -17,6 +17,7 @@ from benchlib.backends.native.kernels.layout import (
     PLACE_COLUMNS,
     SIZE,
     WIDTH,
+    WITHIN,
 )
 from benchlib.sources.extents import ENCODED, Extents, coding_of
 from benchlib.sources.samples import Samples
@@ -34,7 +35,12 @@ def _places(count: int, *columns: Any) -> np.ndarray:
 
 
 def in_memory(rows: np.ndarray, positions: np.ndarray, planar: bool = False) -> np.ndarray:
-    """The places of some of `rows`, which are contiguous (H, W), (H, W, C) or, if planar, (C, H, W)."""
+    """Of some of `rows`: arrays of encoded bytes, or contiguous pixels as `coding_of` takes them."""
+    if rows.dtype == object:
+        chosen = rows[positions]
+        return _places(
+            len(chosen), IN_MEMORY, [row.ctypes.data for row in chosen], [*map(len, chosen)], ENCODED
+        )
     size, shape = rows[0].size, coding_of(rows.shape[1:], planar)
     return _places(len(positions), IN_MEMORY, rows.ctypes.data + positions * size, size, *shape)
 
@@ -62,20 +68,31 @@ class Store:
     def places(self, indices: np.ndarray, staging: Staging) -> np.ndarray:
         if self._table is None:
             starts, sizes = self.extents.offsets[indices], np.take(self.extents.sizes, indices)
-            return _places(len(indices), NAMED, self._start + starts, sizes, ENCODED)
+            within = [column[indices] for column in self.extents.within or ()]
+            return _places(
+                len(indices), WITHIN if within else NAMED, self._start + starts, sizes, ENCODED, *within
+            )
         places = self._table.take(indices, axis=0)
         if self._direct or not len(elsewhere := np.flatnonzero(places[:, AT] < 0)):
             return places
-        rows = staging(len(elsewhere), self._row_shape or (int(places[elsewhere, SIZE].max()),))
-        for number, index in enumerate(indices[elsewhere].tolist()):
-            if self.extents.read_rows:
+        fetched = indices[elsewhere].tolist()
+        if self._row_shape and self.extents.read_rows:
+            rows = staging(len(fetched), self._row_shape)
+            for number, index in enumerate(fetched):
                 self.extents.read_rows(index, rows[number : number + 1])
-            else:
-                data = self.samples.encoded(index) or self.samples.image(index).convert("RGB").tobytes()
-                rows[number, : len(data)] = np.frombuffer(data, np.uint8)
+        else:
+            files = [*map(self._stored_bytes, fetched)]
+            places[elsewhere, SIZE] = [*map(len, files)]
+            rows = staging(len(files), (max(1, *map(len, files)),))
+            for row, data in zip(rows, files, strict=True):
+                row[: len(data)] = np.frombuffer(data, np.uint8)
         places[elsewhere, MEDIUM] = IN_MEMORY
         places[elsewhere, AT] = rows.ctypes.data + np.arange(len(rows)) * rows[0].size
         return places
+
+    def _stored_bytes(self, index: int) -> bytes:
+        data = self.samples.encoded(index)
+        return self.samples.image(index).convert("RGB").tobytes() if data is None else data
 
     def shape_of(self, index: int) -> tuple[int, int]:
         if self._table is None or self._table[index, CODING] == ENCODED:
@@ -83,5 +100,4 @@ class Store:
         return int(self._table[index, HEIGHT]), int(self._table[index, WIDTH])
 
     def close(self) -> None:
-        if self.extents.file:
-            self.extents.file.close()
+        self.extents.close()

@@ -1,5 +1,6 @@
 """What the `native` backend's threads do: they call the kernel, and see to what it leaves undone."""
 
+import ctypes
 import math
 import sys
 from collections import Counter
@@ -12,7 +13,8 @@ from benchlib.backends.native.kernels.library import compiled_fill
 from benchlib.backends.native.store import Store, in_memory
 from benchlib.errors import BenchlibError
 from benchlib.sources import turbojpeg
-from benchlib.sources.decode import check_intact, decode_if_plain, to_array
+from benchlib.sources.decode import check_intact, decode, decode_if_plain, to_array
+from benchlib.sources.extents import ENCODED
 
 _FIRST_SCRATCH_BYTES = 1 << 20
 
@@ -90,13 +92,22 @@ class Worker:
         address, height, width = found.tolist()
         return self._scratch[address - self._room[0] :][: 3 * height * width].reshape(height, width, 3)
 
-    def _decode_slowly(self, sample: int) -> np.ndarray:
+    def _decode_slowly(self, sample: int, place: np.ndarray) -> np.ndarray:
         samples, turbo = self._store.samples, turbojpeg.library()
-        pixels = None if turbo else decode_if_plain(samples.encoded(sample), exif=samples.exif)
+        medium, at, size, coding = place[0, : layout.HEIGHT].tolist()
+        at_hand = size and (medium, coding) == (layout.IN_MEMORY, ENCODED)
+        data = ctypes.string_at(at, size) if at_hand else samples.encoded(sample)
+        pixels = None if turbo else decode_if_plain(data, exif=samples.exif)
         self.decoded["pillow" if pixels is None else "imagecodecs"] += 1
         if pixels is None:
-            pixels = to_array(samples.image(sample))
-            check_intact(samples.encoded(sample) if turbo else None, samples.name(sample))
+            name = samples.name(sample)
+            picture = (
+                decode(data, name, exif=samples.exif, channels=samples.channels)
+                if data
+                else samples.image(sample)
+            )
+            pixels = to_array(picture)
+            check_intact(data if turbo else None, name)
         return np.ascontiguousarray(pixels)
 
     def _finish(self, job: np.ndarray, one: Part, place: np.ndarray, outcome: np.ndarray) -> bool:
@@ -106,7 +117,7 @@ class Worker:
             if code > self._room[1]:
                 self._grow(code + code // 2)
             elif code == layout.UNUSUAL:
-                pixels = self._decode_slowly(sample)
+                pixels = self._decode_slowly(sample, place)
                 place = in_memory(pixels[None], np.zeros(1, np.int64))
             elif code == layout.CUT_SHORT:
                 raise BenchlibError(f"Cannot read {samples.name(sample)}: it was cut short. Write it again.")

@@ -100,7 +100,11 @@ class Assembler:
             return [self._ready_to_stack(view) for view in image]
         if isinstance(image, Image.Image) and image.mode in ("RGB", "L", "RGBA"):
             return to_array(image)
-        if isinstance(image, np.ndarray) and image.ndim == 3 and image.shape[2] <= 4:
+        if (
+            isinstance(image, np.ndarray)
+            and image.ndim == 3
+            and image.shape[2] <= max(4, self.samples.channels)
+        ):
             if image.dtype == np.uint8:
                 return image
             if image.dtype.kind == "f":
@@ -113,9 +117,10 @@ class Assembler:
         )
 
 
-def new_batch(shape: tuple[int, ...]) -> torch.Tensor:
-    """Empty uint8. In a worker it starts in shared memory, as in default_collate, and is not copied there."""
+def new_batch(shape: tuple[int, ...], floats: bool = False) -> torch.Tensor:
+    """Empty. In a worker it starts in shared memory, as in default_collate, and is not copied there."""
     if get_worker_info() is None:
-        return torch.from_numpy(np.empty(shape, np.uint8))
-    storage = torch.UntypedStorage._new_shared(math.prod(shape))
-    return torch.empty(0, dtype=torch.uint8).set_(storage).view(shape)
+        return torch.from_numpy(np.empty(shape, np.float32 if floats else np.uint8))
+    dtype = torch.float32 if floats else torch.uint8
+    storage = torch.UntypedStorage._new_shared(math.prod(shape) * dtype.itemsize)
+    return torch.empty(0, dtype=dtype).set_(storage).view(shape)

@@ -31,7 +31,7 @@ class Worker:
         assembler.samples.close()  # the processes that are about to start must not inherit an open file
 
     def batch(self, indices: np.ndarray, seeds: np.ndarray) -> tuple[Any, Any]:
-        return self.assembler.batch(indices, seeds, map(self.assembler.samples.image, indices))
+        return self.assembler.batch(indices, seeds, map(self.assembler.samples.item, indices))
 
 
 @dataclass(frozen=True)
@@ -89,6 +89,8 @@ class DataLoaderBackend(Loader):
     def _recipe_transform(self) -> Hook:
         """It sends 8 bits, unless a step comes after the normalisation."""
         settings = self.settings
+        if settings.bands:
+            return settings.transform
         floats = settings.dtype != "uint8" and any(step.on_floats for view in settings.views for step in view)
         return in_torchvision(settings.recipe, settings.augment, floats)
 
@@ -114,7 +116,7 @@ class DataLoaderBackend(Loader):
                 picture = (
                     timer("decode", decoding, data, samples.name(index))
                     if data
-                    else timer("read", samples.image, index)
+                    else timer("read", samples.item, index)
                 )
                 images.append(timer("augment", assembler.transformed, picture))
             batch = timer("collate", assembler.stacked, images)

@@ -1,7 +1,7 @@
 """A user's transform, as the steps that it begins with and the code that is left."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,6 +12,7 @@ from benchlib.recipes.reading.own_code import callable_on_pictures, fingerprint,
 from benchlib.recipes.reading.parts import SoFar, flattened, known_name
 from benchlib.recipes.recipe import Recipe, View, check_size
 from benchlib.recipes.steps import Steps, shape_after, sides
+from benchlib.recipes.yardstick import as_planes
 
 _MIXING = ("MixUp", "CutMix")
 
@@ -52,6 +53,18 @@ def recipe_with(steps: Steps, **more: Any) -> Recipe:
 
 
 @dataclass(frozen=True)
+class _OnPlanes:
+    transform: Callable[[Any], Any]
+
+    @property
+    def __name__(self) -> str:
+        return name_of(self.transform)
+
+    def __call__(self, values: Any) -> Any:
+        return self.transform(as_planes(values))
+
+
+@dataclass(frozen=True)
 class UsersTransform:
     whole: Callable[[Any], Any]
     known: SoFar  # what the parts before `rest` do
@@ -67,6 +80,13 @@ class UsersTransform:
         return UsersTransform(
             self.whole, SoFar(self.known.channels), (self.whole,), name_of(self.whole), self.key
         )
+
+    def for_bands(self) -> "UsersTransform":
+        """It gets float32 (H, W, C) if it starts by making a tensor of that, and otherwise a tensor."""
+        first = next(flattened(self.whole), None)
+        if known_name(first) in ("ToTensor", "ToImage") or name_of(first).startswith("albumentations"):
+            return self.as_own_code()
+        return replace(self, whole=_OnPlanes(self.whole)).as_own_code()
 
     def recipe(self, given: Recipe | None) -> Recipe:
         """For its steps. `given` has the mixing, and the normalisation for a transform that gives 8 bits."""

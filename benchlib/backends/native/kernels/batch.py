@@ -66,8 +66,8 @@ def _from_encoded(
 ) -> int:
     job, data, size, free = job_at(jobs), place[AT], place[SIZE], scratch
     if place[MEDIUM] != IN_MEMORY:
-        if place[MEDIUM] == NAMED:
-            size = read_named(job, place[AT], place[SIZE], scratch, end - scratch)
+        if place[MEDIUM] >= NAMED:
+            size = read_named(job, place, scratch, end - scratch)
         if not 0 < size <= _LARGEST_FILE:
             return UNUSUAL
         data, free = scratch, scratch + aligned(size)

@@ -9,6 +9,8 @@ PLACE_COLUMNS = 6
 IN_MEMORY = 0  # an address, and the bytes there
 IN_FILE = 1  # an offset in the job's file, and the bytes there
 NAMED = 2  # the address and length of a file's name, below the job's folder
+WITHIN = 3  # likewise, for a file that has an encoded image of LENGTH bytes at START
+START, LENGTH = HEIGHT, WIDTH
 # CODING is as in `sources.extents`. Unless it is ENCODED, SIZE must be HEIGHT times WIDTH times the channels.
 
 # What became of a sample. A positive outcome is the size of scratch memory that it needs.

@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from benchlib.backends.native.kernels.layout import AT, IN_FILE, MEDIUM, NAMED, SIZE
+from benchlib.backends.native.kernels.layout import AT, IN_FILE, LENGTH, MEDIUM, NAMED, SIZE, START, WITHIN
 from benchlib.backends.native.kernels.simd import bytes_at, call_for_int, call_for_long, copy, kernel
 
 PATH_BYTES = 4096
@@ -33,13 +33,13 @@ def _open(job: Any, name: int, length: int, scratch: int) -> int:
 
 
 @kernel
-def read_named(job: Any, name: int, length: int, scratch: int, room: int) -> int:
-    """Returns the file's size, or -1. It is read only if it fits into `room`."""
-    file = _open(job, name, length, scratch)
+def read_named(job: Any, place: Any, scratch: int, room: int) -> int:
+    """Returns the sample's size, or -1. It is read only if it fits into `room`."""
+    file = _open(job, place[AT], place[SIZE], scratch)
     if file < 0:
         return -1
-    size = call_for_long(job.lseek, (file, 0, _SEEK_END))
-    if 0 <= size <= room and not read_exactly(job, file, size - size, size, scratch):
+    size = place[LENGTH] if place[MEDIUM] == WITHIN else call_for_long(job.lseek, (file, 0, _SEEK_END))
+    if 0 <= size <= room and not read_exactly(job, file, place[START], size, scratch):
         size = -1
     call_for_int(job.close, (file,))
     return size
@@ -52,8 +52,8 @@ def read_ahead(job: Any, place: Any, scratch: int) -> None:
         return
     if place[MEDIUM] == IN_FILE and place[SIZE] >= _WORTH_ADVICE:
         call_for_int(job.posix_fadvise, (job.file, place[AT], place[SIZE], _WILL_NEED))
-    elif place[MEDIUM] == NAMED:
+    elif place[MEDIUM] >= NAMED:  # whose START and LENGTH are 0 for all of the file
         file = _open(job, place[AT], place[SIZE], scratch)
         if file >= 0:
-            call_for_int(job.posix_fadvise, (file, 0, 0, _WILL_NEED))
+            call_for_int(job.posix_fadvise, (file, place[START], place[LENGTH], _WILL_NEED))
             call_for_int(job.close, (file,))

@@ -1,0 +1,120 @@
+"""`native` for arrays that are no pictures. Crops and flips are views in NumPy, and need no kernel."""
+
+import math
+from functools import partial
+from typing import cast
+
+import numpy as np
+import torch
+from torchvision.transforms import InterpolationMode, functional
+
+from benchlib.backends.native import NativeOptions
+from benchlib.backends.native.threads import Order, Pending, ThreadedLoader
+from benchlib.errors import BenchlibError
+from benchlib.loading.epochs import Batches
+from benchlib.loading.loader import Batch
+from benchlib.loading.settings import Settings
+from benchlib.order.epoch import sample_seeds
+from benchlib.recipes import geometry
+from benchlib.recipes.steps import Shape, Step, sides
+from benchlib.sources.rows import Rows
+from benchlib.sources.samples import Samples
+
+_STEPS = (
+    geometry.RandomResizedCrop,
+    geometry.ResizedCentreCrop,
+    geometry.PaddedCrop,
+    geometry.Flip,
+    geometry.RandomVerticalFlip,
+)
+
+
+def runs_in_threads(settings: Settings) -> bool:
+    plain = all(type(s) in _STEPS and vars(s).get("interpolation") != "random" for s in settings.steps)
+    return plain and len(settings.views) == 1 and not settings.own_code
+
+
+def _resized(values: np.ndarray, shape: Shape, interpolation: str) -> np.ndarray:
+    if values.shape[:2] == shape:
+        return values
+    planes = torch.from_numpy(values.copy()).permute(2, 0, 1)
+    return functional.resize(planes, list(shape), InterpolationMode(interpolation)).permute(1, 2, 0).numpy()
+
+
+def _random_box(step: geometry.RandomResizedCrop, values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    height, width = values.shape[:2]
+    for _ in range(10):
+        area, aspect = height * width * rng.uniform(*step.scale), math.exp(rng.uniform(*np.log(step.ratio)))
+        rows, columns = round(math.sqrt(area / aspect)), round(math.sqrt(area * aspect))
+        if 0 < rows <= height and 0 < columns <= width:
+            top, left = rng.integers((height - rows + 1, width - columns + 1))
+            return values[top : top + rows, left : left + columns]
+    rows, columns = min(height, round(width / step.ratio[0])), min(width, round(height * step.ratio[1]))
+    return values[(height - rows) // 2 :][:rows, (width - columns) // 2 :][:, :columns]
+
+
+def _after(step: Step, values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Of (H, W, C)."""
+    match step:
+        case geometry.RandomResizedCrop(size, _, _, interpolation):
+            return _resized(_random_box(step, values, rng), sides(size), interpolation)
+        case geometry.ResizedCentreCrop(size, short_side, interpolation):
+            whole = geometry.Resize(short_side).shape_after(values.shape[:2]) or (0, 0)
+            top, left = (round((have - need) / 2) for have, need in zip(whole, sides(size), strict=True))
+            return _resized(values, whole, interpolation)[top:, left:][: sides(size)[0], : sides(size)[1]]
+        case geometry.PaddedCrop(size, pad):
+            top, left = rng.integers(2 * pad + 1, size=2)
+            return np.pad(values, ((pad, pad), (pad, pad), (0, 0)))[top:, left:][
+                : sides(size)[0], : sides(size)[1]
+            ]
+        case geometry.Flip(probability) | geometry.RandomVerticalFlip(probability):
+            return np.flip(values, int(type(step) is geometry.Flip)) if rng.random() < probability else values
+    raise NotImplementedError(step)
+
+
+class BandLoader(ThreadedLoader):
+    """Each thread makes whole batches."""
+
+    def __init__(self, samples: Samples, settings: Settings, options: NativeOptions) -> None:
+        super().__init__(samples, settings, options)
+        self.batches_ahead = (options.prefetch_factor or 2) * settings.workers
+        self.batches_per_cycle = max(self.batches_per_cycle, settings.workers)
+        self._start_threads()
+
+    def _stored(self, order: Order, slot: int) -> np.ndarray:
+        """As float32 (H, W, C)."""
+        samples, index = self.samples, int(order.indices[slot])
+        if not isinstance(samples, Rows) or not self._store.extents.read_rows:
+            return samples.item(index)
+        if order.rows is not None and self._ring is not None:
+            return samples.item_of(self._ring[order.rows[slot]])
+        self._store.extents.read_rows(index, row := np.empty((1, *samples.row_shape), samples.dtype))
+        return samples.item_of(row[0])
+
+    def _make(self, epoch: int, order: Order) -> Batch:
+        order.wait_for_rows()
+        settings, steps, batch = self.settings, self.settings.steps, np.empty(0, np.float32)
+        for slot, seed in enumerate(sample_seeds(order.draws, settings.seed, epoch).tolist()):
+            values = self._stored(order, slot)
+            rng = np.random.default_rng(seed) if steps else None
+            for step in steps:
+                values = _after(step, values, cast(np.random.Generator, rng))
+            batch = batch if slot else np.empty((len(order.indices), *values.shape), np.float32)
+            if values.shape != batch.shape[1:]:
+                first, other = (self.samples.name(order.indices[n]) for n in (0, slot))
+                raise BenchlibError(
+                    f"A batch needs images of one shape, but {first} and {other} differ. Use a recipe that "
+                    "crops."
+                )
+            batch[slot] = values
+        if settings.recipe:
+            batch -= np.array(settings.recipe.mean, np.float32)
+            batch /= np.array(settings.recipe.std, np.float32)
+        return torch.from_numpy(batch).permute(0, 3, 1, 2), self.samples.labels[order.indices]
+
+    def _start(self, epoch: int, order: Order) -> Pending:
+        task = self._submit(self._make, epoch, order)
+        return Pending([task], task.result)
+
+    def _batches(self, batches: list[np.ndarray], epoch: int) -> Batches:
+        return self._made_by(partial(self._start, epoch), batches, epoch)

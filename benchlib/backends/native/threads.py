@@ -1,0 +1,108 @@
+"""What `native`'s loaders share: threads, and the ring that they read compressed chunks into."""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import repeat
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from benchlib.backends.native import NativeOptions
+from benchlib.backends.native.ring import Tasks, through_ring
+from benchlib.backends.native.store import Store
+from benchlib.loading.chunk_aware import ChunkAware
+from benchlib.loading.epochs import Batches
+from benchlib.loading.loader import Batch
+from benchlib.loading.settings import Settings
+from benchlib.parallel import call_off
+from benchlib.sources.samples import Samples
+
+
+class Order(NamedTuple):
+    """For one batch."""
+
+    indices: np.ndarray
+    draws: np.ndarray
+    rows: np.ndarray | None  # in the ring, if they are there
+    after: Tasks  # that put them there
+
+    def wait_for_rows(self) -> None:
+        for task in self.after:
+            task.result()  # tasks start in turn, so these are already running
+        self.after.clear()  # a window's batches share the list, and it can be long
+
+
+class Pending(NamedTuple):
+    tasks: Tasks
+    collect: Callable[[], Batch]  # once those are done
+
+
+class ThreadedLoader(ChunkAware):
+    def __init__(self, samples: Samples, settings: Settings, options: NativeOptions) -> None:
+        super().__init__(samples, settings)
+        self._plan_windows(options)
+        self._store = Store(samples)
+
+    def _start_threads(self) -> None:
+        workers = self.settings.workers
+        self._threads = ThreadPoolExecutor(workers, "benchlib-native") if workers else None
+        self._tasks: set[Future[None]] = set()  # the epoch's, that may not be done
+        self._ring: np.ndarray | None = None
+
+    def _restart_after_fork(self) -> None:
+        self._start_threads()
+
+    def _submit(self, work: Callable[..., Any], *arguments: Any) -> Future[Any]:
+        if self._threads:
+            return self._threads.submit(work, *arguments)
+        done: Future[Any] = Future()
+        done.set_result(work(*arguments))
+        return done
+
+    def _orders(self, batches: list[np.ndarray], epoch: int) -> Iterator[Order]:
+        call_off(self._tasks)  # those of an epoch that a worker thread ended
+        self._tasks = set()
+        rows: Iterator[tuple[np.ndarray | None, Tasks]] = repeat((None, []))
+        if self._windowed and (read_rows := self._store.extents.read_rows):
+            if self._ring is None:
+                self._ring = np.empty(self._ring_shape(), self._blocks.dtype)
+            numbers, plan = range(len(self) - len(batches), len(self)), self._schedule(epoch)
+            rows = through_ring(
+                self._ring, plan, numbers, self.batch_size, read_rows, self._submit, self._tasks
+            )
+        return (
+            Order(i, draws, *found)
+            for i, draws, found in zip(batches, self._draws(batches), rows, strict=False)
+        )
+
+    def _made_by(self, start: Callable[[Order], Pending], batches: list[np.ndarray], epoch: int) -> Batches:
+        """`start` sets the threads to work on a batch."""
+        orders, pending = self._orders(batches, epoch), deque[Pending]()
+        tasks = self._tasks
+        try:
+            for order in orders:
+                pending.append(start(order))
+                tasks.difference_update([task for task in tasks if task.done()])
+                tasks.update(pending[-1].tasks)
+                if len(pending) > self.batches_ahead:
+                    yield _collected(pending.popleft())
+            while pending:
+                yield _collected(pending.popleft())
+        finally:
+            call_off(tasks)
+
+    def _release(self) -> None:
+        if self._threads:
+            self._threads.shutdown()
+        self._tasks.clear()
+        self._store.close()
+        self._ring = None
+
+
+def _collected(pending: Pending) -> Batch:
+    for task in reversed(pending.tasks):  # the last ends last, so this thread wakes only once
+        task.exception()
+    for task in pending.tasks:
+        task.result()
+    return pending.collect()
