@@ -107,7 +107,7 @@ def _compare(seen: Readings, expected: Readings, pixel: float, batch_size: int) 
 def _stored_as(source: Samples, format: Format) -> dict[str, object]:
     """Options for a copy that a backend reads in the same way as it reads `source`."""
     options: dict[str, object] = {"size": None, "encoding": "jpeg" if source.encoded(0) else "raw"}
-    if blocks := source.blocks():
+    if (blocks := source.blocks()) and not blocks.encoded_bytes:
         options |= {"chunk": min(blocks.rows, 16), "layout": "nchw" if blocks.planar else "nhwc"}
         options |= {"compression": "lzf" if blocks.costly else None}
     return {name: value for name, value in options.items() if name in format.options.names()}
@@ -120,7 +120,7 @@ def _probes_for(plan: Plan, source: Samples) -> tuple[Samples, bool]:
     files = probes.probe_files(gray, source.channels)
     if storage is not None:
         return converted(files, plan.format, storage, "probes").samples, gray
-    if source.format not in FORMATS:
+    if source.format not in FORMATS or not FORMATS[source.format].write:
         pixels = np.array([to_array(files.image(probe)) for probe in range(len(files))])
         return Arrays(files.path, pixels, files.targets), gray
     if source.format == files.format:

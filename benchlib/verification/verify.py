@@ -1,5 +1,6 @@
 """`benchlib.verify`: does a loader deliver the right batches?"""
 
+import copy
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
@@ -11,7 +12,7 @@ from PIL import Image
 
 from benchlib import progress
 from benchlib.errors import WrongData, check_int, check_positive
-from benchlib.formats.source import Source
+from benchlib.formats.location import Source
 from benchlib.formats.storage import Storage
 from benchlib.loading.loader import Loader
 from benchlib.loading.plan import Plan, make_plan
@@ -21,6 +22,7 @@ from benchlib.recipes.yardstick import in_torchvision, view_in_torchvision
 from benchlib.results.records import Verification
 from benchlib.sources.decode import from_array, to_array
 from benchlib.sources.samples import Samples, spread
+from benchlib.verification.bands import check_bands
 from benchlib.verification.delivery import Epoch, collect, count_whole_epoch
 from benchlib.verification.judge import Judge, judge_of
 from benchlib.verification.pictures import colour_mismatch, identify, render, thumbnail
@@ -135,9 +137,14 @@ def _open(plan: Plan) -> Loader:
 
 
 def _check(plan: Plan, samples: int, seconds: float, judge: Judge | None) -> Verdict:
-    plan = replace(plan, stand_in=(source := plan.source()))
-    storage, settings = plan.storage(source), plan.settings
+    source, settings = plan.source(), plan.settings
+    storage = plan.storage(source)
     source.encoded(0)  # a Dataset that cannot be looked into says so
+    if not source.are_pictures:
+        if judge:
+            raise source.no_pictures("a judge")
+        found, shown = check_bands(plan, source, _open, samples, seconds)
+        return Verdict(**vars(found), first_images=shown)
     with ExitStack() as stack:
         loader = stack.enter_context(_open(plan))
         if loader.classes != source.classes:
@@ -198,6 +205,12 @@ def _check(plan: Plan, samples: int, seconds: float, judge: Judge | None) -> Ver
 
 
 def verify_plan(plan: Plan, samples: int, seconds: float, judge: Judge | None = None) -> Verdict:
+    plan.check_available()
+    source = plan.source()
+    if source.used is not None:  # both sides of a carved file are checked, but no bad samples
+        source = source.in_use() if source.skipped else copy.copy(source)
+        source.used = None
+    plan = plan.on(source)
     plan.check_available()
     # There is no yardstick for a user's own code, so the backend is checked without it.
     plan = plan.with_settings(drop_last=False).without_own_code()
