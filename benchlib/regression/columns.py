@@ -11,10 +11,19 @@ import h5py
 import numpy as np
 
 from benchlib.errors import BenchlibError
-from benchlib.formats.hdf5.file import Handle, check_filters, filters_of, find_dataset, names_of, reading
+from benchlib.formats.hdf5.file import (
+    Handle,
+    check_filters,
+    filters_of,
+    find_dataset,
+    names_of,
+    packing_of,
+    reading,
+)
 from benchlib.formats.hdf5.links import files_behind
-from benchlib.formats.hdf5.packing import Packing
+from benchlib.formats.hdf5.read import MANY_ROWS
 from benchlib.regression.mirror import rows_per_block
+from benchlib.sources.packing import Packing
 
 _BLOCK_BYTES = 64e6
 _CHUNK_CACHE_BYTES = 256e6
@@ -36,18 +45,21 @@ class Columns:
     def __init__(self, argument: str, given: str | Sequence[str], handles: list[Handle]) -> None:
         self._names, self._stacked = names_of(argument, given), not isinstance(given, str)
         self._parts: list[_Part] = []
+        self._chunk_rows: list[int] = []  # for each part: how many are decompressed together
         shapes, dtypes, self.filtered = set(), [], False
         for handle in handles:
             with reading(handle.path), closing(handle):
                 datasets = [find_dataset(handle.file, argument, name) for name in self._names]
                 self._check(argument, datasets, handle.path)
                 start = self._parts[-1].stop if self._parts else 0
-                packings = dict(zip(self._names, map(Packing.of, datasets), strict=True))
+                packings = dict(zip(self._names, map(packing_of, datasets), strict=True))
                 self._parts.append(_Part(handle, start, start + len(datasets[0]), packings))
                 handle.watch(chain(*map(files_behind, datasets)))
                 shapes.add(tuple(dataset.shape[1:] for dataset in datasets))
-                dtypes += [np.float32 if Packing.of(dataset) else dataset.dtype for dataset in datasets]
+                dtypes += [np.float32 if packing_of(dataset) else dataset.dtype for dataset in datasets]
                 self.filtered |= any(map(filters_of, datasets))
+                rows = max(dataset.chunks[0] if filters_of(dataset) else 1 for dataset in datasets)
+                self._chunk_rows.append(rows)
             if len(shapes) > 1:
                 raise BenchlibError(f"The rows of {argument}={given!r} have another shape in {handle.path}.")
         self._shapes = shapes.pop()
@@ -97,6 +109,16 @@ class Columns:
             part.handle.check_unchanged()
         return out
 
+    def name(self, row: int) -> str:
+        return f"row {row}"
+
+    def chunk_starts(self) -> np.ndarray | None:
+        """None where single rows are cheap to read."""
+        if max(self._chunk_rows) < MANY_ROWS:
+            return None
+        both = zip(self._parts, self._chunk_rows, strict=True)
+        return np.concatenate([np.arange(part.start, part.stop, max(rows, MANY_ROWS)) for part, rows in both])
+
     def cache_chunks(self, budget: float) -> None:
         """Lets each dataset keep decompressed chunks, which spares a read in order from repeating them."""
         size = int(min(_CHUNK_CACHE_BYTES, budget / len(self._names) / len(self._parts)))
@@ -112,9 +134,13 @@ class Columns:
             if first == last:
                 continue
             local = distinct[first:last] - part.start
-            selection = slice(local[0], local[-1] + 1) if local[-1] - local[0] < len(local) else local
+            # One slice is much quicker than a list of rows, and within a chunk it costs no more.
+            span = local[-1] - local[0]
+            whole = span < max(len(local), self._chunk_rows[self._parts.index(part)])
+            selection = slice(local[0], local[-1] + 1) if whole else local
             with reading(part.handle.path):
                 for name, view in self._slots(out[first:last]):
-                    view[...] = part.packings[name].unpack(part.handle[name][selection])
+                    stored = part.handle[name][selection]
+                    view[...] = part.packings[name].unpack(stored[local - local[0]] if whole else stored)
             part.handle.check_unchanged()
         return out[places]

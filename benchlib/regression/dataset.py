@@ -4,7 +4,8 @@ import math
 import os
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,12 @@ from torch.utils.data import Dataset
 
 from benchlib.errors import BenchlibError, check_choice, check_positive
 from benchlib.formats.hdf5.file import Handle
-from benchlib.formats.source import Source, as_path
+from benchlib.formats.location import Source, as_path
 from benchlib.limits import free_memory
 from benchlib.loading.ranks import rank_and_world_size
 from benchlib.regression.columns import Columns
+from benchlib.regression.table_columns import TableColumns, other_columns
+from benchlib.sources.tables import is_frame, is_table, read_table
 
 Names = str | Sequence[str]
 
@@ -29,9 +32,10 @@ def memory_budget(memory_mb: float | None) -> float:
 
 
 class RegressionDataset(Dataset):
-    """A map-style dataset of float32 `(x, y)` from one HDF5 file or several.
+    """A map-style dataset of float32 `(x, y)` from HDF5 or a table: one file, several, or a DataFrame.
 
-    `x` and `y` each name a dataset, or list columns to stack. An index `(i, j)` gives a pair: both inputs,
+    `x` and `y` each name a dataset or column, or list several to stack. For a table, `x` defaults to all
+    others. An index `(i, j)` gives a pair: both inputs,
     and the first target minus the second. Inputs are held in memory if they fit `memory_mb`, and are read
     from disk otherwise. `targets` is always in memory, as float64. With `on_error="skip"`, rows whose target
     is NaN or infinite are left out, and `skipped` holds their numbers.
@@ -41,32 +45,39 @@ class RegressionDataset(Dataset):
         self,
         path: Source | Sequence[Source],
         *,
-        x: Names,
+        x: Names | None = None,
         y: Names,
         memory_mb: float | None = None,
         on_error: str = "raise",
     ) -> None:
         check_choice("on_error", on_error, ("raise", "skip"))
         budget = memory_budget(memory_mb)
-        paths = [
-            as_path("path", one) for one in (path if isinstance(path, list | tuple) and path else [path])
-        ]
-        self._handles = [Handle(one) for one in paths]
-        self._x, targets = Columns("x", x, self._handles), Columns("y", y, self._handles)
+        given = path if isinstance(path, list | tuple) and path else [path]
+        sources: list[Any] = [one if is_frame(one) else as_path("path", one) for one in given]
+        paths = [Path("the DataFrame") if is_frame(one) else one for one in sources]
+        self._x: Any
+        targets: Any
+        if all(map(is_table, sources)):
+            tables, self._handles, budget = [*map(read_table, sources)], [], math.inf
+            self._x = TableColumns("x", other_columns(tables[0], y) if x is None else x, tables)
+            targets = TableColumns("y", y, tables)
+        else:
+            self._handles = [Handle(one) for one in paths]
+            self._x, targets = Columns("x", x or [], self._handles), Columns("y", y, self._handles)
         for one, inputs, outputs in zip(paths, self._x.lengths, targets.lengths, strict=True):
             if inputs != outputs:
                 raise BenchlibError(f"In {one}, x={x!r} has {inputs:,} rows but y={y!r} has {outputs:,}.")
         where = str(paths[0]) + f" and {len(paths) - 1} more" * (len(paths) > 1)
         self.targets = targets.read_all(np.dtype(np.float64))
         self._rows: np.ndarray | None = None  # each sample's row, where some are left out
-        self.skipped = self._leave_out_bad_targets(where, on_error)
+        self.skipped = self._leave_out_bad_targets(where, on_error, targets.name)
 
         # The size as held, which for compressed data is far from the size of the file.
         size = sum(self._x.lengths) * math.prod(self._x.row_shape) * self._x.compact_dtype.itemsize
         self.nbytes = size + self.targets.nbytes
         self.in_memory = self.nbytes <= budget
         self._held = self._x.read_all(self._x.compact_dtype) if self.in_memory else None
-        self._where, self._warned = where, False
+        self._where, self._warned, self.budget = where, False, budget
         if self._held is None:
             self._x.cache_chunks(budget / 8)
         else:
@@ -84,14 +95,14 @@ class RegressionDataset(Dataset):
                 file=sys.stderr,
             )
 
-    def _leave_out_bad_targets(self, where: str, on_error: str) -> np.ndarray:
+    def _leave_out_bad_targets(self, where: str, on_error: str, name: Callable[[int], str]) -> np.ndarray:
         usable = np.abs(self.targets) <= np.finfo(np.float32).max
         usable = usable.all(axis=1) if usable.ndim > 1 else usable
         bad = np.flatnonzero(~usable)
         if len(bad) and on_error == "raise":
             raise BenchlibError(
                 f"{len(bad):,} of {len(usable):,} targets in {where} are NaN or infinite or marked as "
-                f"missing, the first in row {bad[0]}. Mend them, or leave those rows out with "
+                f"missing, the first in {name(bad[0])}. Mend them, or leave those rows out with "
                 "on_error='skip'."
             )
         if not usable.any():
@@ -99,6 +110,11 @@ class RegressionDataset(Dataset):
         if len(bad):
             self._rows, self.targets = np.flatnonzero(usable), self.targets[usable]
         return bad
+
+    def chunk_starts(self) -> np.ndarray | None:
+        """The first sample of each compressed chunk on disk. None where single rows are cheap to read."""
+        starts = None if self.in_memory else self._x.chunk_starts()
+        return starts if starts is None or self._rows is None else np.unique(self._rows.searchsorted(starts))
 
     def warn_if_not_finite(self, inputs: np.ndarray) -> None:
         """Once. Some models take NaN for a missing value, so it is no error."""

@@ -1,7 +1,9 @@
 """The experiments behind sampling.ipynb."""
 
+import re
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from itertools import chain, islice, repeat
 from pathlib import Path
 from typing import Any
@@ -13,7 +15,7 @@ import torch
 
 from benchlib.cache import cache_dir, derived
 from benchlib.errors import BenchlibError, check_int
-from benchlib.formats.source import as_path
+from benchlib.formats.location import as_path
 from benchlib.order.histogram import bin_of, magnitudes
 from benchlib.progress import Bar
 from benchlib.regression.dataset import RegressionDataset
@@ -21,7 +23,9 @@ from benchlib.regression.loader import load_regression
 from benchlib.regression.report import Drawn
 from benchlib.regression.sampler import RegressionSampler
 from benchlib.regression.split import split_hdf5
+from benchlib.regression.table_columns import TableColumns, other_columns
 from benchlib.sources.samples import digest, file_stamp
+from benchlib.sources.tables import read_table
 from benchlib.system import scratch
 
 _RARE_SHARE = 0.05  # of the training rows
@@ -49,24 +53,51 @@ def _table(path: Path) -> tuple[np.ndarray, np.ndarray]:
             raise ValueError("it has fewer than two columns")
     except (OSError, ValueError) as error:
         raise BenchlibError(
-            f"Cannot read {path}: {error}. Give an HDF5 file, or plain numbers separated by white space, "
-            "with no header and the target last."
+            f"Cannot read {path}: {error}. Give an HDF5 file, a table with a header, or plain numbers "
+            "separated by white space with the target last."
         ) from error
     return table[:, :-1], table[:, -1]
 
 
-def _as_hdf5(file: str) -> Path:
+def _has_header(path: Path) -> bool:
+    if path.suffix.lower() in (".parquet", ".jsonl", ".ndjson"):
+        return True
+    with suppress(OSError), path.open(encoding="utf-8-sig", errors="replace") as file:
+        first = next((text for line in file if (text := line.partition("#")[0].strip())), "")
+        return bool(re.search(r"[^\s\d.,;eE+-]", re.sub(r"(?i)\b(nan|inf)\b", "", first)))
+    return False
+
+
+def _named_columns(path: Path, x: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The defaults X and Y stand for the last column and all others, unless it has such columns."""
+    table = read_table(path)
+    y = table.columns[-1] if y == "Y" and not table.has(y) else y
+    x = other_columns(table, y) if x == "X" and not table.has(x) else x
+    inputs, targets = (
+        TableColumns(*named, [table]).read_all(np.dtype(float)) for named in (("x", x), ("y", y))
+    )
+    return inputs, targets
+
+
+def _as_hdf5(file: str, x: Any, y: Any) -> tuple[Path, dict[str, Any]]:
+    """And its datasets."""
     path = None if file == "demo" else as_path("file", file)
     if path and h5py.is_hdf5(path):
-        return path
+        return path, {"x": x, "y": y}
+    named = path is not None and _has_header(path)
 
     def build(dest: Path) -> None:
-        inputs, targets = _table(path) if path else _generated()
+        inputs, targets = _generated() if not path else _named_columns(path, x, y) if named else _table(path)
         with h5py.File(dest, "w") as stored:
             stored["X"], stored["Y"] = inputs, targets
 
-    name = f"{digest(file_stamp(path))}/{path.stem}.h5" if path else "demo.h5"
-    return derived(cache_dir("tables") / name, build).path
+    if path and not path.is_file():
+        raise BenchlibError(f"Cannot read {path}: it is no file. Check the path.")
+    name = f"{digest(file_stamp(path), x, y)}/{path.stem}.h5" if path else "demo.h5"
+    return derived(cache_dir("tables") / name, build).path, {"x": "X", "y": "Y"} if named else {
+        "x": x,
+        "y": y,
+    }
 
 
 class SamplingExperiment:
@@ -74,8 +105,8 @@ class SamplingExperiment:
         self._given = given = dict(arguments)
         for name in ("bins", "pairs", "pair_bins", "seeds", "steps", "max_repeats"):
             check_int(name, given[name], 1)
-        self._path = _as_hdf5(given["file"])
-        self._columns = {"x": given["x"], "y": given["y"], "on_error": given["on_error"]}
+        self._path, columns = _as_hdf5(given["file"], given["x"], given["y"])
+        self._columns = {**columns, "on_error": given["on_error"]}
         self._targets = RegressionDataset(self._path, **self._columns).targets
         self._values = magnitudes(self._targets)
         strength = given["strength"]
@@ -187,7 +218,9 @@ class SamplingExperiment:
             scratch(cache_dir("tables") / "split") as folder,
             Bar("Training", len(methods) * given["seeds"], " models") as bar,
         ):
-            train, test = split_hdf5(self._path, folder, test_fraction=given["test_fraction"], key=given["x"])
+            train, test = split_hdf5(
+                self._path, folder, test_fraction=given["test_fraction"], key=self._columns["x"]
+            )
             training, testing = load_regression(train, test=test, batch_size=256, workers=0, **self._columns)
             with training, testing:
                 rare = _rare(training.dataset.targets, testing.dataset.targets, given["bins"])

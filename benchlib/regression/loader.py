@@ -1,21 +1,24 @@
 """`benchlib.load_regression`."""
 
 import inspect
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
 from benchlib.errors import BenchlibError, check_bool, check_int, check_names
-from benchlib.formats.source import Source
+from benchlib.formats.location import Source
 from benchlib.limits import usable_cores
 from benchlib.loading.epochs import Batches, EpochLoader
 from benchlib.loading.settings import device_name, resolve_device
 from benchlib.loading.workers.pool import PREFETCH_FACTOR, Pool
+from benchlib.regression.by_chunk import batches_by_chunk
 from benchlib.regression.dataset import Names, RegressionDataset, memory_budget
 from benchlib.regression.sampler import RegressionSampler
 
+_WINDOW_BYTES, _LEAST_CHUNKS = 1e9, 8  # that rows from disk are shuffled within
 _BALANCING = ("weighting", "strength", "smoothing", "max_repeats", "draws")
 
 
@@ -44,22 +47,40 @@ class RegressionLoader(EpochLoader):
         self._workers = 0 if dataset.in_memory else workers
         self._pool = Pool(self._workers, None, pin_memory=False)
         self.batches_ahead, self.batches_per_cycle = PREFETCH_FACTOR * self._workers, max(1, self._workers)
+        self._starts = dataset.chunk_starts()
+        if self._starts is not None:
+            # A window is held twice while it is put together, as float32.
+            rows = min(_WINDOW_BYTES, dataset.budget / 4) / dataset.batch(np.zeros(1, np.int64))[0].nbytes
+            chunk_rows = len(dataset) / len(self._starts)
+            self._window = batch_size * math.ceil(max(rows, _LEAST_CHUNKS * chunk_rows) / batch_size)
+            self.batches_per_cycle = min(self._window // batch_size, max(1, len(self)))
 
     def _count(self) -> int:
         return len(self.sampler)
 
+    def _by_chunk(self, epoch: int) -> tuple[np.ndarray, np.ndarray] | None:
+        return None if self._starts is None else self.sampler.by_chunk(epoch, self._starts, self._window)
+
     def _order(self, epoch: int) -> np.ndarray:
-        return self.sampler.indices(epoch)
+        return planned[0][planned[1]] if (planned := self._by_chunk(epoch)) else self.sampler.indices(epoch)
+
+    def _read(self, runs: Iterable[np.ndarray]) -> Iterator[Any]:
+        if not self._workers:
+            return map(self.dataset.batch, runs)
+        return self._pool.results(self._worker, (("batch", indices) for indices in runs))
 
     def _worker(self) -> RegressionDataset:
         self.dataset.close()  # the processes that are about to start must not inherit an open file
         return self.dataset
 
     def _batches(self, batches: list[np.ndarray], epoch: int) -> Batches:
-        if self._workers:
-            made: Any = self._pool.results(self._worker, (("batch", indices) for indices in batches))
+        if self._starts is not None and (planned := self._by_chunk(epoch)):
+            sequence, delivery = planned[0], planned[1][: len(batches) * self.batch_size]
+            made = batches_by_chunk(
+                sequence, delivery, self._starts, self._window, self.batch_size, self._read
+            )
         else:
-            made = map(self.dataset.batch, batches)
+            made = self._read(batches)
         for indices, batch in zip(batches, made, strict=True):
             if not self.dataset.in_memory:
                 self.dataset.warn_if_not_finite(batch[0])
@@ -83,7 +104,7 @@ class RegressionLoader(EpochLoader):
 def load_regression(
     path: Source | Sequence[Source],
     *,
-    x: Names,
+    x: Names | None = None,
     y: Names,
     test: Source | Sequence[Source] | None = None,
     split: str = "train",
@@ -100,7 +121,7 @@ def load_regression(
     on_error: str = "raise",
     **balancing: Any,
 ) -> Any:
-    """Opens one HDF5 file, or several, as a loader of float32 `(x, y)` batches.
+    """Opens HDF5 or a table, in one file or several, as a loader of float32 `(x, y)` batches.
 
     With `test`, it returns `(train_loader, test_loader)`; the second is never shuffled or balanced. `bins`
     is 64 for rows and 256 for `pairs`. `weighted` adds a weight for the loss to each training batch.

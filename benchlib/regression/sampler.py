@@ -12,6 +12,7 @@ from torch.utils.data import Sampler
 
 from benchlib.errors import BenchlibError, check_choice, check_int
 from benchlib.loading.ranks import rank_and_world_size, sharded_by_caller
+from benchlib.order.chunked import chunk_sequence, in_windows
 from benchlib.order.epoch import shard, shard_size
 from benchlib.order.histogram import Balance, Histogram, magnitudes
 from benchlib.regression.pairs import BalancedPairs, uniform_pairs
@@ -113,16 +114,28 @@ class RegressionSampler(Sampler):
         self.rank, self.world_size = rank_and_world_size()
         return self.world_size > 1
 
-    def indices(self, epoch: int) -> np.ndarray:
-        """This rank's draws for an epoch, shaped (N,), or (N, 2) for pairs."""
+    def _of_all_ranks(self, epoch: int) -> np.ndarray:
         self.join_ranks()
         rng = np.random.default_rng([self._seed, 0 if self._sampling == "sequential" else epoch])
         if self._balanced is not None:
-            drawn = self._balanced.draw(rng)
-        elif self._pairs:
-            drawn = uniform_pairs(len(self._targets), self._pairs, rng)
-        else:
-            drawn = rng.permutation(self._total) if self._sampling == "shuffle" else np.arange(self._total)
+            return self._balanced.draw(rng)
+        if self._pairs:
+            return uniform_pairs(len(self._targets), self._pairs, rng)
+        return rng.permutation(self._total) if self._sampling == "shuffle" else np.arange(self._total)
+
+    def by_chunk(self, epoch: int, starts: np.ndarray, window: int) -> tuple[np.ndarray, np.ndarray] | None:
+        """Not public. The same draws chunk by chunk, and their order of delivery. None if that is no use."""
+        if self._pairs or self._sampling == "sequential":
+            return None
+        sequence = chunk_sequence(np.sort(self._of_all_ranks(epoch)), starts, self._seed, epoch)
+        sequence = shard(sequence, self.rank, self.world_size, even=True, contiguous=True)
+        return sequence, in_windows(
+            len(sequence), window, np.random.default_rng([self._seed, epoch, self.rank])
+        )
+
+    def indices(self, epoch: int) -> np.ndarray:
+        """This rank's draws for an epoch, shaped (N,), or (N, 2) for pairs."""
+        drawn = self._of_all_ranks(epoch)
         if self.world_size == 1 or sharded_by_caller():
             return drawn
         return drawn[shard(np.arange(self._total), self.rank, self.world_size, even=self._training)]

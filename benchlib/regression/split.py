@@ -26,7 +26,7 @@ from benchlib.formats.hdf5.file import (
     reading,
 )
 from benchlib.formats.hdf5.links import files_behind
-from benchlib.formats.source import Source, as_path
+from benchlib.formats.location import Source, as_path
 from benchlib.formats.version import write_record
 from benchlib.progress import Bar
 from benchlib.regression.mirror import mirror, rows_per_block, tracks_order, walk
@@ -218,7 +218,7 @@ def split_hdf5(
                 f"test_fraction={fraction} would leave the {empty} side of {source} empty: "
                 f"it has {count:,} rows, and equal ones stay together. Change the fraction or the key."
             )
-        _write(handle, outputs, in_test, per_row, budget, write_record(mode=mode, test_fraction=fraction))
+        _write(handle, outputs, in_test, per_row, budget, write_record(1, mode=mode, test_fraction=fraction))
     print(
         f"benchlib: train has {count - tested:,} rows ({1 - tested / count:.2%}), "
         f"test has {tested:,} ({tested / count:.2%})",

@@ -1,0 +1,37 @@
+"""Inputs and continuous targets from tables, by the names of their columns."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from benchlib.sources.tables import Table
+
+
+class TableColumns:
+    """As `Columns`. A table is parsed as a whole, so it is always in memory."""
+
+    compact_dtype = np.dtype(np.float32)
+
+    def __init__(self, argument: str, given: str | Sequence[str], tables: Sequence[Table]) -> None:
+        self._tables, self._stacked = tables, isinstance(given, list | tuple)
+        names = list(given) if self._stacked else [given]
+        if not names:
+            tables[0].unclear(f"No column is left for {argument}", argument)
+        self._names = [[table.column(argument, name) for name in names] for table in tables]
+        self.row_shape, self.lengths = (len(names),) * self._stacked, [*map(len, tables)]
+
+    def read_all(self, dtype: np.dtype) -> np.ndarray:
+        parts = [
+            np.column_stack([table.numbers(name, ", or name other columns") for name in names])
+            for table, names in zip(self._tables, self._names, strict=True)
+        ]
+        return np.concatenate(parts).reshape(-1, *self.row_shape).astype(dtype)
+
+    def name(self, row: int) -> str:
+        number = int(np.searchsorted(np.cumsum(self.lengths), row, "right"))
+        return self._tables[number].row(row - sum(self.lengths[:number]))
+
+
+def other_columns(table: Table, y: str | Sequence[str]) -> list[str]:
+    targets = [table.column("y", name) for name in (y if isinstance(y, list | tuple) else [y])]
+    return [name for name in table.columns if name not in targets]
