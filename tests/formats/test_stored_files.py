@@ -3,7 +3,7 @@
 import pytest
 
 import benchlib
-from tests.support import CLASSES, COUNT, ROOT, SMALL, epoch_of
+from tests.support import CLASSES, COUNT, ROOT, SMALL, epoch_of, samples_in
 
 STORED = ROOT / "tests" / "stored"
 
@@ -15,6 +15,29 @@ def test_converted_files(name):
     with benchlib.load(STORED / name, backend="hdf5", split="val", recipe=SMALL, workers=0) as loader:
         assert loader.classes == CLASSES
         assert epoch_of(loader) == list(range(COUNT))
+
+
+@pytest.mark.parametrize("name", ["v2/classes.tar", "v2/classes.parquet"])
+def test_shards(name):
+    with benchlib.load(STORED / name, shuffle=False, recipe=SMALL, workers=0) as loader:
+        assert (loader.classes, epoch_of(loader)) == (CLASSES, list(range(COUNT)))
+
+
+@pytest.mark.parametrize("suffix", ["h5", "beton", "tar", "parquet"])
+@pytest.mark.parametrize(
+    ("name", "classes", "labels"),
+    [("float", [], [0.5, 1.5, 2.5]), ("multilabel", ["old", "wet"], [[0, 1], [1, 1], [1, 0]])],
+)
+def test_other_targets(name, classes, labels, suffix):
+    with benchlib.load(STORED / "v2" / f"{name}.{suffix}", shuffle=False, recipe=SMALL, workers=0) as loader:
+        ((images, got),) = loader
+        assert (loader.classes, samples_in(images), got.tolist()) == (classes, [0, 1, 2], labels)
+
+
+def test_bands():
+    ((images, labels),) = benchlib.load(STORED / "v2" / "bands.h5", shuffle=False)
+    assert (images.shape, labels.tolist()) == ((3, 5, 2, 2), [0, 1, 1])
+    assert images.permute(0, 2, 3, 1).flatten().tolist() == [value / 4 for value in range(60)]
 
 
 def test_results():
