@@ -13,7 +13,7 @@ from torchvision import datasets, transforms
 
 import benchlib
 from benchlib.formats.hdf5.codecs import filter_arguments, parse_codec
-from benchlib.formats.source import locate
+from benchlib.formats.location import locate
 from benchlib.results.summary import workers_text
 from benchlib.sources.folder import scan
 from benchlib.sources.samples import spread

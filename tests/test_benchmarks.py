@@ -8,7 +8,19 @@ from importlib.util import find_spec
 
 import pytest
 
-from benchmarks import accuracy, copies, hdf5, mnist, native, overhead, recipes, regression, scale, trust
+from benchmarks import (
+    accuracy,
+    copies,
+    hdf5,
+    mnist,
+    native,
+    overhead,
+    recipes,
+    regression,
+    scale,
+    sources,
+    trust,
+)
 from tests.named_files import write_small_datasets
 from tests.support import ROOT, coded_picture, encoded, put, require, require_backend
 
@@ -59,6 +71,11 @@ def test_the_benchmark_of_accuracy(tmp_path, capsys):
         put(tmp_path / split / str(sample // 4) / f"{sample}.jpg", encoded(coded_picture(sample, 32, 32)))
     accuracy.main([str(tmp_path), "--epochs=4", "--seeds=2"])
     assert re.search(r"DataLoader: \d.* native: \d", capsys.readouterr().out)
+
+
+def test_the_benchmark_of_sources(varied_tree, capsys):
+    sources.main([str(varied_tree), "--rounds=1", "--arrays=10", "--rows=10"])
+    assert len(re.findall(r"ratio \d|rows open in", capsys.readouterr().out)) == 6
 
 
 def test_the_scale_benchmark(tree, capsys):
