@@ -16,6 +16,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from benchlib.errors import BenchlibError
 from benchlib.limits import usable_cores
@@ -114,17 +115,17 @@ def ordered_map(
 
 
 class SharedArray:
-    """uint8 memory for the processes that `start_method` starts after this is made."""
+    """Memory for the processes that `start_method` starts after this is made."""
 
-    def __init__(self, shape: tuple[int, ...], start_method: str | None) -> None:
-        self.shape = shape
+    def __init__(self, shape: tuple[int, ...], start_method: str | None, dtype: DTypeLike = np.uint8) -> None:
+        self.shape, self._dtype = shape, np.dtype(dtype)
         # An anonymous mapping is not limited by /dev/shm, but only a fork inherits it.
-        forks, size = start_method_of(start_method) == "fork", math.prod(shape)
+        forks, size = start_method_of(start_method) == "fork", math.prod(shape) * self._dtype.itemsize
         self._memory: Any = mmap.mmap(-1, size) if forks else multiprocessing.RawArray("B", size)
 
     @property
     def array(self) -> np.ndarray:
-        return np.frombuffer(self._memory, np.uint8).reshape(self.shape)
+        return np.frombuffer(self._memory, self._dtype).reshape(self.shape)
 
 
 def _in_slot(

@@ -1,6 +1,5 @@
 """`benchlib.diagnose`."""
 
-import os
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
@@ -20,7 +19,7 @@ from benchlib.bench.runner import Request
 from benchlib.bench.training_steps import TrainingStep, training_step
 from benchlib.bench.watcher import bar_watcher
 from benchlib.errors import BenchlibError, check_int, check_positive
-from benchlib.formats.source import Source
+from benchlib.formats.location import Source, is_plain_source
 from benchlib.results.records import Method
 from benchlib.results.summary import not_timed
 from benchlib.results.table import cases_of
@@ -63,7 +62,7 @@ def diagnose(
         raise BenchlibError(
             "step=None is not valid. Give seconds per batch, a preset, a model or a function."
         )
-    shown, is_path = options.pop("progress", True), isinstance(source, str | os.PathLike)
+    shown, is_path = options.pop("progress", True), is_plain_source(source)
     name = None if is_path else options.pop("name", None)
     own = own_dataloader(source, options)
     if own is not None or not (is_path or has_samples(source, options)):

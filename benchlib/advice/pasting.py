@@ -30,6 +30,8 @@ def _literal(value: Any) -> str | None:
     if isinstance(value, Recipe):
         names = [name for name, recipe in RECIPES.items() if recipe == value]
         return repr(names[0]) if names else None
+    if isinstance(value, list) and value and all(isinstance(part, str | os.PathLike) for part in value):
+        return repr([*map(str, value)])
     value = value.item() if isinstance(value, np.generic) else value
     if value is None or isinstance(value, bool | int | float | str | range):
         return repr(value)

@@ -1,7 +1,6 @@
 """`benchlib.recommend`: a search over backends, formats and workers, within a time budget."""
 
 import math
-import os
 import time
 import warnings
 from collections.abc import Callable
@@ -25,7 +24,7 @@ from benchlib.bench.runner import results_folder
 from benchlib.bench.training_steps import training_step
 from benchlib.bench.watcher import Progress, bar_watcher
 from benchlib.errors import BenchlibError, check_bool, check_choice, check_int, check_positive
-from benchlib.formats.source import Source
+from benchlib.formats.location import Source, is_plain_source
 from benchlib.limits import free_memory
 from benchlib.loading.load import load
 from benchlib.loading.ranks import cores_per_rank
@@ -181,7 +180,7 @@ def recommend(
             given = limits, judge_of(judge), fixed
             tuning = OwnLoaderSearch(own, training_step(step_s), method, budget_s, show, *given)
             return _warned(tuning.advice(epochs, results_folder(results_dir)))
-    if not isinstance(source, str | os.PathLike) and not is_dataset(source):
+    if not is_plain_source(source) and not is_dataset(source):
         raise BenchlibError(
             f"A {type(source).__name__} cannot be made again with other settings. Give its Dataset."
         )

@@ -1,7 +1,6 @@
 """Other ways to load what a user's DataLoader loads: the same with other settings, or `native`."""
 
 import inspect
-import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from dataclasses import dataclass, field, replace
@@ -14,7 +13,7 @@ from torch.utils.data import DataLoader, RandomSampler, SequentialSampler, defau
 
 from benchlib.advice.pasting import Paster
 from benchlib.errors import BenchlibError, Unavailable, check_int
-from benchlib.formats.source import Source
+from benchlib.formats.location import Source, is_plain_source
 from benchlib.loading.load import load
 from benchlib.loading.plan import Plan, make_plan
 from benchlib.loading.ranks import cores_per_rank
@@ -58,7 +57,7 @@ def own_dataloader(source: Any, options: Mapping[str, Any]) -> DataLoader | None
     """The one to improve on. None for a source, as is an ImageFolder with options that only `load` takes."""
     others = options.keys() - DATALOADER_OPTIONS
     if not has_samples(source, options):
-        if not isinstance(source, str | os.PathLike) and options:
+        if not is_plain_source(source) and options:
             raise BenchlibError(
                 f"{min(options)}= is for a source, and a loader is measured as it is. Leave it out."
             )

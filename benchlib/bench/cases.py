@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from benchlib.errors import BenchlibError, check_choice, check_int, check_names, printable
-from benchlib.formats.source import Source, locate
+from benchlib.formats.location import Source, locate
 from benchlib.formats.table import FORMATS, storage_option_names
 from benchlib.loading.arguments import COMMON, SHARED
 from benchlib.loading.backend import Backend
@@ -34,6 +34,10 @@ class Case:
     conflict: str = ""
     dataset: DatasetRecord = field(default_factory=DatasetRecord)  # this and `scan_s` once it is `opened`
     scan_s: float = 0.0
+
+
+class Columns(list[str]):
+    """Names that make one value together."""
 
 
 def as_list(name: str, value: Any) -> list[Any]:
@@ -106,6 +110,11 @@ def expand(source: Source, backend: Any, options: Mapping[str, Any], *, baseline
     check_names("option", options, option_names())
     given = {name: as_list(name, value) for name, value in options.items()}
     format = locate(source, given.get("root", [None])[0]).format
+    # A list of y is several columns of one target. For HDF5 and beton, it says so by naming the kind.
+    if isinstance(options.get("y"), list | tuple) and (
+        format not in ("hdf5", "beton") or options.get("target")
+    ):
+        given["y"] = [Columns(options["y"])]
     if format == OPAQUE:
         raise BenchlibError(
             f"This {type(source).__name__} runs as it is, so no other backend can load it. "
@@ -144,7 +153,9 @@ def _describe(name: str, samples: Samples) -> DatasetRecord:
     except BenchlibError:  # each case will name the bad file
         fingerprint = None
     samples.close()
-    return DatasetRecord(printable(name), fingerprint, len(samples), len(samples.classes), samples.disk_bytes)
+    return DatasetRecord(
+        printable(name), fingerprint, len(samples.in_use()), len(samples.classes), samples.disk_bytes
+    )
 
 
 def opened(cases: Iterable[Case], sample: int | None = None) -> list[Case]:
@@ -176,6 +187,8 @@ def plain(value: Any) -> Any:
     """An option's value as results store it."""
     if isinstance(value, Recipe):
         return value.to_json()
+    if isinstance(value, Columns):
+        return list(value)
     if isinstance(value, list | range | np.ndarray | torch.Tensor | set):
         return f"{len(value):,} values"
     if hasattr(value, "__iter__") and not isinstance(value, str | tuple):  # a sampler

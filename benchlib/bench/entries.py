@@ -59,6 +59,7 @@ class Entry:
         settings = self.plan.settings
         hooks = self.case.options.keys() & HOOKS[1:] or settings.target_transform
         whole = settings.selection.is_everything and not settings.drop_last and self.result.ranks == 1
+        whole = whole and self.plan.source().used is None
         return whole and not (hooks or settings.mixes)
 
     @property
@@ -98,7 +99,7 @@ def entries_for(
         entry.converts = storage is not None
         entry.update(
             dataset=case.dataset,
-            samples_used=len(samples) if len(samples) != case.dataset.samples else None,
+            samples_used=used if (used := len(samples.in_use())) != case.dataset.samples else None,
             fit=getattr(storage, "fit", None) if getattr(storage, "size", None) else None,
             reads=storage.reads(samples) if storage else samples.reads,
             settings=plan.settings.to_json(),

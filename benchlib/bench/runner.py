@@ -17,7 +17,7 @@ from benchlib.bench.team import Ranks, Team
 from benchlib.bench.training_steps import training_step
 from benchlib.bench.watcher import Watcher, bar_watcher
 from benchlib.errors import BenchlibError, check_bool, check_choice, check_int, check_positive
-from benchlib.formats.source import Source, as_path
+from benchlib.formats.location import Source, as_path
 from benchlib.results.records import Method
 from benchlib.results.store import default_folder
 from benchlib.results.summary import not_timed

@@ -18,6 +18,7 @@ from benchlib.arguments import argument_of
 from benchlib.errors import check_names, printable
 from benchlib.limits import usable_cores
 from benchlib.results import summary
+from benchlib.sources.options import SOURCE_OPTIONS
 
 _RUN_ONLY = (
     "repeats", "seconds", "baseline", "cores", "timeout_s", "results_dir", "progress", "cache", "step",
@@ -90,14 +91,12 @@ def describe_source(arguments: Mapping[str, Any]) -> str:
     for split in np.atleast_1d(arguments.get("split", "train")).tolist():
         options = {
             name: arguments[name]
-            for name in ("root", "on_error", "x", "y", "unlabelled")
-            if isinstance(arguments.get(name), str | bool)
+            for name in ("root", *SOURCE_OPTIONS)
+            if isinstance(arguments.get(name), str | bool | float) or (name == "y" and arguments.get(name))
         }
         samples = open_source(arguments["source"], split, **options)
         size = float(f"{samples.disk_bytes / len(samples) / 1000:.2g}")
-        lines.append(
-            f"{split}: {len(samples):,} images in {len(samples.classes):,} classes, about {size:,g} kB each"
-        )
+        lines.append(f"{split}: {len(samples.in_use()):,} images {samples.targets}, about {size:,g} kB each")
     return "\n".join(lines)
 
 

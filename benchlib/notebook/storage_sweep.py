@@ -9,7 +9,7 @@ from benchlib.bench.cases import as_list
 from benchlib.bench.runner import run
 from benchlib.errors import BenchlibError, check_int
 from benchlib.formats.conversions import converted
-from benchlib.formats.hdf5.codecs import parse_codec
+from benchlib.formats.hdf5.codecs import SHUFFLE, parse_codec
 from benchlib.formats.hdf5.format import HDF5
 from benchlib.formats.hdf5.read import Hdf5Images
 from benchlib.formats.hdf5.write import Hdf5Storage
@@ -17,7 +17,8 @@ from benchlib.formats.source import open_source
 from benchlib.notebook import check
 from benchlib.order.chunked import smallest_ring
 from benchlib.results.summary import not_timed
-from benchlib.sources.samples import Spread
+from benchlib.sources.options import SOURCE_OPTIONS
+from benchlib.sources.samples import Part, spread
 
 
 class StorageSweep:
@@ -32,18 +33,33 @@ class StorageSweep:
         count = check_int("max_images", given.pop("max_images"), 1)
         self.options = {"backend": "hdf5", "recipe": "none", "dtype": "uint8", **given}
         check(self.options)
-        whole = open_source(
-            given["source"], self.options.pop("split", "train"), root=self.options.pop("root", None)
-        )
-        samples = Spread(whole, count)
-        storage = Hdf5Storage(size=given["size"], chunk=None, channels=samples.channels)
-        staged = converted(samples, HDF5, storage).samples
+        reading = {
+            name: self.options.pop(name) for name in ("split", "root", *SOURCE_OPTIONS) if name in given
+        }
+        whole = open_source(given["source"], **reading).in_use()
+        samples = Part(whole, spread(len(whole), count))
+        if not samples.are_pictures:
+            self._keep_values(samples.dtype.itemsize)
+        resizing = {"size": given["size"]} if samples.are_pictures else {}
+        staged = converted(
+            samples, HDF5, Hdf5Storage.for_source(samples, {"chunk": None, **resizing})
+        ).samples
         assert isinstance(staged, Hdf5Images)
         self._staged, self.options["source"] = staged, staged.path
 
+    def _keep_values(self, value_bytes: int) -> None:
+        """Bands are neither resized nor made JPEGs. Each codec is tried with their bytes shuffled, too."""
+        options = {name: value for name, value in self.options.items() if name not in ("size", "quality")}
+        codecs = as_list("compression", options["compression"])
+        shuffled = [SHUFFLE + codec for codec in map(parse_codec, codecs) if codec and SHUFFLE not in codec]
+        self.options = options | {"dtype": "float32", "compression": codecs + shuffled * (value_bytes > 1)}
+        self.options |= {"encoding": "raw"} if "encoding" in options else {}
+
     def __repr__(self) -> str:
         staged = self._staged
-        return f"{len(staged):,} images in {len(staged.classes):,} classes, stored as {staged.row_shape}"
+        kept = f" {staged.dtype.name}. Their values are kept bit for bit, so size and JPEG do not apply"
+        stored = f"{len(staged):,} images {staged.targets}, stored as {staged.row_shape}"
+        return stored if staged.are_pictures else stored + kept
 
     def run(self, **changes: Any) -> pd.DataFrame:
         """A case that fails is an error here, since the comparisons need all of them."""

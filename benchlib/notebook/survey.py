@@ -4,6 +4,7 @@ from collections import Counter
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,14 @@ from benchlib.bench.cases import expand, opened
 from benchlib.bench.entries import entries_for
 from benchlib.bench.isolation import Isolation, JobFailed
 from benchlib.errors import BenchlibError, check_int
-from benchlib.formats.source import Source
+from benchlib.formats.location import Source
 from benchlib.limits import usable_cores
 from benchlib.loading.plan import Plan
+from benchlib.order.histogram import magnitudes
 from benchlib.parallel import ordered_map, spans
 from benchlib.sources.decode import BadImage, check_intact, to_array
 from benchlib.sources.samples import Samples, spread
+from benchlib.sources.targets import Targets
 
 SHOWN_IMAGES = 8  # that `through_each_backend` can choose from
 
@@ -29,11 +32,13 @@ class Survey:
     sizes: pd.DataFrame  # width, height and count, among the images that were looked at
     bad: list[str]  # what is wrong with each that cannot be read
     looked_at: int
+    total: int
+    targets: str
 
     def __str__(self) -> str:
-        total = self.class_counts.sum()
+        total = self.total
         among = "" if self.looked_at == total else f" among {self.looked_at:,} evenly spread"
-        found = f"{total:,} images in {len(self.class_counts):,} classes; {len(self.bad):,} bad{among}"
+        found = f"{total:,} images {self.targets}; {len(self.bad):,} bad{among}"
         return "\n".join([found, *self.bad[:20], *["..."] * (len(self.bad) > 20)])
 
 
@@ -41,12 +46,24 @@ def _look(samples: Samples, indices: np.ndarray) -> list[tuple[int, int] | str]:
     found: list[tuple[int, int] | str] = []
     for index in indices.tolist():
         try:
-            size = samples.image(index).size
+            size = samples.array(index).shape[1::-1]
             check_intact(samples.encoded(index), samples.name(index))
             found.append(size)
         except BadImage as error:
             found.append(str(error))
     return found
+
+
+def _counts(targets: Targets) -> pd.Series:
+    """Of each class or label. Floats are counted in ten bins."""
+    if targets.kind == "float":
+        counts, edges = np.histogram(magnitudes(targets.values))
+        return pd.Series(counts, [f"{low:.3g} to {high:.3g}" for low, high in pairwise(edges)])
+    if targets.kind == "multilabel":
+        return pd.Series(targets.values.sum(axis=0).astype(int), targets.classes)
+    return pd.Series(
+        np.bincount(targets.values[targets.values >= 0], minlength=len(targets.classes)), targets.classes
+    )
 
 
 def survey(samples: Samples, most: int) -> Survey:
@@ -60,12 +77,13 @@ def survey(samples: Samples, most: int) -> Survey:
     ]
     samples.close()
     sizes = Counter(one for one in found if not isinstance(one, str))
-    counts = np.bincount(samples.labels[samples.labels >= 0], minlength=len(samples.classes))
     return Survey(
-        pd.Series(counts, samples.classes),
+        _counts(samples.targets),
         pd.DataFrame([(*size, count) for size, count in sizes.items()], columns=["width", "height", "count"]),
         [one for one in found if isinstance(one, str)],
         len(chosen),
+        len(samples),
+        str(samples.targets),
     )
 
 
@@ -88,6 +106,8 @@ def through_each_backend(
     first = cases[0].plan
     assert first is not None
     with closing(first.source()) as whole:
+        if not whole.are_pictures:
+            raise whole.no_pictures("this view")
         shown = spread(len(whole), SHOWN_IMAGES)
         image = check_int("image", image, 0, len(shown) - 1)
         pictures: dict[str, np.ndarray | str] = {

@@ -9,10 +9,16 @@ from itertools import pairwise
 
 import numpy as np
 
+Cuts = int | np.ndarray  # the length of every chunk, or where each one starts
 
-def chunk_sequence(indices: np.ndarray, chunk_rows: int, seed: int, epoch: int) -> np.ndarray:
+
+def chunks_of(indices: np.ndarray, cuts: Cuts) -> np.ndarray:
+    return cuts.searchsorted(indices, "right") - 1 if isinstance(cuts, np.ndarray) else indices // cuts
+
+
+def chunk_sequence(indices: np.ndarray, cuts: Cuts, seed: int, epoch: int) -> np.ndarray:
     """The sorted `indices` with their chunks in random order."""
-    chunks = indices // chunk_rows
+    chunks = chunks_of(indices, cuts)
     places = np.random.default_rng([seed, epoch]).permutation(chunks[-1] + 1)
     return indices[np.argsort(places[chunks], kind="stable")]
 
@@ -32,6 +38,14 @@ def window_rows(count: int, ring_rows: int, chunk_rows: int, batch_size: int) ->
     return -(-batches // windows) * batch_size  # evened out, so that the last window is no sliver
 
 
+def in_windows(count: int, window: int, rng: np.random.Generator) -> np.ndarray:
+    """Positions in a sequence, shuffled within each window."""
+    delivery = np.arange(count)
+    for start in range(0, count, window):
+        rng.shuffle(delivery[start : start + window])
+    return delivery
+
+
 @dataclass(frozen=True)
 class Schedule:
     sequence: np.ndarray
@@ -44,15 +58,12 @@ class Schedule:
         return self.sequence[self.delivery]
 
 
-def schedule(sequence: np.ndarray, chunk_rows: int, window: int, rng: np.random.Generator | None) -> Schedule:
+def schedule(sequence: np.ndarray, cuts: Cuts, window: int, rng: np.random.Generator | None) -> Schedule:
     """Without `rng`, the sequence is delivered as it is."""
     count = len(sequence)
-    delivery = np.arange(count)
-    if rng is not None:
-        for start in range(0, count, window):
-            rng.shuffle(delivery[start : start + window])
+    delivery = np.arange(count) if rng is None else in_windows(count, window, rng)
     # A step back starts a read too: the samples that repeat to even out ranks can follow their own chunk.
-    steps = (np.diff(sequence // chunk_rows) != 0) | (np.diff(sequence) <= 0)
+    steps = (np.diff(chunks_of(sequence, cuts)) != 0) | (np.diff(sequence) <= 0)
     reads: list[list[range]] = [[] for _ in range(0, count, window)]
     for start, stop in pairwise([0, *(np.flatnonzero(steps) + 1).tolist(), count] if count else []):
         reads[start // window].append(range(start, stop))
