@@ -5,7 +5,6 @@ from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
-from itertools import repeat
 from pathlib import Path
 from typing import Any, Self
 
@@ -48,13 +47,15 @@ class ImageFiles(Samples):
     @classmethod
     def named(cls, path: Path, names: Sequence[str], targets: Targets, **options: Any) -> Self:
         """The names may also be absolute."""
-        if any(name.startswith(path.anchor) for name in names):
-            names, path = (
-                [os.path.join(path, name).removeprefix(path.anchor) for name in names],
+        if f"\0{path.anchor}" in (text := "\0".join(["", *names, ""])):
+            path, below = (
                 Path(path.anchor),
+                [os.path.join(path, name).removeprefix(path.anchor) for name in names],
             )
-        files = cls(path, zip(names, repeat(0)), [], **options)
-        files.targets = targets
+            text = "\0".join(["", *below, ""])
+        files, packed = cls(path, (), [], **options), os.fsencode(text)
+        files.name_ends = np.flatnonzero(np.frombuffer(packed, np.uint8) == 0) - np.arange(len(names) + 1)
+        files.names, files.targets = packed.replace(b"\0", b""), targets
         return files
 
     @cached_property

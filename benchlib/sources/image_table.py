@@ -36,7 +36,7 @@ class _Listing:
             self._names = set(os.listdir(folder))
 
     @cached_property
-    def _by_stem(self) -> dict[str, str]:
+    def by_stem(self) -> dict[str, str]:
         """Empty where two images share it."""
         images = {
             ending
@@ -53,16 +53,16 @@ class _Listing:
     @cached_property
     def _by_number(self) -> dict[str, str]:
         found: dict[str, str] = {}
-        for stem, name in self._by_stem.items():
+        for stem, name in self.by_stem.items():
             if stem.isdigit():
                 found[stem.lstrip("0")] = "" if stem.lstrip("0") in found else name
         return found
 
     def find(self, id: str, loosely: bool) -> str | None:
         """`loosely` allows for leading zeros that a spreadsheet has dropped."""
-        if id in self._names and ("." in id or id not in self._by_stem):
+        if id in self._names and ("." in id or id not in self.by_stem):
             return id if "." in id or os.path.isfile(os.path.join(self._folder, id)) else None
-        found = self._by_stem.get(id)
+        found = self.by_stem.get(id)
         found = self._by_number.get(id.lstrip("0")) if found is None and loosely and id.isdigit() else found
         if found == "":
             raise BenchlibError(f"Several images in {self._folder} fit the id {id}. Give their whole names.")
@@ -78,6 +78,12 @@ class _Finder:
         if (listing := self._listings.get(folder + slash)) is None:
             listing = self._listings[folder + slash] = _Listing(os.path.join(self.root, folder + slash))
         return (found := listing.find(name, loosely)) and folder + slash + found
+
+    def find_all(self, ids: list[str]) -> list[str | None]:
+        """Most often each id is the stem of a file in the root, and that is looked up first."""
+        self.find(ids[0])
+        stems = self._listings[""].by_stem if "" in self._listings and "." not in ids[0] else {}
+        return [stems.get(id) or self.find(id) for id in ids]
 
 
 def _ids(table: Table, column: str) -> list[str]:
@@ -181,7 +187,7 @@ def open_image_table(source: Any, root: Path | None, options: SourceOptions) -> 
         y = target_columns(table, options.y, {x, split or x, group or x})
         targets, empty = targets_in(table, y, options.target, related=_other_splits(path) if path else ())
     ids = _ids(table, x)
-    names = [finder.find(id) for id in ids]
+    names = finder.find_all(ids)
     wanted = np.ones(len(table), bool)
     if split:
         wanted = _rows_of_split(table, split, options.split)
