@@ -30,6 +30,10 @@ def test_the_code_runs(page, even_tree, tmp_path, monkeypatch):
     (tmp_path / "photos").symlink_to(even_tree)
     benchlib.convert("photos", "old.h5", size=8)
     write(tmp_path / "data.h5", X=np.arange(2000.0).reshape(-1, 2), Y=np.arange(1000.0))
+    write(tmp_path / "bands.h5", x=np.ones((6, 12, 12, 5), "f4"), label=np.arange(6) % 2)
+    files = [path.relative_to(even_tree) for path in sorted(even_tree.glob("*/*"))]
+    rows = [f"{file},{file.parent},{number / 2},{number // 2}" for number, file in enumerate(files)]
+    (tmp_path / "train.csv").write_text("\n".join(["file,species,weight,patient", *rows]))
     write_small_datasets(tmp_path / "data")
     for name in ("run", "measure", "diagnose"):
         monkeypatch.setattr(benchlib, name, partial(getattr(benchlib, name), repeats=1, seconds=0.01))
