@@ -50,20 +50,15 @@ def plot_throughput(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
             bar.set(**{} if original else {"alpha": 0.45, "hatch": "//", "edgecolor": "white"})
     if 0 < (originals := rows["original_pixels"].sum()) < len(rows):
         ax.axhline(originals - 0.5, color=MUTED, linewidth=0.8)
-        for text, side in (("original pixels", "bottom"), ("lossy copies", "top")):
-            where = (
-                (1, originals - 0.5),
-                (0, 3 if side == "bottom" else -3),
-                ax.get_yaxis_transform(),
-                "offset points",
-            )
-            ax.annotate(text, *where, ha="right", va=side, color=MUTED, fontsize=9, style="italic")
+        where = (1, originals - 0.5), (0, 3), ax.get_yaxis_transform(), "offset points"
+        text = "above: original pixels\nbelow: lossy copies"
+        ax.annotate(text, *where, ha="right", va="bottom", color=MUTED, fontsize=9, style="italic")
     ends = rows[["images_per_s", "images_per_s_high"]].max(axis=1)
     notes = [
         ", ".join(
             filter(None, [f"{row['images_per_s']:,.0f}", speedup_text(row), "noisy" * bool(row["noisy"])])
         )
-        + f"\nloses {row['loses']}; error {row['pixel_error']:.1f}/255" * bool(row["loses"])
+        + f"\nloses {row['loses']}" * bool(row["loses"])
         for row in rows.iloc
     ]
     # A copy can be so much faster that the bars of the originals would vanish on a linear scale.
@@ -75,7 +70,7 @@ def plot_throughput(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     names = [two_line_label(row) for _, row in rows.iterrows()]
     names += [f"{row['case']}\n{row['reads']}" for row in others]
     ax.set_yticks(range(len(names)), names, fontsize=9, parse_math=False)
-    right = right * (right / left) ** 0.75 if wide else right * (1.85 if rows["loses"].any() else 1.5)
+    right = right * (right / left) ** 0.55 if wide else right * (1.85 if rows["loses"].any() else 1.5)
     ax.set(
         ylim=(len(names) - 0.4, -0.6),
         xlim=(left, right),
