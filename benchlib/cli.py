@@ -134,13 +134,13 @@ def _parser() -> argparse.ArgumentParser:
     bench.add_argument("--plugin", action="append", default=[], help="a module that registers a backend")
     command(
         _convert,
-        "write a dataset as HDF5 or .beton",
+        "write a dataset as HDF5, beton, tar or Parquet",
         "source",
         "dest",
         more=_MORE.format("convert", "--size 128"),
     )
     command(_split, "split an HDF5 file in two", "file", "folder", more=_MORE.format("split_hdf5", "--key X"))
-    command(_inspect, "show how an HDF5 file is stored", "file")
+    command(_inspect, "show how a dataset is stored", "file")
     compare = command(
         _compare,
         "compare two runs; exit with 1 on a regression",
