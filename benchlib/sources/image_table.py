@@ -38,6 +38,8 @@ class _Listing:
     @cached_property
     def by_stem(self) -> dict[str, str]:
         """Empty where two images share it."""
+        if all(name.endswith(".jpg") for name in self._names):  # as in most large sets
+            return {name[:-4]: name for name in self._names}
         images = {
             ending
             for ending in {name.rpartition(".")[2] for name in self._names}

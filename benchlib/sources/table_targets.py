@@ -12,6 +12,7 @@ from benchlib.sources.tables import Table
 from benchlib.sources.targets import Targets, numbered_classes, targets_of
 
 Columns = str | Sequence[str]
+_KINDS_OF_CLASS = ("species", "breed", "diagnosis")
 
 
 def target_columns(table: Table, y: Columns | None, taken: Collection[str]) -> Columns:
@@ -23,7 +24,7 @@ def target_columns(table: Table, y: Columns | None, taken: Collection[str]) -> C
     if y is not None:
         return table.column("y", y)
     others = [name for name in table.columns if name not in taken]
-    named = [name for name in others if LABEL_NAME.search(name)]
+    named = [name for name in others if LABEL_NAME.search(name) or name.lower() in _KINDS_OF_CLASS]
     exact = [name for name in named if name.lower() in ("label", "labels", "cls", "target")]
     for candidates in (exact, named, [name for name in others if not ID_NAME.search(name)]):
         if len(candidates) == 1:

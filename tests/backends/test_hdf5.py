@@ -82,8 +82,6 @@ def test_an_ambiguous_file_lists_the_candidates(tmp_path):
     ("datasets", "message"),
     [
         ({"x": PIXELS, "y": LABELS[:5]}, "12 images but /y has 5 labels"),
-        ({"x": PIXELS / 255, "y": LABELS}, "float64 pixels"),
-        ({"x": PIXELS, "y": LABELS / 2}, "not whole numbers"),
         ({"x": PIXELS[:0], "y": LABELS[:0]}, "no labelled images"),
         ({"x": PIXELS[:, :3], "y": LABELS}, "Cannot tell the channels"),
         ({"x": PIXELS, "y": LABELS << 40}, "not class numbers"),

@@ -116,7 +116,7 @@ def test_ids_are_not_taken_for_labels(tmp_path, columns):
     assert_stored(write(tmp_path / "a.h5", images=PIXELS, **columns), "native")
 
 
-@pytest.mark.parametrize("other", [{"species": NAMES}, {"label": np.eye(4)[LABELS]}])
+@pytest.mark.parametrize("other", [{"species": NAMES}, {"colours": np.eye(4)[LABELS]}])
 def test_ids_beside_something_unclear_ask_for_y(tmp_path, other):
     source = write(tmp_path / "a.h5", images=PIXELS, index=IDS, **other)
     with pytest.raises(BenchlibError, match=rf"look like ids.*{next(iter(other))}.*y="):

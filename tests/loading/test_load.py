@@ -39,10 +39,10 @@ def test_a_bad_argument_is_named_with_its_choices(tree, options, message):
 
 
 def test_a_bad_source_is_named(tmp_path):
-    (tmp_path / "notes.txt").write_text("hello")
+    (tmp_path / "notes.doc").write_text("hello")
     for source, message in (
         (tmp_path / "gone", "gone: No such file"),
-        (tmp_path / "notes.txt", "none of the formats"),
+        (tmp_path / "notes.doc", "none of the formats"),
         (3, "path"),
     ):
         with pytest.raises(BenchlibError, match=message):

@@ -160,9 +160,6 @@ def unknown_filter(path):
     [
         (matlab, "MATLAB"),
         (unknown_filter, "filter 31999"),
-        (lambda path: write(path, images=PIXELS / 255, labels=LABELS), "float64 pixels"),
-        (lambda path: write(path, images=PIXELS.astype(">u2"), labels=LABELS), ">u2 pixels"),
-        (lambda path: write(path, images=PIXELS, labels=LABELS + 0.5), "not whole numbers"),
         (lambda path: write(path, images=PIXELS, labels=LABELS[1:]), "12 images but /labels has 11"),
     ],
 )

@@ -34,7 +34,7 @@ FRAME = pd.DataFrame(
 )
 CLEAN = FRAME.to_csv(index=False)
 TARGETS = {
-    "class": ({"y": "species"}, torch.tensor([*map(label_of, range(COUNT))])),
+    "class": ({}, torch.tensor([*map(label_of, range(COUNT))])),
     "float": ({"y": "weight"}, torch.tensor(FRAME["weight"]).float()),
     "whole floats": ({"y": "age", "target": "float"}, torch.tensor(FRAME["age"]).float()),
     "floats": ({"y": ["age", "weight"]}, torch.tensor(FRAME[["age", "weight"]].to_numpy()).float()),
@@ -113,7 +113,7 @@ def test_a_table_as_people_save_it_gives_what_a_clean_one_gives(images, tmp_path
 @pytest.mark.parametrize(
     ("text", "options", "message"),
     [
-        (CLEAN, {"y": None}, "Several columns could be the target.*species, weight"),
+        (CLEAN.replace("species", "kind"), {"y": None}, "Several columns could be the target.*kind, weight"),
         (CLEAN, {"y": "colour"}, "No column is called 'colour'.*species"),
         (CLEAN.replace("00007,", "00077,"), {}, r"row 9 of .*t\.csv names '00077'"),
         (CLEAN.replace("00007,Zebra", "00007,"), {}, "row 9 of .* has no target"),
