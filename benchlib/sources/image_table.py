@@ -2,10 +2,10 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
-from itertools import islice
+from itertools import islice, repeat
 from pathlib import Path
 from typing import Any
 
@@ -34,12 +34,18 @@ class _Listing:
         self._folder, self._names = folder, set[str]()
         with suppress(OSError, ValueError):
             self._names = set(os.listdir(folder))
+        # In most large sets all files share it, and then an id needs no table of stems.
+        ending = os.path.splitext(next(iter(self._names), ""))[1]
+        shared = has_image_extension(ending) and all(map(str.endswith, self._names, repeat(ending)))
+        self._ending = ending if shared else "/"
+
+    def quickly(self, ids: Iterable[str]) -> list[str | None]:
+        names, ending = self._names, self._ending
+        return [name if (name := id + ending) in names else None for id in ids]
 
     @cached_property
-    def by_stem(self) -> dict[str, str]:
+    def _by_stem(self) -> dict[str, str]:
         """Empty where two images share it."""
-        if all(name.endswith(".jpg") for name in self._names):  # as in most large sets
-            return {name[:-4]: name for name in self._names}
         images = {
             ending
             for ending in {name.rpartition(".")[2] for name in self._names}
@@ -55,16 +61,18 @@ class _Listing:
     @cached_property
     def _by_number(self) -> dict[str, str]:
         found: dict[str, str] = {}
-        for stem, name in self.by_stem.items():
+        for stem, name in self._by_stem.items():
             if stem.isdigit():
                 found[stem.lstrip("0")] = "" if stem.lstrip("0") in found else name
         return found
 
     def find(self, id: str, loosely: bool) -> str | None:
         """`loosely` allows for leading zeros that a spreadsheet has dropped."""
-        if id in self._names and ("." in id or id not in self.by_stem):
+        if "." not in id and id + self._ending in self._names:
+            return id + self._ending
+        if id in self._names and ("." in id or id not in self._by_stem):
             return id if "." in id or os.path.isfile(os.path.join(self._folder, id)) else None
-        found = self.by_stem.get(id)
+        found = self._by_stem.get(id)
         found = self._by_number.get(id.lstrip("0")) if found is None and loosely and id.isdigit() else found
         if found == "":
             raise BenchlibError(f"Several images in {self._folder} fit the id {id}. Give their whole names.")
@@ -84,8 +92,10 @@ class _Finder:
     def find_all(self, ids: list[str]) -> list[str | None]:
         """Most often each id is the stem of a file in the root, and that is looked up first."""
         self.find(ids[0])
-        stems = self._listings[""].by_stem if "" in self._listings and "." not in ids[0] else {}
-        return [stems.get(id) or self.find(id) for id in ids]
+        found = (
+            self._listings[""].quickly(ids) if "" in self._listings and "." not in ids[0] else repeat(None)
+        )
+        return [name or self.find(id) for name, id in zip(found, ids, strict=False)]
 
 
 def _ids(table: Table, column: str) -> list[str]:
