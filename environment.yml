@@ -29,6 +29,7 @@ dependencies:
   - py-opencv=4.*
   - pkg-config>=0.29,<1
   - cxx-compiler>=1.7,<3
+  - ffmpeg>=6,<9  # for SPDL
   # Notebooks
   - jupyterlab>=4.2,<5
   - ipywidgets>=8.1,<9
@@ -51,6 +52,8 @@ dependencies:
       - pyarrow>=17,<30
       - datasets>=4,<6
       - webdataset>=1,<2
+      - litdata>=0.2.76,<0.3
+      - spdl>=0.8,<0.9
       - lightning>=2.4,<3  # this and the next three for tests
       - netCDF4>=1.7,<2
       - accelerate>=1,<2

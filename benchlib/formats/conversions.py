@@ -1,13 +1,15 @@
 """Copies of a source that a backend needs, made once and kept."""
 
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from benchlib.cache import Entry, cache_dir, derived, discard, entries, size_of
-from benchlib.formats.convert import write
+from benchlib.formats.convert import write, write_shards
 from benchlib.formats.format import Format
 from benchlib.formats.location import Source, as_path
+from benchlib.formats.shards import shards_for
 from benchlib.formats.storage import Storage
 from benchlib.formats.version import version_for
 from benchlib.sources.catalogue import DATASETS
@@ -27,19 +29,32 @@ class Conversion:
     reused: bool
 
 
+def _write_copy(source: Samples, format: Format, storage: Storage, path: Path) -> None:
+    if not format.open_shards:
+        return write(source, path, format, storage)
+    path.mkdir()
+    paths = [path / f"{number:06}{format.suffixes[0]}" for number in range(shards_for(source))]
+    write_shards(source, paths, format, storage, None)
+
+
 def converted(source: Samples, format: Format, storage: Storage, folder: str = "converted") -> Conversion:
     key = digest(version_for(source), source.stamp, format.name, asdict(storage))
     entry = derived(
         cache_dir(folder) / f"{key}{(*format.suffixes, f'.{format.name}')[0]}",
-        lambda path: write(source, path, format, storage),
+        partial(_write_copy, source, format, storage),
         source=str(source.path),
         format=format.name,
         options=asdict(storage),
         samples=len(source),
     )
-    samples = (
-        format.open_copy(entry.path, source) if format.open_copy else format.open(entry.path, SourceOptions())
-    )
+    if format.open_shards:
+        samples = format.open_shards(entry.path, sorted(entry.path.iterdir()), SourceOptions())
+    else:
+        samples = (
+            format.open_copy(entry.path, source)
+            if format.open_copy
+            else format.open(entry.path, SourceOptions())
+        )
     samples.skipped = source.skipped
     return Conversion(samples, entry.note["convert_s"], entry.reused)
 

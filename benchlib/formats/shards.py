@@ -14,7 +14,6 @@ from benchlib.errors import BenchlibError
 from benchlib.formats.storage import ImageStorage, describe
 from benchlib.parallel import ordered_map, spans
 from benchlib.progress import ConversionBar
-from benchlib.sources.decode import decode
 from benchlib.sources.local_files import FileVersions, open_bytes
 from benchlib.sources.options import SourceOptions
 from benchlib.sources.samples import MOST_SAMPLE_BYTES, Samples, digest, file_stamp
@@ -23,6 +22,7 @@ from benchlib.sources.tables import Table
 from benchlib.sources.targets import Targets, recorded_kind
 
 _IMAGES_PER_TASK = 32
+_LEAST_SHARDS, _SHARD_BYTES = 8, 128 << 20
 _EXTENSIONS = {"JPEG": "jpg", "MPO": "jpg", "TIFF": "tif"}
 
 
@@ -80,7 +80,7 @@ class Sharded(Samples):
             self._versions[number].check(opening=True)
 
     def image(self, index: int) -> Image.Image:
-        return decode(self.encoded(index) or b"", self.name(index), exif=self.exif, channels=self.channels)
+        return self.decoded(index, self.encoded(index) or b"")
 
     def key(self, index: int) -> str:
         return str(self.keys[index])
@@ -143,6 +143,11 @@ class ShardStorage(ImageStorage):
             kind = str(Image.open(io.BytesIO(data)).format)
             files.append((data, _EXTENSIONS.get(kind, kind.lower())))
         return files
+
+
+def shards_for(samples: Samples) -> int:
+    """For a copy in the cache. Libraries that shuffle shards need many, and at least one per worker."""
+    return min(len(samples), max(_LEAST_SHARDS, samples.disk_bytes // _SHARD_BYTES))
 
 
 def image_files_in_turn(

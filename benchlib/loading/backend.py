@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
+from importlib import import_module
 from importlib.util import find_spec
 from pkgutil import resolve_name
 from typing import Any, Literal, NoReturn, Self, get_args, get_origin, get_type_hints
@@ -71,6 +72,8 @@ class Backend:
     has_stages: bool = False
     # The values that `run` measures for an option that it was not given.
     lineup: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)
+    is_usual: bool = True  # whether `run` measures it by default, and not only for backend="all"
+    in_full_lineup: Mapping[str, Any] = field(default_factory=dict)  # the options of one more case, for "all"
     requires: str | None = None  # an optional library
     install: str = ""
     needs_cuda: bool = False
@@ -121,6 +124,8 @@ class Backend:
     def loader_class(self) -> Callable[..., Loader]:
         self.check_available()
         try:
+            if self.requires and not isinstance(self.loader, str):
+                import_module(self.requires)
             return resolve_name(self.loader) if isinstance(self.loader, str) else self.loader
         except (ImportError, OSError) as error:
             if self.requires is None:

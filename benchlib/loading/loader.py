@@ -1,7 +1,7 @@
 """The base of every backend. It decides which samples make each batch; a backend turns them into pixels."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -58,6 +58,10 @@ class Loader(ResumableLoader):
 
     backend = ""
     fully_random = True  # False for an order that gives up some randomness for speed
+    caveats: tuple[str, ...] = ()  # the promises of docs/api.md that its library cannot keep
+    alternates = (
+        False  # True if without a shuffle, its workers' batches come in turn from their own stretches
+    )
     compiles = True  # False if torchvision runs its steps
     _transforms_targets = False  # True if its workers run `target_transform`
     _owns_batches = True  # whether they may be written to
@@ -239,6 +243,10 @@ class Loader(ResumableLoader):
     def stages(self) -> Stages:
         """Where its time goes, if its backend `has_stages`."""
         return {}
+
+    def files(self) -> Iterator[str]:
+        """Those that an epoch reads."""
+        return self.samples.files()
 
     def unmap(self) -> None:
         """Lets go of mapped pages, which the system cannot evict."""

@@ -94,6 +94,8 @@ class Plan:
         if source.format == OPAQUE or (readable and not self.storage_options):
             return None
         recipe, given = self.copied_for, self.storage_options
+        if self.backend.owns_order and self.settings.shuffle and "preshuffle" in self.format.options.names():
+            given = {"preshuffle": True, **given}  # a buffer cannot mix shards that are sorted by class
         # A recipe that never enlarges a part of the image would leave more pixels unused.
         preferred: dict[str, Any] = {"size": recipe and max(256 if recipe.scale else 0, recipe.short_side)}
         # With its long side capped, evaluation would enlarge the copy again.
@@ -105,17 +107,20 @@ class Plan:
             preferred["fit"] = "short"
         return self.format.options.for_source(source, given, **preferred)
 
+    def _copies_only_used(self, source: Samples) -> bool:
+        return bool(source.skipped) or self.backend.owns_order
+
     def conversion(self, source: Samples) -> Conversion | None:
         """The splits that are carved from a file share one copy. Bad samples never get into it."""
         storage = self.storage(source)
-        copied = source.in_use() if source.skipped else source
+        copied = source.in_use() if self._copies_only_used(source) else source
         return None if storage is None else converted(copied, self.format, storage)
 
     def rows(self, source: Samples) -> np.ndarray | None:
         """The source's index for each row of the copy, if there is one."""
         copied = (
             np.arange(len(source))
-            if source.used is None or not source.skipped
+            if source.used is None or not self._copies_only_used(source)
             else np.flatnonzero(source.used)
         )
         return copied[storage.rows(len(copied))] if (storage := self.storage(source)) else None

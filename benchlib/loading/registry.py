@@ -20,6 +20,10 @@ _DECLARED = (
     "dali:DALI_CPU",
     "dali:DALI_GPU",
     "native:NATIVE",
+    "webdataset:WEBDATASET",
+    "litdata:LITDATA",
+    "huggingface:HUGGINGFACE",
+    "spdl:SPDL",
 )
 BACKENDS: dict[str, Backend] = {
     backend.name: backend for backend in (resolve_name(f"benchlib.backends.{name}") for name in _DECLARED)
@@ -39,7 +43,7 @@ def choose_backend(name: str, format: str, options: Mapping[str, Any]) -> Backen
         return BACKENDS[name]
     # `native` is the fastest by the reference run. The source's usual backend has options that it lacks.
     native = BACKENDS["native"]
-    second = next((backend for backend in BACKENDS.values() if backend.reads(format)), native)
+    second = next((b for b in BACKENDS.values() if b.reads(format) and b.is_usual), native)
     given = {name: value for name, value in options.items() if value is not None}
     foreign = given.keys() & set(second.options.choices()) - set(native.option_names)
     return (
@@ -64,4 +68,4 @@ def registered() -> dict[str, Backend]:
     return {name: backend for name, backend in BACKENDS.items() if name not in BUILT_IN_NAMES}
 
 
-BUILT_IN_NAMES = ("all", *backend_names())
+BUILT_IN_NAMES = ("usual", "all", *backend_names())

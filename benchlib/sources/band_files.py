@@ -18,7 +18,7 @@ def _bands_in(data: bytes, name: str) -> np.ndarray:
 
     try:
         with tifffile.TiffFile(io.BytesIO(data)) as file:
-            whole = [page for page in file.pages if not page.keyframe.subfiletype]
+            whole = [page for page in file.pages if not page.aspage().subfiletype]
             if len({page.shape for page in whole}) > 1:
                 raise ValueError("its pages differ in size")
             if len(whole) * math.prod(whole[0].shape) * np.dtype(whole[0].dtype).itemsize > MOST_SAMPLE_BYTES:

@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 from PIL import Image
 
-from benchlib.sources.decode import BadImage, decode
+from benchlib.sources.decode import BadImage
 from benchlib.sources.extents import Extents
 from benchlib.sources.local_files import changed, open_bytes
 from benchlib.sources.samples import Samples, digest
@@ -105,7 +105,7 @@ class ImageFiles(Samples):
             ) from error
 
     def image(self, index: int) -> Image.Image:
-        return decode(self.encoded(index), self.name(index), exif=self.exif, channels=self.channels)
+        return self.decoded(index, self.encoded(index))
 
     def extents(self) -> Extents:
         names = np.frombuffer(self.names, np.uint8)

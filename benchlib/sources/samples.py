@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image
 
 from benchlib.errors import Unavailable
-from benchlib.sources.decode import to_array
+from benchlib.sources.decode import decode, to_array
 from benchlib.sources.extents import Blocks, Extents
 from benchlib.sources.packing import Packing
 from benchlib.sources.targets import Targets
@@ -69,6 +69,10 @@ class Samples(ABC):
     @abstractmethod
     def encoded(self, index: int) -> bytes | None:
         """The stored bytes of an encoded image. None where pixels are stored."""
+
+    def decoded(self, index: int, data: bytes) -> Image.Image:
+        """`image`, from bytes that have been read."""
+        return decode(data, self.name(index), exif=self.exif, channels=self.channels)
 
     def array(self, index: int) -> np.ndarray:
         """The stored values as (H, W, C)."""

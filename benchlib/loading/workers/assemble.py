@@ -81,6 +81,12 @@ class Assembler:
         labels = default_collate(targets) if targets else self.samples.labels[indices]
         return self.stacked(images), labels
 
+    def batch_of_files(
+        self, indices: np.ndarray, seeds: np.ndarray, files: Iterable[bytes]
+    ) -> tuple[Any, Any]:
+        """For samples that another library has read."""
+        return self.batch(indices, seeds, map(self.samples.decoded, indices.tolist(), files))
+
     @staticmethod
     def stacked(images: list[Any]) -> Any:
         if isinstance(images[0], list):

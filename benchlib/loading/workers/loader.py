@@ -71,28 +71,37 @@ class InProcesses:
         return portable
 
 
+def fast_transform(settings: Settings) -> Hook:
+    """It sends 8 bits, unless a step comes after the normalisation."""
+    if settings.bands:
+        return settings.transform
+    floats = settings.dtype != "uint8" and any(step.on_floats for view in settings.views for step in view)
+    return in_torchvision(settings.recipe, settings.augment, floats)
+
+
+def assembler_for(
+    samples: Samples, settings: Settings, processes: InProcesses, recipe: Hook | None = None
+) -> Assembler:
+    """`recipe` is the transform, unless the user gave one."""
+    users = settings.users
+    transform = processes.portable("transform", users.whole) if users else recipe or fast_transform(settings)
+    return Assembler(
+        samples, transform, processes.portable("target_transform", settings.target_transform), bool(users)
+    )
+
+
 class DataLoaderBackend(Loader):
     compiles, _transforms_targets = False, True
 
     def __init__(self, samples: Samples, settings: Settings, options: WorkerOptions) -> None:
         super().__init__(samples, settings)
-        processes, users = InProcesses(settings.workers, options, self.device.type == "cuda"), settings.users
+        processes = InProcesses(settings.workers, options, self.device.type == "cuda")
         self._pool, self._start_method = processes.pool, options.start_method
         self.batches_ahead, self.batches_per_cycle = processes.pace
-        self.assembler = Assembler(
-            samples,
-            processes.portable("transform", users.whole) if users else self._recipe_transform(),
-            processes.portable("target_transform", settings.target_transform),
-            users is not None,
-        )
+        self.assembler = assembler_for(samples, settings, processes, self._recipe_transform())
 
     def _recipe_transform(self) -> Hook:
-        """It sends 8 bits, unless a step comes after the normalisation."""
-        settings = self.settings
-        if settings.bands:
-            return settings.transform
-        floats = settings.dtype != "uint8" and any(step.on_floats for view in settings.views for step in view)
-        return in_torchvision(settings.recipe, settings.augment, floats)
+        return fast_transform(self.settings)
 
     def _worker(self) -> Worker:
         return Worker(self.assembler)
