@@ -7,6 +7,7 @@ from benchlib.formats.beton import BETON
 from benchlib.formats.files import FILES
 from benchlib.formats.format import Format
 from benchlib.formats.hdf5.format import HDF5
+from benchlib.formats.litdata import LITDATA
 from benchlib.formats.npy import NPY
 from benchlib.formats.parquet import PARQUET
 from benchlib.formats.tar import TAR
@@ -20,6 +21,7 @@ FORMATS = {
         TAR,
         PARQUET,
         NPY,
+        LITDATA,
     )
 }
 
