@@ -4,7 +4,8 @@ import ctypes
 import errno
 import mmap
 import os
-from functools import cache
+from collections.abc import Callable, Iterable
+from functools import cache, partial
 
 import numpy as np
 
@@ -47,10 +48,10 @@ def _cached_pages(file: int) -> tuple[int, int]:
     return cached, len(probed)
 
 
-def _evict_once(samples: Samples, flush: bool) -> float:
+def _evict_once(samples: Samples, files: Callable[[], Iterable[str]], flush: bool) -> float:
     """Returns the share of pages that stayed."""
     counts, every = np.zeros(2), max(50, len(samples) // _CHECKED_FILES)  # a probe may fetch a page again
-    for number, name in enumerate(samples.files()):
+    for number, name in enumerate(files()):
         progress.heartbeat()
         with open_bytes(name) as file:
             if flush:
@@ -60,13 +61,14 @@ def _evict_once(samples: Samples, flush: bool) -> float:
     return counts[0] / max(1, counts[1])
 
 
-def evict(samples: Samples) -> None:
+def evict(samples: Samples, files: Callable[[], Iterable[str]] | None = None) -> None:
     """Drops the dataset's files, and nothing else, from the page cache, and checks that they left."""
     if not hasattr(os, "posix_fadvise"):
         raise Unavailable("cache='cold' needs posix_fadvise, which this system lacks. Use cache='warm'.")
     try:
         # Pages that were just written stay until they are flushed.
-        if _evict_once(samples, False) <= _MOST_LEFT or (left := _evict_once(samples, True)) <= _MOST_LEFT:
+        once = partial(_evict_once, samples, files or samples.files)
+        if once(flush=False) <= _MOST_LEFT or (left := once(flush=True)) <= _MOST_LEFT:
             return
     except OSError as error:
         raise Unavailable(f"Cannot evict {samples.path}: {error.strerror}. Use cache='warm'.") from error
@@ -81,4 +83,4 @@ def make_cold(loader: Loader, resources: Resources) -> None:
     loader.stop_epoch()
     resources.wait_until_idle()
     loader.unmap()
-    evict(loader.samples)
+    evict(loader.samples, loader.files)

@@ -67,7 +67,7 @@ def _class_names(schema: Any) -> dict[str, list[str]]:
 class ParquetShards(Sharded):
     """A row group is read as a whole."""
 
-    format, per_sample = "parquet", (*Sharded.per_sample, "_group_of", "_row_of")
+    format, per_sample = "parquet", (*Sharded.per_sample, "rows", "_group_of", "_row_of")
 
     def __init__(self, path: Path, shards: Sequence[Path], options: SourceOptions) -> None:
         import pandas as pd
@@ -83,7 +83,8 @@ class ParquetShards(Sharded):
         if not lengths.sum():
             raise BenchlibError(f"{path} has no rows.")
         self._group_of = np.repeat(np.arange(len(lengths)), lengths)
-        self._row_of = np.arange(lengths.sum()) - (lengths.cumsum() - lengths)[self._group_of]
+        self.rows = np.arange(lengths.sum())  # each sample's, counted over all shards
+        self._row_of = self.rows - (lengths.cumsum() - lengths)[self._group_of]
         self.shard_of = np.repeat(np.arange(len(shards), dtype=np.int32), [*map(len, keys)])
         self.keys = pd.concat(keys).array
         table = Table(pd.concat(frames, ignore_index=True).reindex(range(len(self.keys))), str(path))

@@ -1,0 +1,83 @@
+"""The `huggingface` backend: `datasets` turns Parquet into Arrow, maps that, and is shuffled by index."""
+
+import glob
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchlib.cache import cache_dir, derived
+from benchlib.formats.parquet import ParquetShards
+from benchlib.loading.backend import Backend
+from benchlib.loading.settings import Settings
+from benchlib.loading.stages import Stages
+from benchlib.loading.workers.assemble import Assembler
+from benchlib.loading.workers.loader import DataLoaderBackend, Worker, WorkerOptions
+from benchlib.sources.samples import digest, file_stamp
+
+
+def _write_arrow(shards: ParquetShards, dest: Path) -> None:
+    """`load_dataset` would do the same, and report it over the network."""
+    import datasets
+
+    shown = datasets.is_progress_bar_enabled()
+    datasets.disable_progress_bars()
+    try:
+        datasets.Dataset.from_parquet([*map(glob.escape, shards.files())], cache_dir=str(dest))
+    finally:
+        (datasets.enable_progress_bars if shown else datasets.disable_progress_bars)()
+
+
+class _Worker(Worker):
+    def __init__(self, assembler: Assembler, shards: ParquetShards, files: list[str]) -> None:
+        import datasets
+
+        super().__init__(assembler)
+        whole = datasets.concatenate_datasets([*map(datasets.Dataset.from_file, files)]).select_columns(
+            shards.x
+        )
+        as_image = isinstance(whole.features[shards.x], datasets.Image)
+        # Its own decoding would leave gray images with one channel, and not name a bad one.
+        self._dataset = whole.cast_column(shards.x, datasets.Image(decode=False)) if as_image else whole
+        self._shards = shards
+
+    def batch(self, indices: np.ndarray, seeds: np.ndarray) -> tuple[Any, Any]:
+        cells = self._dataset[self._shards.rows[indices].tolist()][self._shards.x]
+        files = [(cell["bytes"] if isinstance(cell, dict) else cell) or b"" for cell in cells]
+        return self.assembler.batch_of_files(indices, seeds, files)
+
+
+class HuggingFaceLoader(DataLoaderBackend):
+    samples: ParquetShards
+
+    def __init__(self, samples: ParquetShards, settings: Settings, options: WorkerOptions) -> None:
+        super().__init__(samples, settings, options)
+        path = cache_dir("indexes") / f"{digest('arrow', *map(file_stamp, samples.shards))}.arrow"
+        folder = derived(path, partial(_write_arrow, samples), source=str(samples.path)).path
+        self._files = sorted(map(str, folder.rglob("*.arrow")))
+
+    def _worker(self) -> Worker:
+        return _Worker(self.assembler, self.samples, self._files)
+
+    def files(self) -> Iterator[str]:
+        return iter(self._files)
+
+    def unmap(self) -> None:
+        self._pool.stop()
+
+    def stages(self) -> Stages:
+        return {}
+
+
+HUGGINGFACE = Backend(
+    "huggingface",
+    HuggingFaceLoader,
+    ("parquet",),
+    WorkerOptions,
+    runs_own_code=True,
+    is_usual=False,
+    requires="datasets",
+    install="pip install datasets",
+)
