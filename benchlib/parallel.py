@@ -82,25 +82,27 @@ def _start_worker(work: Callable[[Any], Any], owner: int) -> None:
     exit_with(owner)
 
 
-def _call(task: Any) -> Any:
+def call_in_pool(task: Any) -> Any:
     return _work(task)
+
+
+def process_pool(work: Callable[[Any], Any], workers: int) -> ProcessPoolExecutor:
+    """`work` goes to each worker once, so it may hold large state. `call_in_pool` calls it there."""
+    return ProcessPoolExecutor(workers, initializer=_start_worker, initargs=(work, os.getpid()))
 
 
 def ordered_map(
     work: Callable[[Task], Result], tasks: Iterable[Task], workers: int, ahead: int = 2
 ) -> Generator[Result, None, None]:
-    """Yields `work(task)` in order, with at most `ahead` tasks per worker in flight.
-
-    `work` goes to each worker once, so it may hold large state.
-    """
+    """Yields `work(task)` in order, with at most `ahead` tasks per worker in flight."""
     if workers <= 1 or multiprocessing.current_process().daemon:  # a daemon may not have children
         yield from map(work, tasks)
         return
-    pool = ProcessPoolExecutor(workers, initializer=_start_worker, initargs=(work, os.getpid()))
+    pool = process_pool(work, workers)
     pending: deque[Future[Result]] = deque()
     try:
         for task in tasks:
-            pending.append(pool.submit(_call, task))
+            pending.append(pool.submit(call_in_pool, task))
             if len(pending) > ahead * workers:
                 yield pending.popleft().result()
         while pending:

@@ -56,6 +56,22 @@ class RandomResizedCrop(Sized):
         crop, given = transforms.RandomResizedCrop, (self.size, self.scale, self.ratio)
         return interpolating(self.interpolation, transforms, lambda mode: crop(*given, mode))
 
+    def box_in(self, shape: Shape, rng: Any) -> tuple[int, int, int, int]:
+        """Top, left, rows and columns in torchvision's distribution, from a generator of NumPy's."""
+        (height, width), (low, high) = shape, self.ratio
+        for _ in range(10):
+            area, aspect = height * width * rng.uniform(*self.scale), low * (high / low) ** rng.random()
+            rows, columns = round((area / aspect) ** 0.5), round((area * aspect) ** 0.5)
+            if 0 < rows <= height and 0 < columns <= width:
+                return (
+                    int(rng.integers(height - rows + 1)),
+                    int(rng.integers(width - columns + 1)),
+                    rows,
+                    columns,
+                )
+        rows, columns = max(1, min(height, round(width / low))), max(1, min(width, round(height * high)))
+        return (height - rows) // 2, (width - columns) // 2, rows, columns
+
     def in_evaluation(self) -> Steps:
         short_side = short_side_for(self.size, CROP_FRACTION)
         return (ResizedCentreCrop(self.size, short_side, without_chance(self.interpolation)),)

@@ -1,6 +1,5 @@
 """`native` for arrays that are no pictures. Crops and flips are views in NumPy, and need no kernel."""
 
-import math
 from functools import partial
 from typing import cast
 
@@ -41,23 +40,12 @@ def _resized(values: np.ndarray, shape: Shape, interpolation: str) -> np.ndarray
     return functional.resize(planes, list(shape), InterpolationMode(interpolation)).permute(1, 2, 0).numpy()
 
 
-def _random_box(step: geometry.RandomResizedCrop, values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    height, width = values.shape[:2]
-    for _ in range(10):
-        area, aspect = height * width * rng.uniform(*step.scale), math.exp(rng.uniform(*np.log(step.ratio)))
-        rows, columns = round(math.sqrt(area / aspect)), round(math.sqrt(area * aspect))
-        if 0 < rows <= height and 0 < columns <= width:
-            top, left = rng.integers((height - rows + 1, width - columns + 1))
-            return values[top : top + rows, left : left + columns]
-    rows, columns = min(height, round(width / step.ratio[0])), min(width, round(height * step.ratio[1]))
-    return values[(height - rows) // 2 :][:rows, (width - columns) // 2 :][:, :columns]
-
-
 def _after(step: Step, values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Of (H, W, C)."""
     match step:
         case geometry.RandomResizedCrop(size, _, _, interpolation):
-            return _resized(_random_box(step, values, rng), sides(size), interpolation)
+            top, left, rows, columns = step.box_in(values.shape[:2], rng)
+            return _resized(values[top : top + rows, left : left + columns], sides(size), interpolation)
         case geometry.ResizedCentreCrop(size, short_side, interpolation):
             whole = geometry.Resize(short_side).shape_after(values.shape[:2]) or (0, 0)
             top, left = (round((have - need) / 2) for have, need in zip(whole, sides(size), strict=True))
