@@ -24,16 +24,18 @@ def _first_unsupported(steps: Steps) -> Step | None:
 @dataclass(frozen=True)
 class FfcvOptions(Options):
     order: Literal["sequential", "random", "quasi-random"] | None = None
+    variant: Literal["tuned", "stock"] = "tuned"
 
 
 FFCV = Backend(
     "ffcv",
-    f"{__name__}.loader:FfcvLoader",
+    f"{__name__}.stock:ffcv_loader",
     ("beton",),
     FfcvOptions,
     first_unsupported=_first_unsupported,
     makes_views=False,
     lineup={"encoding": ("jpeg", "raw")},
+    in_full_lineup={"variant": "stock", "encoding": "jpeg"},
     requires="ffcv",
     install="install micromamba, mamba or conda and run `make clean setup` in benchlib's checkout; or: "
     "apt install g++ pkg-config libopencv-dev libturbojpeg0-dev && "

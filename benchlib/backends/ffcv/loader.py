@@ -32,7 +32,7 @@ from benchlib.system import swapped
 
 
 @contextmanager
-def _torch_threads_kept() -> Iterator[None]:
+def torch_threads_kept() -> Iterator[None]:
     """FFCV sets torch's thread count when it is imported, and again for each loader."""
     threads = torch.get_num_threads()
     try:
@@ -53,7 +53,7 @@ def _unpinned_buffer(query: Any, batch_size: int, slots: int) -> np.ndarray:
 
 
 # On import FFCV compiles a Numba dict for two constants that only Python reads. That takes seconds.
-with _torch_threads_kept(), swapped(numba.typed, "Dict", dict):
+with torch_threads_kept(), swapped(numba.typed, "Dict", dict):
     import ffcv
     from ffcv.loader import OrderOption
     from ffcv.loader.epoch_iterator import EpochIterator
@@ -69,7 +69,7 @@ _BATCHES_AHEAD = 3  # FFCV's default; its ring has two more slots
 _users: set[int] = set()  # the processes that have made a loader: this one, or those that it was forked from
 
 
-def _check_not_forked() -> None:
+def check_not_forked() -> None:
     if _users - {os.getpid()}:
         raise BenchlibError(
             "FFCV was used before this process was forked, and Numba's threads do not survive that. "
@@ -109,7 +109,7 @@ class FfcvLoader(Loader):
 
     def __init__(self, samples: Beton, settings: Settings, options: FfcvOptions) -> None:
         super().__init__(samples, settings)
-        _check_not_forked()
+        check_not_forked()
         self.fully_random = options.order != "quasi-random"
         if not self.fully_random:
             self._refuse_repeats("quasi-random")
@@ -122,7 +122,7 @@ class FfcvLoader(Loader):
         most = settings.batch_size if settings.selection.repeats else len(samples)
         pipelines = dict.fromkeys(samples.fields) | {samples.image_field: steps}
         with (
-            _torch_threads_kept(),
+            torch_threads_kept(),
             swapped(Compiler, "compile", compile_once),
             swapped(OSCacheManager, "compile_reader", lambda manager: None),
         ):
@@ -193,7 +193,7 @@ class FfcvLoader(Loader):
         return images.permute(0, 3, 1, 2), self.samples.labels[indices]
 
     def _batches(self, batches: list[np.ndarray], epoch: int) -> Batches:
-        _check_not_forked()
+        check_not_forked()
         pending: deque[Future[Batch]] = deque()
         try:
             for indices, draws in zip(batches, self._draws(batches), strict=True):

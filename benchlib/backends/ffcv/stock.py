@@ -1,0 +1,83 @@
+"""`ffcv` with `variant="stock"`: FFCV's own operations and thread, as its examples have them."""
+
+from contextlib import suppress
+from queue import Empty
+from typing import Any
+
+import ffcv
+import numba
+import numpy as np
+from ffcv.fields import decoders
+from ffcv.loader import OrderOption
+from ffcv.transforms import NormalizeImage, RandomHorizontalFlip, ToTensor, ToTorchImage
+
+from benchlib.backends.ffcv import FfcvOptions
+from benchlib.backends.ffcv.loader import FfcvLoader, check_not_forked, torch_threads_kept
+from benchlib.errors import Unavailable
+from benchlib.formats.beton import Beton
+from benchlib.loading.epochs import Batches
+from benchlib.loading.loader import Loader
+from benchlib.loading.settings import Settings
+from benchlib.recipes.geometry import Flip, RandomResizedCrop, ResizedCentreCrop
+from benchlib.recipes.steps import Step, sides
+
+
+def _operation(step: Step) -> Any:
+    match step:
+        case RandomResizedCrop(size, scale, ratio):
+            return decoders.RandomResizedCropRGBImageDecoder(sides(size), scale, ratio)
+        case ResizedCentreCrop(int(size), short_side):
+            return decoders.CenterCropRGBImageDecoder((size, size), size / short_side)
+        case Flip(probability):
+            return RandomHorizontalFlip(probability)
+    raise Unavailable(f"Stock FFCV cannot run the step {step}. Leave out variant='stock'.")
+
+
+class StockLoader(Loader):
+    samples: Beton
+    batches_ahead = 4
+    caveats = ("its crops and flips do not follow from the seed", "a damaged JPEG goes unnoticed")
+
+    def __init__(self, samples: Beton, settings: Settings, options: FfcvOptions) -> None:
+        super().__init__(samples, settings)
+        check_not_forked()
+        if self.channels != 3 or not settings.shape or options.order == "quasi-random":
+            raise Unavailable(
+                "Stock FFCV is set up for RGB, a crop, and a true shuffle. Leave out variant='stock'."
+            )
+        steps = [*map(_operation, settings.steps)]
+        if settings.dtype == "float32" and self.device.type == "cpu":
+            steps.append(
+                NormalizeImage(*(255 * np.array(values) for values in settings.mean_std(3)), np.float32)
+            )
+        pipelines = dict.fromkeys(samples.fields) | {
+            samples.image_field: [*steps, ToTensor(), ToTorchImage()]
+        }
+        threads = min(max(1, settings.workers), numba.config.NUMBA_NUM_THREADS)
+        with torch_threads_kept():
+            self._ffcv = ffcv.Loader(
+                str(samples.path),
+                self.batch_size,
+                threads,
+                order=OrderOption.SEQUENTIAL,
+                pipelines=pipelines,
+                drop_last=False,
+            )
+
+    def _batches(self, batches: list[np.ndarray], epoch: int) -> Batches:
+        self.samples.check_unchanged()
+        self._ffcv.indices = self._ffcv.traversal_order.indices = np.concatenate(batches).astype(np.uint64)
+        with torch_threads_kept():
+            made = iter(self._ffcv)
+        try:
+            for indices, (images,) in zip(batches, made, strict=False):
+                yield images.clone() if self.settings.copy else images, self.samples.labels[indices]
+        finally:
+            made.close()
+            while made.is_alive():  # its thread ends only once it has room for what it has made
+                with suppress(Empty):
+                    made.output_queue.get(timeout=0.01)
+
+
+def ffcv_loader(samples: Beton, settings: Settings, options: FfcvOptions) -> Loader:
+    return (StockLoader if options.variant == "stock" else FfcvLoader)(samples, settings, options)
