@@ -73,6 +73,7 @@ class Verification:
     shuffle_quality: float | None = None  # labels per batch, relative to a true shuffle
     training_checked: bool = False  # whether probe images showed the augmentation to be right
     loses: Sequence[str] | None = None  # what a copy lacks of the source's pixels
+    caveats: Sequence[str] = ()  # the promises that its library cannot keep
     agreement: float | None = None  # the share of images on which a judge answers as on the originals
 
 

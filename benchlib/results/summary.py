@@ -163,6 +163,8 @@ def conclusion(table: pd.DataFrame) -> list[str]:
             f"Only {used:,.0f} of the {whole:,.0f} images, evenly spread, were converted and timed "
             "(`sample`)."
         )
+    for row in rows.dropna(subset="caveats").drop_duplicates("case").iloc if "caveats" in rows else ():
+        sentences.append(f"With {row['case']}, {row['caveats']}.")
     if best["ranks"] > 1:
         sentences.append(
             f"That is the total of {best['ranks']} ranks. Training goes at the pace of the slowest, which is "
@@ -177,6 +179,11 @@ def conclusion(table: pd.DataFrame) -> list[str]:
     if not (rows["speedup"] > 0).any():
         sentences.append(f"There are no speed-ups, since the baseline ({' '.join(BASELINE)}) was not timed.")
     return sentences
+
+
+def how_to_ask_for_more(backend: object) -> list[str]:
+    more = "To add WebDataset, LitData, Hugging Face datasets, SPDL and stock FFCV, give backend all."
+    return [more] * (backend == "usual")
 
 
 def code_for_fastest(table: pd.DataFrame, source: str, root: str | None = None) -> str:

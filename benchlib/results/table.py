@@ -167,6 +167,7 @@ def _row(case: CaseResult, cases: Sequence[CaseResult]) -> dict[str, object]:
         "images_per_s_by_round": tuple(None if math.isnan(rate) else rate for rate in case.rates_by_round),
         "original_pixels": case.gives_original_pixels,
         "loses": ", ".join(case.verification.loses or ["detail"] * (not case.gives_original_pixels)),
+        **({"caveats": "; ".join(case.verification.caveats)} if case.verification.caveats else {}),
         **({} if case.verification.agreement is None else {"agreement": case.verification.agreement}),
         **(
             {"samples_used": case.samples_used, "dataset_samples": case.dataset.samples}

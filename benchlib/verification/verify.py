@@ -91,13 +91,13 @@ class _Truth:
 
 def _check_order(loader: Loader, plain: Epoch, truth: _Truth, identities: np.ndarray) -> None:
     count = len(identities)
-    if not loader.settings.shuffle:
+    if not loader.settings.shuffle and not loader.alternates:
         in_place, best = (
             np.abs(plain.thumbs - truth.thumbs[i]).mean(axis=(1, 2, 3)) for i in (slice(None), identities)
         )
         if (in_place > 2 * best + 1).any():
             raise WrongData("the samples are out of order, although shuffle is off")
-    elif count >= 2 * _ENOUGH and loader.fully_random:
+    elif count >= 2 * _ENOUGH and loader.fully_random and loader.settings.shuffle:
         # Stretches of the stored order stand in for classes, which a few samples out of many cannot show.
         quality = shuffle_quality(identities * 16 // count, 16)
         if quality < _POOR_SHUFFLE:
@@ -150,7 +150,7 @@ def _check(plan: Plan, samples: int, seconds: float, judge: Judge | None) -> Ver
         if loader.classes != source.classes:
             raise WrongData("its classes are not those of the source")
         kinds, images_per_s = count_whole_epoch(loader, source.targets, seconds)
-        whole = len(kinds) == len(source)
+        whole, caveats = len(kinds) == len(source), loader.caveats
         count = int(min(samples, len(source), max(_ENOUGH, images_per_s * seconds)))
         if (
             plan.backend.owns_order
@@ -198,6 +198,7 @@ def _check(plan: Plan, samples: int, seconds: float, judge: Judge | None) -> Ver
         pixel_error_worst=max(errors),
         shuffle_quality=quality,
         training_checked=training_checked,
+        caveats=caveats,
         loses=tuple(sorted(truth.loses, key=str.lower, reverse=True)),
         agreement=judge.agreement(plain.pixels, references, settings) if judge and not problems else None,
         first_images=np.array(timed.pixels[:_SHOWN]),
