@@ -45,10 +45,11 @@ def _bench(args: argparse.Namespace, flags: Sequence[str]) -> int:
     import_plugins(args.plugin)
     options = {"source": args.source, "baseline": True, "sample": 2048, **_options(flags, benchlib.run)}
     table = benchlib.run(**{"ranks": "torchrun" if under_torchrun() else 1, **options})
-    check_something_ran(table, {"backend": "all", **options})
+    check_something_ran(table, {"backend": "usual", **options})
     if rank_and_world_size()[0] == 0:
         print(summary.readable(table).to_string(index=False), "", *summary.not_timed(table), sep="\n")
-        print(*summary.conclusion(table), f"Results: {printable(table.attrs['path'])}", sep="\n")
+        more = summary.how_to_ask_for_more(options.get("backend", "usual"))
+        print(*summary.conclusion(table), *more, f"Results: {printable(table.attrs['path'])}", sep="\n")
     return int((table["status"] == "failed").any())
 
 

@@ -153,7 +153,7 @@ def recommend(
     max_pixel_error: float | None = None,
     sample: int = 2000,
     judge: Callable[..., Any] | str | None = None,
-    backend: str | list[str] = "all",
+    backend: str | list[str] = "usual",
     cache: str = "warm",
     results_dir: Source | None = None,
     progress: bool = True,
@@ -173,7 +173,13 @@ def recommend(
     epochs, sample = check_int("epochs", epochs, 1), check_int("sample", sample, 1)
     step_s = None if step_s is None else check_positive("step_s", step_s)
     method = Method(1 + _FINAL_ROUNDS, min(_SECONDS, budget_s / 100), max(budget_s, 120.0), FEW_SAMPLES)
-    asked = {"backend": backend} if backend != "all" else {"cache": cache} if cache != "warm" else {}
+    asked = (
+        {"backend": backend}
+        if backend not in ("usual", "all")
+        else {"cache": cache}
+        if cache != "warm"
+        else {}
+    )
     if (own := own_dataloader(source, options | asked)) is not None:
         with bar_watcher(progress) as show:
             fixed = bool(options.keys() & {"workers", "num_workers"})

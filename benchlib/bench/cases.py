@@ -52,9 +52,12 @@ def as_list(name: str, value: Any) -> list[Any]:
 def chosen_backends(names: Any, format: str, options: Mapping[str, Any]) -> list[Backend]:
     chosen: list[Backend] = []
     for name in as_list("backend", names):
-        check_choice("backend", name, ("all", *backend_names()))
+        check_choice("backend", name, ("usual", "all", *backend_names()))
         own = {option: value for option, value in options.items() if option not in _FOR_ALL}
-        chosen += BACKENDS.values() if name == "all" else [choose_backend(name, format, own)]
+        if name in ("usual", "all"):
+            chosen += [backend for backend in BACKENDS.values() if backend.is_usual or name == "all"]
+        else:
+            chosen.append(choose_backend(name, format, own))
     return list({backend.name: backend for backend in chosen}.values())
 
 
@@ -75,6 +78,15 @@ def _combinations(backend: Backend, format: str, given: Mapping[str, list[Any]])
     axes |= {
         name: values for name, values in given.items() if name in _FOR_ALL or name in backend.option_names
     }
+    # Each backend has variants of its own, and those of another leave it as it is.
+    if "variant" in given and (own := backend.options.choices().get("variant")):
+        others = {v for other in BACKENDS.values() for v in other.options.choices().get("variant", ())} - {
+            *own
+        }
+        axes["variant"] = [value for value in given["variant"] if value not in others] or [
+            *backend.lineup.get("variant", ())
+        ]
+    axes = {name: values for name, values in axes.items() if values}
     for values in product(*axes.values()):
         options = dict(zip(axes, values, strict=True))
         unconverted = options.get("encoding", "raw") is None and None in backend.lineup.get("encoding", ())
@@ -128,6 +140,10 @@ def expand(source: Source, backend: Any, options: Mapping[str, Any], *, baseline
             )  # raises, saying who takes it
 
     wanted = [(chosen.name, combo) for chosen in backends for combo in _combinations(chosen, format, given)]
+    for chosen in backends * ("all" in as_list("backend", backend) and "variant" not in given):
+        if more := {name: [value] for name, value in chosen.in_full_lineup.items()}:
+            more = more if not chosen.reads(format) else {"variant": more["variant"]}
+            wanted += [(chosen.name, combo) for combo in _combinations(chosen, format, more | given)]
     if baseline:
         common = {name: values for name, values in given.items() if name in _FOR_ALL}
         textbook = _combinations(BACKENDS[BASELINE[0]], format, common | {"variant": [BASELINE[1]]})
@@ -138,6 +154,8 @@ def expand(source: Source, backend: Any, options: Mapping[str, Any], *, baseline
     for name, values in given.items():
         for value in values:
             using = [case for combo, case in tried if name in combo and combo[name] is value]
+            if name == "variant" and not using:
+                make_plan(source, backends[0].name, {name: value, "root": given.get("root", [None])[0]})
             if using and all(case.plan is None for case in using):
                 raise BenchlibError(using[0].conflict)
     cases: list[Case] = []

@@ -17,6 +17,7 @@ from benchlib.limits import usable_cores
 _LIBRARIES = (
     "torch", "torchvision", "numpy", "pillow", "h5py", "hdf5plugin", "ffcv", "numba", "imagecodecs",
     "opencv-python-headless", "nvidia-dali-cuda110", "nvidia-dali-cuda120", "nvidia-dali-cuda130",
+    "pyarrow", "webdataset", "litdata", "datasets", "spdl",
 )  # fmt: skip
 
 

@@ -35,7 +35,7 @@ class Request:
     """The arguments of `run`."""
 
     source: Source
-    backend: str | list[str] = "all"
+    backend: str | list[str] = "usual"
     repeats: int = 3
     seconds: float = 2.0
     baseline: bool = False
@@ -89,7 +89,7 @@ class Request:
 def run(
     source: Source = "demo",
     *,
-    backend: str | list[str] = "all",
+    backend: str | list[str] = "usual",
     repeats: int = 3,
     seconds: float = 2.0,
     baseline: bool = False,

@@ -145,4 +145,5 @@ def locations(table: pd.DataFrame) -> str:
 
 def conclude(table: pd.DataFrame, arguments: Mapping[str, Any]) -> str:
     code = summary.code_for_fastest(table, arguments["source"], arguments.get("root"))
-    return "\n".join([*summary.conclusion(table), "", f"loader = {code}", locations(table)])
+    findings = [*summary.conclusion(table), *summary.how_to_ask_for_more(arguments.get("backend"))]
+    return "\n".join([*findings, "", f"loader = {code}", locations(table)])
