@@ -15,6 +15,7 @@ from PIL import Image
 
 import benchlib
 from benchlib import Recipe
+from benchlib.loading.registry import BACKENDS
 from benchlib.results.records import CaseResult
 from benchlib.results.table import table_of
 
@@ -24,6 +25,7 @@ COUNT = 23
 SMALL = Recipe(size=16)
 
 CPU_BACKENDS = ["pytorch", "hdf5", "ffcv", "dali-cpu", "native"]
+PEERS = ["webdataset", "litdata", "huggingface", "spdl"]
 
 
 def require(present, reason):
@@ -33,7 +35,7 @@ def require(present, reason):
 
 
 def require_backend(name):
-    module = {"ffcv": "ffcv", "dali": "nvidia.dali"}.get(name.split("-")[0])
+    module = {"dali": "nvidia.dali"}.get(name) or getattr(BACKENDS.get(name), "requires", None)
     if module:
         require(find_spec(module.split(".")[0]) and find_spec(module), f"{module} is not installed")
     if name == "dali-gpu" and not torch.cuda.is_available():

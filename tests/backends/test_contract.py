@@ -4,6 +4,7 @@ import gc
 import os
 import shutil
 import threading
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -16,6 +17,7 @@ from benchlib import BenchlibError, Recipe
 from tests.support import (
     CLASSES,
     COUNT,
+    PEERS,
     SMALL,
     all_images,
     epoch_of,
@@ -35,6 +37,7 @@ CASES = {
     "ffcv": {"backend": "ffcv", "encoding": "jpeg", "quality": 98},
     "dali-cpu": {"backend": "dali-cpu"},
     "dali-gpu": {"backend": "dali-gpu"},
+    **{name: {"backend": name} for name in PEERS},
     "native": {"backend": "native"},
     "native-beton": {"backend": "native", "encoding": "jpeg", "quality": 98},
     "native-hdf5": {"backend": "native", "format": "hdf5", "size": 32},
@@ -59,7 +62,11 @@ def case(request):
 
 
 def shuffles_truly(case):
-    return "chunk" not in case and case.get("format") != "parquet"
+    return (
+        "chunk" not in case
+        and case.get("format") != "parquet"
+        and case["backend"] not in ("webdataset", "litdata")
+    )
 
 
 def true_shuffle(seed):
@@ -84,6 +91,8 @@ def loader(shared_loader):
 
 def test_batches_are_tensors_and_the_last_is_short(loader):
     batches = list(loader)
+    if any("short batch" in caveat for caveat in loader.caveats):
+        batches.sort(key=lambda batch: -len(batch[1]))
     assert len(loader) == len(batches) == 6
     assert [tuple(images.shape) for images, _ in batches] == [(4, 3, 16, 16)] * 5 + [(3, 3, 16, 16)]
     assert [tuple(labels.shape) for _, labels in batches] == [(4,)] * 5 + [(3,)]
@@ -195,7 +204,9 @@ def test_evaluation_pixels_are_close_to_torchvisions_on_real_photos(tmp_path, ca
     with load(tmp_path, case, split="val", recipe=recipe, workers=1, **options) as loader:
         error = (pixels_of(all_images(loader), recipe) - expected).abs().mean()
     native = 5 if "quality" in case else 0.3  # that beton holds fewer pixels than the recipe keeps
-    assert error < {"native": native, "ffcv": 9, "dali-cpu": 0.3, "dali-gpu": 2}.get(case["backend"], 0.001)
+    assert error < {"native": native, "ffcv": 9, "dali-cpu": 0.3, "dali-gpu": 2, "spdl": 2}.get(
+        case["backend"], 0.001
+    )
 
 
 @pytest.mark.parametrize("content", ["truncated", "empty", "text"])
@@ -216,17 +227,17 @@ def test_a_bad_file_is_named_and_can_be_skipped(tree, tmp_path, case, content):
 def test_data_that_goes_bad_under_a_loader_is_an_error_in_the_caller(tree, tmp_path, case):
     source = shutil.copytree(tree, tmp_path / "tree")
     with load(source, case, workers=1) as loader:
-        stored = loader.samples.path
-        if stored.is_dir():
-            (stored / CLASSES[0] / "05.jpg").unlink()
+        stored = Path(next(loader.samples.files()))
+        if loader.samples.format == "files":
+            (source / CLASSES[0] / "05.jpg").unlink()
         elif stored.suffix != ".beton":
-            os.truncate(stored, 3000)
+            os.truncate(stored, 1000)
         else:
             with stored.open("r+b") as file:
                 file.seek(int(loader.samples.images["offset"][5]))
                 file.write(bytes(100))
         for _ in range(2):
-            with pytest.raises(BenchlibError, match=r"05\.jpg|\.beton|\.h5|\.tar|\.parquet"):
+            with pytest.raises(BenchlibError, match=r"05\.jpg|\.beton|\.h5|\.tar|\.parquet|\.bin"):
                 list(loader)
 
 

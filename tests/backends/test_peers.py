@@ -1,0 +1,122 @@
+"""WebDataset, LitData, Hugging Face datasets, SPDL and stock FFCV, beyond the loader contract."""
+
+import json
+import os
+import subprocess
+import sys
+from itertools import islice
+
+import pytest
+import torch
+from torchvision import transforms
+
+import benchlib
+from benchlib.bench.cases import expand
+from benchlib.results.summary import conclusion
+from tests.loading.test_distributed import launch
+from tests.support import COUNT, PEERS, ROOT, SMALL, all_images, epoch_of, require_backend
+
+
+@pytest.fixture(params=PEERS)
+def peer(request):
+    require_backend(request.param)
+    return request.param
+
+
+def test_it_passes_verification_with_the_original_pixels(varied_tree, peer):
+    verdict = benchlib.verify(varied_tree, backend=peer, image_size=32, batch_size=16, workers=2)
+    assert (verdict.problems, verdict.training_checked, verdict.loses) == ((), True, ())
+    assert verdict.shuffle_quality > 0.8
+
+
+def test_it_runs_any_recipe_and_own_code_as_pytorch_does(tree, peer):
+    mine = transforms.Compose([transforms.RandomResizedCrop(16), lambda picture: picture.rotate(90)])
+    for options in ({"transform": mine}, {"recipe": "dino", "image_size": 32}):
+        batches = []
+        for backend in (peer, "pytorch"):
+            with benchlib.load(tree, backend=backend, shuffle=False, workers=1, **options) as loader:
+                ((images, _),) = loader
+                batches.append(images[-1] if isinstance(images, list) else images)
+        assert torch.equal(*batches)
+
+
+def test_it_resumes_in_mid_epoch(tree, peer):
+    with benchlib.load(tree, backend=peer, recipe=SMALL, batch_size=4, workers=2) as loader:
+        loader.set_epoch(3)
+        batches = iter(loader)
+        list(islice(batches, 3))
+        state, rest = loader.state_dict(), all_images(batches)
+        loader.load_state_dict(state)
+        assert torch.equal(all_images(loader), rest)
+
+
+def test_two_ranks_share_the_samples(tree, tmp_path):
+    cases = [{"backend": name, "split": split} for name in PEERS for split in ("train", "val")]
+    launch(2, tree, tmp_path, cases)
+    ranks = [json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(2)]
+    for case, first, second in zip(cases, *ranks, strict=True):
+        samples = sorted(first["samples"] + second["samples"])
+        if case["split"] == "val":
+            assert samples == list(range(COUNT)), case
+        else:
+            assert first["batches"] == second["batches"] == -(-len(first["samples"]) // 7), case
+            assert len(set(samples)) == (14 if case["backend"] == "litdata" else COUNT), case
+
+
+def test_none_uses_the_network_or_writes_outside_the_cache(tree, tmp_path):
+    script = f"""
+import sys
+def watch(event, arguments):
+    if event == "socket.getaddrinfo" or (event == "socket.connect" and not isinstance(arguments[1], str)):
+        print("network", arguments)
+sys.addaudithook(watch)
+import benchlib
+for backend in {PEERS}:
+    with benchlib.load(sys.argv[1], backend=backend, image_size=8, workers=1) as loader:
+        print(len(list(loader)))
+"""
+    for name in ("home", "tmp"):
+        (tmp_path / name / "data").mkdir(parents=True)
+    places = {"HOME": "home", "TMPDIR": "tmp", "BENCHLIB_CACHE": "cache"}
+    environment = {k: v for k, v in os.environ.items() if not k.startswith(("HF_", "XDG_", "LITDATA"))}
+    environment |= {name: str(tmp_path / folder) for name, folder in places.items()}
+    printed = subprocess.check_output(
+        [sys.executable, "-c", script, tree], cwd=ROOT, env=environment, text=True
+    )
+    assert printed.split() == ["1"] * 4
+    left = [
+        path
+        for name in ("home", "tmp")
+        for path in (tmp_path / name).rglob("*")
+        if "torchinductor" not in path.name
+    ]
+    assert left == [tmp_path / "home" / "data", tmp_path / "tmp" / "data"]
+
+
+def test_stock_ffcv_gives_a_whole_epoch_after_a_break(tree):
+    require_backend("ffcv")
+    options = {"backend": "ffcv", "variant": "stock", "encoding": "jpeg", "workers": 1, "batch_size": 8}
+    with benchlib.load(tree, recipe=SMALL, quality=98, **options) as loader:
+        next(iter(loader))
+        assert sorted(epoch_of(loader)) == list(range(COUNT))
+        assert "do not follow from the seed" in loader.caveats[0]
+
+
+def test_a_result_says_what_a_library_cannot_keep(tree, tmp_path):
+    options = {"shuffle": False, "workers": 2, "batch_size": 4, "image_size": 16, "results_dir": tmp_path}
+    table = benchlib.run(tree, backend="webdataset", repeats=1, seconds=0.05, **options)
+    assert any(
+        table["caveats"].item() in sentence and "out of order" in sentence for sentence in conclusion(table)
+    )
+
+
+def test_the_default_lineup_is_short_and_a_variant_is_for_its_own_backend(tree):
+    def names(backend, **options):
+        cases = expand(tree, backend, options, baseline=False)
+        assert all(case.plan for case in cases)
+        return {f"{case.backend} {case.options.get('variant', '')}".strip() for case in cases}
+
+    assert names("all") - names("usual") == {*PEERS, "ffcv stock"}
+    assert names(["pytorch", "ffcv"], variant="fast") == {"pytorch fast", "ffcv"}
+    with pytest.raises(benchlib.BenchlibError, match="variant='stock' is not valid"):
+        names("pytorch", variant="stock")
