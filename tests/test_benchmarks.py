@@ -15,6 +15,7 @@ from benchmarks import (
     mnist,
     native,
     overhead,
+    peers,
     recipes,
     regression,
     scale,
@@ -76,6 +77,11 @@ def test_the_benchmark_of_accuracy(tmp_path, capsys):
 def test_the_benchmark_of_sources(varied_tree, capsys):
     sources.main([str(varied_tree), "--rounds=1", "--arrays=10", "--rows=10"])
     assert len(re.findall(r"ratio \d|rows open in", capsys.readouterr().out)) == 6
+
+
+def test_the_benchmark_of_peers(varied_tree, capsys):
+    peers.main([str(varied_tree), "--rounds=1"])
+    assert len(re.findall(r"ratio \d", capsys.readouterr().out)) == 9
 
 
 def test_the_scale_benchmark(tree, capsys):

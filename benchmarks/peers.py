@@ -1,0 +1,123 @@
+"""`native` against WebDataset, LitData, Hugging Face datasets and SPDL, and each against a plain script."""
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
+from functools import partial
+from io import BytesIO
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch.utils.data import DataLoader
+from torchvision import transforms
+
+import benchlib
+from benchlib import Recipe
+from benchlib.bench.counting import images_of
+from benchlib.formats.litdata import library
+from benchmarks.rounds import arguments, compare, rates_of
+
+WORKERS, BATCH_SIZE = 2, 64
+TRANSFORM = transforms.Compose(
+    [
+        transforms.RandomResizedCrop(224),
+        transforms.RandomHorizontalFlip(),
+        transforms.ToTensor(),
+        transforms.Normalize(Recipe.mean, Recipe.std),
+    ]
+)
+
+
+def plain_webdataset(samples: Any) -> Iterable[Any]:
+    import webdataset
+
+    shards = webdataset.WebDataset([*samples.files()], shardshuffle=100).shuffle(1000).decode("pil")
+    pairs = shards.to_tuple(samples.x, "cls").map_tuple(TRANSFORM, None).batched(BATCH_SIZE)
+    return webdataset.WebLoader(pairs, batch_size=None, num_workers=WORKERS)
+
+
+def _of_item(item: dict[str, Any]) -> Any:
+    return TRANSFORM(Image.open(BytesIO(item["image"])).convert("RGB")), item["row"]
+
+
+def plain_litdata(samples: Any) -> Iterable[Any]:
+    dataset = library().StreamingDataset(str(samples.chunks), shuffle=True, transform=_of_item)
+    return library().StreamingDataLoader(dataset, batch_size=BATCH_SIZE, num_workers=WORKERS)
+
+
+def _of_rows(rows: dict[str, Any]) -> dict[str, Any]:
+    return {"image": [TRANSFORM(image.convert("RGB")) for image in rows["image"]], "label": rows["label"]}
+
+
+def plain_huggingface(files: Sequence[str]) -> Iterable[Any]:
+    import datasets
+
+    dataset = datasets.concatenate_datasets([*map(datasets.Dataset.from_file, files)]).with_transform(
+        _of_rows
+    )
+    return DataLoader(dataset, BATCH_SIZE, True, num_workers=WORKERS, persistent_workers=True)
+
+
+class PlainSpdl:
+    def __init__(self, samples: Any) -> None:
+        self._files = [*samples.files()]
+
+    def _load(self, file: str) -> np.ndarray:
+        import spdl.io
+
+        packets = spdl.io.demux_image(file)
+        blank = torch.empty(0, packets.height, packets.width)
+        top, left, rows, columns = transforms.RandomResizedCrop.get_params(blank, Recipe.scale, Recipe.ratio)
+        flip = ",hflip" * (np.random.random() < 0.5)
+        filters = f"crop={columns}:{rows}:{left}:{top},scale=224:224:flags=bilinear{flip},format=rgb24"
+        return spdl.io.to_numpy(spdl.io.convert_frames(spdl.io.decode_packets(packets, filter_desc=filters)))
+
+    def __iter__(self) -> Any:
+        from spdl.pipeline import PipelineBuilder
+
+        def collate(images: list[np.ndarray]) -> Any:
+            return TRANSFORM.transforms[-1](torch.from_numpy(np.stack(images)).permute(0, 3, 1, 2) / 255)
+
+        builder = PipelineBuilder().add_source(np.random.permutation(self._files).tolist())
+        builder = (
+            builder.pipe(self._load, concurrency=WORKERS).aggregate(BATCH_SIZE).pipe(collate).add_sink(2)
+        )
+        pipeline = builder.build(num_threads=WORKERS)
+        with pipeline.auto_stop():
+            yield from pipeline
+
+
+PLAIN: dict[str, Callable[[Any], Iterable[Any]]] = {
+    "webdataset": lambda loader: plain_webdataset(loader.samples),
+    "litdata": lambda loader: plain_litdata(loader.samples),
+    "huggingface": lambda loader: plain_huggingface([*loader.files()]),
+    "spdl": lambda loader: PlainSpdl(loader.samples),
+}
+
+
+def _epoch(loader: Iterable[Any]) -> int:
+    return sum(len(images_of(batch)) for batch in loader)
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    args, threads = arguments(__doc__, rounds=3).parse_args(argv), torch.get_num_threads()
+    torch.set_num_threads(1)  # idle threads would spin, and slow the plain scripts' workers
+    with ExitStack() as stack:
+
+        def load(source: Any, backend: str) -> Any:
+            options: dict[str, Any] = {"workers": WORKERS, "batch_size": BATCH_SIZE, "copy": False}
+            return stack.enter_context(benchlib.load(source, backend=backend, **options))
+
+        loaders = {name: load(args.source, name) for name in ("native", *PLAIN)}
+        loaders |= {f"plain {name}": plain(loaders[name]) for name, plain in PLAIN.items()}
+        loaders["native on its shards"] = load([*loaders["webdataset"].files()], "native")
+        rates = rates_of({name: partial(_epoch, loader) for name, loader in loaders.items()}, args.rounds)
+    torch.set_num_threads(threads)
+    for name in PLAIN:
+        print(compare(rates, "native", name), compare(rates, name, f"plain {name}"), sep="\n")
+    print(compare(rates, "native on its shards", "webdataset"))
+
+
+if __name__ == "__main__":
+    main()
