@@ -44,7 +44,6 @@ class Inspection:
             "images": f"{self.x} {self.shape}, {self.layout}".strip()
             + f", {self.dtype}" * (self.dtype != "uint8"),
             "labels": f"{self.y}, {self.samples:,} {kinds.get(self.target, 'floats')}".strip(", "),
-            "size": f"{self.disk_bytes / 1e6:,.1f} MB",
             "chunks": f"{self.chunks}, {self.chunk_bytes:,} bytes each" if self.chunks else "contiguous",
             "filters": filters if self.filters else "none",
             "read amplification": f"{round(self.read_amplification, 1):,g}x for a shuffled read",
