@@ -29,7 +29,6 @@ dependencies:
   - py-opencv=4.*
   - pkg-config>=0.29,<1
   - cxx-compiler>=1.7,<3
-  - ffmpeg>=6,<9  # for SPDL
   # Notebooks
   - jupyterlab>=4.2,<5
   - ipywidgets>=8.1,<9

@@ -63,27 +63,12 @@ class PlainSpdl:
     def __init__(self, samples: Any) -> None:
         self._files = [*samples.files()]
 
-    def _load(self, file: str) -> np.ndarray:
-        import spdl.io
-
-        packets = spdl.io.demux_image(file)
-        blank = torch.empty(0, packets.height, packets.width)
-        top, left, rows, columns = transforms.RandomResizedCrop.get_params(blank, Recipe.scale, Recipe.ratio)
-        flip = ",hflip" * (np.random.random() < 0.5)
-        filters = f"crop={columns}:{rows}:{left}:{top},scale=224:224:flags=bilinear{flip},format=rgb24"
-        return spdl.io.to_numpy(spdl.io.convert_frames(spdl.io.decode_packets(packets, filter_desc=filters)))
-
     def __iter__(self) -> Any:
         from spdl.pipeline import PipelineBuilder
 
-        def collate(images: list[np.ndarray]) -> Any:
-            return TRANSFORM.transforms[-1](torch.from_numpy(np.stack(images)).permute(0, 3, 1, 2) / 255)
-
         builder = PipelineBuilder().add_source(np.random.permutation(self._files).tolist())
-        builder = (
-            builder.pipe(self._load, concurrency=WORKERS).aggregate(BATCH_SIZE).pipe(collate).add_sink(2)
-        )
-        pipeline = builder.build(num_threads=WORKERS)
+        builder = builder.pipe(lambda file: TRANSFORM(Image.open(file).convert("RGB")), concurrency=WORKERS)
+        pipeline = builder.aggregate(BATCH_SIZE).pipe(torch.stack).add_sink(2).build(num_threads=WORKERS)
         with pipeline.auto_stop():
             yield from pipeline
 
@@ -101,7 +86,9 @@ def _epoch(loader: Iterable[Any]) -> int:
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    args, threads = arguments(__doc__, rounds=3).parse_args(argv), torch.get_num_threads()
+    parser = arguments(__doc__, rounds=3)
+    parser.add_argument("--peers", nargs="+", choices=PLAIN, default=list(PLAIN))
+    args, threads = parser.parse_args(argv), torch.get_num_threads()
     torch.set_num_threads(1)  # idle threads would spin, and slow the plain scripts' workers
     with ExitStack() as stack:
 
@@ -109,14 +96,16 @@ def main(argv: Sequence[str] | None = None) -> None:
             options: dict[str, Any] = {"workers": WORKERS, "batch_size": BATCH_SIZE, "copy": False}
             return stack.enter_context(benchlib.load(source, backend=backend, **options))
 
-        loaders = {name: load(args.source, name) for name in ("native", *PLAIN)}
-        loaders |= {f"plain {name}": plain(loaders[name]) for name, plain in PLAIN.items()}
-        loaders["native on its shards"] = load([*loaders["webdataset"].files()], "native")
+        loaders = {name: load(args.source, name) for name in ("native", *args.peers)}
+        loaders |= {f"plain {name}": PLAIN[name](loaders[name]) for name in args.peers}
+        if "webdataset" in loaders:
+            loaders["native on its shards"] = load([*loaders["webdataset"].files()], "native")
         rates = rates_of({name: partial(_epoch, loader) for name, loader in loaders.items()}, args.rounds)
     torch.set_num_threads(threads)
-    for name in PLAIN:
+    for name in args.peers:
         print(compare(rates, "native", name), compare(rates, name, f"plain {name}"), sep="\n")
-    print(compare(rates, "native on its shards", "webdataset"))
+    if "webdataset" in rates:
+        print(compare(rates, "native on its shards", "webdataset"))
 
 
 if __name__ == "__main__":

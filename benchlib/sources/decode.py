@@ -88,14 +88,6 @@ def from_array(pixels: np.ndarray) -> Image.Image:
     return Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
 
 
-def plain_jpeg_size(data: bytes, *, exif: bool) -> tuple[int, int] | None:
-    """The height and width of a whole, plain JPEG. None for anything else."""
-    with suppress(Exception):  # `decode` will say what is wrong
-        if data.endswith(b"\xff\xd9") and is_plain_jpeg(data, exif=exif):
-            return Image.open(io.BytesIO(data)).size[::-1]
-    return None
-
-
 def is_plain_jpeg(data: bytes, *, exif: bool) -> bool:
     """Whether a bare JPEG decoder, which knows neither CMYK nor EXIF, gives the right picture."""
     with Image.open(io.BytesIO(data)) as image:

@@ -204,9 +204,7 @@ def test_evaluation_pixels_are_close_to_torchvisions_on_real_photos(tmp_path, ca
     with load(tmp_path, case, split="val", recipe=recipe, workers=1, **options) as loader:
         error = (pixels_of(all_images(loader), recipe) - expected).abs().mean()
     native = 5 if "quality" in case else 0.3  # that beton holds fewer pixels than the recipe keeps
-    assert error < {"native": native, "ffcv": 9, "dali-cpu": 0.3, "dali-gpu": 2, "spdl": 2}.get(
-        case["backend"], 0.001
-    )
+    assert error < {"native": native, "ffcv": 9, "dali-cpu": 0.3, "dali-gpu": 2}.get(case["backend"], 0.001)
 
 
 @pytest.mark.parametrize("content", ["truncated", "empty", "text"])
