@@ -87,6 +87,10 @@ def _own_memory_of_a_worker(source: Path) -> str:
         return f"{max(child.memory_full_info().uss for child in psutil.Process().children()) / 1e6:,.0f} MB"
 
 
+def _scan(tree: Path) -> int:
+    return open_source(tree).disk_bytes
+
+
 def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("source", nargs="?", default="demo", help="a folder of class folders")
@@ -101,7 +105,7 @@ def main(argv: Sequence[str] | None = None) -> None:
                 photos = _repeated(args.source, folder / "photos", times)
                 rows = _rows(folder / "rows.h5", times * args.rows)
                 jobs = {
-                    "scan": partial(_cost, partial(open_source, tree)),
+                    "scan": partial(_cost, partial(_scan, tree)),
                     "a pytorch worker's own memory": partial(_own_memory_of_a_worker, tree),
                     "convert": partial(
                         _cost, partial(convert, photos, folder / "photos.h5", encoding="jpeg")
