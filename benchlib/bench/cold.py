@@ -4,8 +4,9 @@ import ctypes
 import errno
 import mmap
 import os
+import time
 from collections.abc import Callable, Iterable
-from functools import cache, partial
+from functools import cache
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from benchlib.loading.loader import Loader
 from benchlib.sources.local_files import open_bytes
 from benchlib.sources.samples import Samples
 
+_ATTEMPTS = 4
 _MOST_LEFT = 0.02  # of the pages
 _RWF_NOWAIT = 8
 _CHECKED_FILES = 1000
@@ -66,10 +68,11 @@ def evict(samples: Samples, files: Callable[[], Iterable[str]] | None = None) ->
     if not hasattr(os, "posix_fadvise"):
         raise Unavailable("cache='cold' needs posix_fadvise, which this system lacks. Use cache='warm'.")
     try:
-        # Pages that were just written stay until they are flushed.
-        once = partial(_evict_once, samples, files or samples.files)
-        if once(flush=False) <= _MOST_LEFT or (left := once(flush=True)) <= _MOST_LEFT:
-            return
+        # Pages that were just written stay until they are flushed, and one that is being read stays too.
+        for attempt in range(_ATTEMPTS):
+            time.sleep(0.05 * attempt)
+            if (left := _evict_once(samples, files or samples.files, flush=attempt > 0)) <= _MOST_LEFT:
+                return
     except OSError as error:
         raise Unavailable(f"Cannot evict {samples.path}: {error.strerror}. Use cache='warm'.") from error
     raise Unavailable(
