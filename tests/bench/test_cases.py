@@ -9,8 +9,8 @@ def cases(source, backend, baseline=False, **options):
     return [(case.backend, case.options) for case in expand(source, backend, options, baseline=baseline)]
 
 
-def test_all_is_the_whole_lineup(tree):
-    assert cases(tree, "all") == [
+def test_the_usual_lineup(tree):
+    assert cases(tree, "usual") == [
         ("pytorch", {"variant": "textbook"}),
         ("pytorch", {"variant": "fast"}),
         ("hdf5", {}),
