@@ -2,6 +2,7 @@
 
 import re
 import time
+import warnings
 from collections.abc import Mapping
 from contextlib import suppress
 from itertools import chain, islice, repeat
@@ -29,6 +30,13 @@ from benchlib.sources.tables import read_table
 from benchlib.system import scratch
 
 _RARE_SHARE = 0.05  # of the training rows
+
+
+def _sampler(targets: np.ndarray, **options: Any) -> RegressionSampler:
+    """The notebook shows how often rows repeat, so it needs no warning of that."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Row .* has so rare a target")
+        return RegressionSampler(targets, **options)
 
 
 def _generated() -> tuple[np.ndarray, np.ndarray]:
@@ -146,7 +154,7 @@ class SamplingExperiment:
         drawn = {}
         for name, method in {"natural": None, **methods}.items():
             balance = {} if method is None else {"sampling": "histogram", **method}
-            sampler = RegressionSampler(self._targets, **options, **balance)
+            sampler = _sampler(self._targets, **options, **balance)
             seconds = []
             for epoch in (2, 1, 0):
                 start = time.perf_counter()
@@ -191,7 +199,7 @@ class SamplingExperiment:
         count, bins = len(self._values), self._given["bins"]
         first_rows = np.unique(bin_of(self._values, bins), return_index=True)[1]
         wrong = np.random.default_rng(0).choice(first_rows, count)
-        right = RegressionSampler(self._targets, sampling="histogram", bins=bins).indices(0)
+        right = _sampler(self._targets, sampling="histogram", bins=bins).indices(0)
         return (
             f"In {count:,} draws, taking each bin's first row gives {len(np.unique(wrong)):,} distinct rows. "
             f"Taking any of its rows gives {len(np.unique(right)):,}."
@@ -201,7 +209,7 @@ class SamplingExperiment:
         bins, rows = self._given["bins"], []
         for scale in (1, 1e-2, 1e-5):
             wrong = 1 - np.histogram(self._values * scale, bins, density=True)[0] / bins
-            right = RegressionSampler(self._targets * scale, bins=bins, weighting="complement").weights
+            right = _sampler(self._targets * scale, bins=bins, weighting="complement").weights
             rows.append((f"{scale:g}", *(f"{v.min():.5g} to {v.max():.5g}" for v in (wrong, right))))
         return pd.DataFrame(
             rows, columns=["target scaled by", "1 - density / bins", "row weights from 1 - share"]
@@ -226,7 +234,7 @@ class SamplingExperiment:
                 rare = _rare(training.dataset.targets, testing.dataset.targets, given["bins"])
                 for name, method in methods.items():
                     for seed in range(given["seeds"]):
-                        training.sampler = RegressionSampler(
+                        training.sampler = _sampler(
                             training.dataset.targets, bins=given["bins"], seed=seed, **method
                         )
                         error = _train_and_test(training, testing, seed, given["steps"])
