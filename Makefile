@@ -9,7 +9,8 @@ ARGS ?=
 export PATH := $(ENV)/bin:$(PATH)
 BIN := "$(ENV)/bin"
 READY := .venv/.ready
-NOTEBOOKS := $(patsubst %,notebooks/%.ipynb,bench chunking diagnose explore compression sampling compare)
+# compare.ipynb shows the two newest runs, so it goes before the others add theirs.
+NOTEBOOKS := $(patsubst %,notebooks/%.ipynb,compare bench chunking diagnose explore compression sampling)
 
 RELEASED_NOTEBOOKS := $(wildcard tests/stored/notebooks-*/*.ipynb)
 
