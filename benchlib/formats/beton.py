@@ -21,7 +21,7 @@ from benchlib.formats.storage import ImageStorage, describe
 from benchlib.formats.version import read_record, version_for, write_record
 from benchlib.parallel import ordered_map, spans
 from benchlib.progress import ConversionBar
-from benchlib.sources.decode import decode, from_array, with_channels
+from benchlib.sources.decode import from_array, with_channels
 from benchlib.sources.extents import ENCODED, RGB, Extents
 from benchlib.sources.label_column import label_column
 from benchlib.sources.left_out import without_empty_targets
@@ -209,7 +209,7 @@ class Beton(Samples):
     def image(self, index: int) -> Image.Image:
         mode, width, height, _ = self.images[index]
         if mode == JPEG:
-            return decode(self._stored(index), self.name(index), exif=False, channels=self.channels)
+            return self.decoded(index, self._stored(index))
         pixels = np.frombuffer(self._stored(index), np.uint8).reshape(height, width, 3)
         return with_channels(from_array(pixels), self.channels)
 

@@ -13,7 +13,7 @@ from benchlib.backends.native.kernels.library import compiled_fill
 from benchlib.backends.native.store import Store, in_memory
 from benchlib.errors import BenchlibError
 from benchlib.sources import turbojpeg
-from benchlib.sources.decode import check_intact, decode, decode_if_plain, to_array
+from benchlib.sources.decode import check_intact, decode_if_plain, to_array
 from benchlib.sources.extents import ENCODED
 
 _FIRST_SCRATCH_BYTES = 1 << 20
@@ -100,14 +100,8 @@ class Worker:
         pixels = None if turbo else decode_if_plain(data, exif=samples.exif)
         self.decoded["pillow" if pixels is None else "imagecodecs"] += 1
         if pixels is None:
-            name = samples.name(sample)
-            picture = (
-                decode(data, name, exif=samples.exif, channels=samples.channels)
-                if data
-                else samples.image(sample)
-            )
-            pixels = to_array(picture)
-            check_intact(data if turbo else None, name)
+            pixels = to_array(samples.decoded(sample, data) if data else samples.image(sample))
+            check_intact(data if turbo else None, samples.name(sample))
         return np.ascontiguousarray(pixels)
 
     def _finish(self, job: np.ndarray, one: Part, place: np.ndarray, outcome: np.ndarray) -> bool:

@@ -19,7 +19,6 @@ from benchlib.formats.label_file import LabelFile
 from benchlib.formats.storage import describe
 from benchlib.formats.version import read_record
 from benchlib.parallel import SharedArray
-from benchlib.sources.decode import decode
 from benchlib.sources.extents import Blocks, Extents, coding_of
 from benchlib.sources.local_files import changed
 from benchlib.sources.options import SourceOptions
@@ -216,9 +215,7 @@ class Hdf5Images(Rows):
 
     def image(self, index: int) -> Image.Image:
         if self.are_encoded:
-            return decode(
-                self.encoded(index) or b"", self.name(index), exif=self.exif, channels=self.channels
-            )
+            return self.decoded(index, self.encoded(index) or b"")
         return super().image(index)
 
     def files(self) -> Iterator[str]:
