@@ -118,12 +118,12 @@ class Plan:
 
     def rows(self, source: Samples) -> np.ndarray | None:
         """The source's index for each row of the copy, if there is one."""
-        copied = (
-            np.arange(len(source))
-            if source.used is None or not self._copies_only_used(source)
-            else np.flatnonzero(source.used)
-        )
-        return copied[storage.rows(len(copied))] if (storage := self.storage(source)) else None
+        if (storage := self.storage(source)) is None:
+            return None
+        if source.used is None or not self._copies_only_used(source):
+            return storage.rows(len(source))
+        used = np.flatnonzero(source.used)
+        return used[storage.rows(len(used))]
 
     def open(self) -> Loader:
         loader_class = self.backend.loader_class()
