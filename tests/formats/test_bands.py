@@ -1,7 +1,6 @@
 """Scientific arrays, and files that hold their images or labels in other ways than benchlib writes them."""
 
 import h5py
-import netCDF4
 import numpy as np
 import pytest
 import tifffile
@@ -153,7 +152,11 @@ def test_axes_that_could_be_either_way_are_asked_for(tmp_path):
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
-def test_netcdf_is_unpacked_also_from_a_copy(tmp_path, backend):
+def test_netcdf_is_unpacked_also_from_a_copy(tmp_path, monkeypatch, backend):
+    # If this is unset, importing netCDF4 points it at plugins that h5py cannot use.
+    monkeypatch.setenv("HDF5_PLUGIN_PATH", str(tmp_path))
+    import netCDF4
+
     with netCDF4.Dataset(tmp_path / "a.nc", "w") as file:
         for name, length in zip("nyxb", VALUES.shape, strict=True):
             file.createDimension(name, length)
