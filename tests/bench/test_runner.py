@@ -96,27 +96,30 @@ def test_faulty_cases_fail_with_their_reasons_and_the_others_go_on(varied_tree, 
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL, signal.SIGHUP])
-def test_stopping_a_run_keeps_what_is_done_and_leaves_no_process(varied_tree, tmp_path, stop):
+def test_stopping_a_run_keeps_what_is_done_and_leaves_no_process(varied_tree, tmp_path, stop, request):
     script = f"""
 import signal, benchlib
+from benchlib.bench import turns
 from benchlib.loading.registry import BACKENDS
 from tests.broken import BROKEN
 signal.signal(signal.SIGINT, signal.default_int_handler)
 signal.signal(signal.SIGHUP, signal.SIG_DFL)
 BACKENDS["broken"] = BROKEN
+turns._LEAST_BUSY = turns._ROOM = 0  # so that both cases take turns, however busy the machine is
 benchlib.run({str(varied_tree)!r}, backend="broken", fault=["none", "hangs-once-timed"], image_size=32,
              workers=0, repeats=500, seconds=0.1,
              log={str(tmp_path / "log")!r}, results_dir={str(tmp_path)!r})
 """
     pids = tmp_path / "log.pids"
-    with subprocess.Popen([sys.executable, "-c", script], cwd=ROOT, stderr=subprocess.PIPE, text=True) as run:
-        assert eventually(lambda: pids.exists() and pids.read_text(), 120)
-        family = psutil.Process(run.pid).children(recursive=True)
-        assert eventually(lambda: any(process.status() == psutil.STATUS_STOPPED for process in family))
-        if stop == signal.SIGHUP:  # as when the whole job is killed: its host dies with no chance to tidy up
-            family[0].kill()
-        run.send_signal(stop)
-        errors = run.communicate(timeout=30)[1]
+    run = subprocess.Popen([sys.executable, "-c", script], cwd=ROOT, stderr=subprocess.PIPE, text=True)
+    request.addfinalizer(run.kill)
+    assert eventually(lambda: pids.exists() and pids.read_text(), 120)
+    family = psutil.Process(run.pid).children(recursive=True)
+    assert eventually(lambda: any(process.status() == psutil.STATUS_STOPPED for process in family))
+    if stop == signal.SIGHUP:  # as when the whole job is killed: its host dies with no chance to tidy up
+        family[0].kill()
+    run.send_signal(stop)
+    errors = run.communicate(timeout=30)[1]
     assert run.returncode != 0
     assert ("read_results" in errors) == (stop == signal.SIGINT)
     assert eventually(lambda: not any(running(process.pid) for process in family), 10)
