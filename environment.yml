@@ -35,6 +35,7 @@ dependencies:
   - papermill>=2.6,<3
   - nbval>=0.11,<1
   # Checks
+  - seaweedfs>=3,<5  # an S3 server
   - pytest>=8,<10
   - pytest-xdist>=3.6,<4
   - pytest-timeout>=2.3,<3
@@ -49,6 +50,8 @@ dependencies:
       - nvidia-dali-cuda120>=2,<3
       - timm>=1,<2
       - pyarrow>=17,<30
+      - obstore>=0.12,<1
+      - s3fs>=2025.3,<2028
       - datasets>=4,<6
       - webdataset>=1,<2
       - litdata>=0.2.76,<0.3

@@ -119,6 +119,14 @@ def derived(path: Path, build: Callable[[Path], object], **about: Any) -> Entry:
     return Entry(path, note, reused=False)
 
 
+def growing(folder: Path, **about: Any) -> Path:
+    """A folder that is filled bit by bit, and can be listed and cleared like what `derived` makes."""
+    if not (folder.is_dir() and _note(folder)):
+        _write_note(folder, about)
+        folder.mkdir(exist_ok=True)
+    return folder
+
+
 def entries(folder: Path) -> list[Entry]:
     """Also those that were never finished."""
     paths = [path for path in sorted(folder.iterdir()) if path.suffix not in (".json", ".lock")]

@@ -37,17 +37,25 @@ def remove(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
+def _scratch_stem(dest: Path) -> str:
+    # The host is in the name because a process id means nothing to another machine on a shared disk.
+    return f".{dest.name}.{zlib.crc32(socket.gethostname().encode()):x}-"
+
+
+def scratch_name(dest: Path) -> Path:
+    return dest.with_name(f"{_scratch_stem(dest)}{os.getpid()}-{secrets.token_hex(4)}.partial")
+
+
 @contextmanager
 def scratch(dest: Path) -> Iterator[Path]:
     """Yields a hidden path beside `dest`, and removes it afterwards, with any that a killed process left."""
-    # The host is in the name because a process id means nothing to another machine on a shared disk.
-    stem = f".{dest.name}.{zlib.crc32(socket.gethostname().encode()):x}-"
+    stem = _scratch_stem(dest)
     for left in dest.parent.glob(f"{escape(stem)}*.partial"):
         import psutil
 
         if not psutil.pid_exists(int(left.name.removeprefix(stem).split("-")[0])):
             remove(left)
-    path = dest.with_name(f"{stem}{os.getpid()}-{secrets.token_hex(4)}.partial")
+    path = scratch_name(dest)
     try:
         yield path
     finally:

@@ -3,14 +3,32 @@
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from benchlib.errors import BenchlibError
+from benchlib.progress import heartbeat
 
 
-def open_bytes(path: str | Path) -> BinaryIO:
+def open_bytes(path: Any, **if_remote: bool) -> BinaryIO:
     """Every file of a source is opened here, unless by a library's own compiled reader."""
-    return open(path, "rb")
+    return open(path, "rb") if isinstance(path, str | os.PathLike) else path.open("rb", **if_remote)
+
+
+def read_at(file: BinaryIO, start: int, size: int) -> bytes:
+    """From any thread. It is shorter where the file ends."""
+    if hasattr(file, "read_at"):  # it is remote
+        return file.read_at(start, size)
+    if hasattr(os, "pread"):
+        return os.pread(file.fileno(), size, start)
+    file.seek(start)  # on Windows, no open file is shared between threads
+    return file.read(size)
+
+
+def download(path: Any, dest: Path) -> None:
+    with open_bytes(path, in_order=True, keep=False) as data, dest.open("wb") as file:
+        while part := data.read(1 << 22):
+            file.write(part)
+            heartbeat()
 
 
 class _Version(NamedTuple):
@@ -21,7 +39,7 @@ class _Version(NamedTuple):
 
 def _version(path: Path) -> _Version | None:
     try:
-        stat = os.stat(path)
+        stat = path.stat()
     except OSError:
         return None
     return _Version(stat.st_ino, stat.st_size, stat.st_mtime_ns)

@@ -1,0 +1,1 @@
+"""Sources in object storage, or behind any other URL that fsspec opens."""

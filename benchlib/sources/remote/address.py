@@ -1,0 +1,78 @@
+"""A URL taken apart, so that what is secret in it, or in its options, is never shown."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import quote, unquote
+
+from benchlib.errors import BenchlibError
+
+_URL = re.compile(r"([a-z][a-z0-9+.:-]+)://(?:([^/]*)@)?([^/?]*)/?(.*)", re.IGNORECASE | re.DOTALL)
+_NO_SECRET = re.compile("endpoint|region|profile|project|style|version", re.IGNORECASE)
+_SHORTEST_SECRET = 4
+
+
+def is_url(source: object) -> bool:
+    return isinstance(source, str) and bool(_URL.match(source))
+
+
+def _texts_in(value: Any, name: str = "") -> Iterator[str]:
+    if isinstance(value, Mapping):
+        for key, part in value.items():
+            yield from _texts_in(part, str(key))
+    elif isinstance(value, list | tuple):
+        for part in value:
+            yield from _texts_in(part, name)
+    elif isinstance(value, str):
+        yield from re.findall(r"//([^/]*)@", value) if _NO_SECRET.search(name) else [value]
+
+
+@dataclass(frozen=True)
+class Address:
+    """Of a bucket or a host. Its text is safe to show."""
+
+    protocol: str
+    host: str
+    login: str = field(default="", repr=False)
+    query: str = field(default="", repr=False)  # such as a signature
+    options: Mapping[str, Any] = field(default_factory=dict, repr=False)  # fsspec's
+
+    @classmethod
+    def and_key(cls, url: str, options: Mapping[str, Any]) -> "tuple[Address, str]":
+        parts = _URL.match(url)
+        assert parts
+        protocol, login, host, key, query = parts[1].lower(), parts[2] or "", parts[3], parts[4], ""
+        if ":" in protocol or "::" in key:
+            raise BenchlibError(
+                "A URL that is chained with '::' cannot be a source. Give the URL of the data itself, and "
+                "disk_cache_gb to keep it on local disk."
+            )
+        if protocol in ("http", "https"):
+            key, _, query = key.partition("?")
+            key = unquote(key)
+        return cls(protocol, host, login, query, options), key.strip("/")
+
+    @property
+    def is_web(self) -> bool:
+        return self.protocol in ("http", "https")
+
+    def __str__(self) -> str:
+        return f"{self.protocol}://{self.host}/"
+
+    def full_url(self, key: str) -> str:
+        """For the client alone."""
+        login, query = f"{self.login}@" * bool(self.login), f"?{self.query}" * bool(self.query)
+        return f"{self.protocol}://{login}{self.host}/{quote(key) if self.is_web else key}{query}"
+
+    def without_secrets(self, text: str) -> str:
+        secrets = {self.login, *self.login.split(":"), self.query, *_texts_in(self.options)}
+        text = re.sub(r"(https?://[^\s?'\"]*)\?[^\s'\"]*", r"\1", text)  # a client may have encoded it anew
+        for secret in sorted(secrets, key=len, reverse=True):
+            text = text.replace(secret, "***") if len(secret) >= _SHORTEST_SECRET else text
+        return text
+
+
+def holds_secrets(source: Any) -> bool:
+    """Whether it is a URL with a login or a query."""
+    return is_url(source) and bool((address := Address.and_key(source, {})[0]).login or address.query)

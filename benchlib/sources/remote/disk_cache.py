@@ -1,0 +1,81 @@
+"""Keeps what was fetched on local disk, up to a limit.
+
+Once it is full nothing is replaced: every epoch reads all samples, so no piece is worth more than another.
+"""
+
+import hashlib
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock
+
+from benchlib.cache import cache_dir, growing
+from benchlib.system import scratch, scratch_name
+
+_BLOCK_BYTES = 4096  # that a file takes at least
+_LEFT_FREE_BYTES = 1 << 30
+
+_stand_ins: list[Path] = []
+
+
+def downloads_folder() -> Path:
+    """For all that loaders keep of remote sources."""
+    return _stand_ins[-1] if _stand_ins else cache_dir("remote")
+
+
+@contextmanager
+def nothing_downloaded() -> Iterator[None]:
+    """Loaders that are opened meanwhile start from an empty folder, which is deleted afterwards."""
+    with scratch(cache_dir("remote") / "trial") as folder:
+        folder.mkdir()
+        _stand_ins.append(folder)
+        try:
+            yield
+        finally:
+            _stand_ins.pop()
+
+
+def _name_for(what: object) -> str:
+    return hashlib.sha256(ascii(what).encode()).hexdigest()[:20]
+
+
+class DiskCache:
+    """Processes that read one source share its folder, and its limit."""
+
+    def __init__(self, source: str, most_bytes: float) -> None:
+        self.most_bytes = most_bytes
+        self._folder = growing(downloads_folder() / f"{_name_for(source)}.pieces", source=source)
+
+    def _path(self, piece: object) -> Path:
+        name = _name_for(piece)
+        return self._folder / name[:2] / name
+
+    def has(self, piece: object) -> bool:
+        return self._path(piece).exists()
+
+    def get(self, piece: object, size: int) -> bytes | None:
+        with suppress(OSError):
+            data = self._path(piece).read_bytes()
+            return data if len(data) == size else None
+        return None
+
+    def _reserve(self, size: int) -> bool:
+        tally = self._folder / "used"
+        with FileLock(self._folder / "used.lock"), tally.open("a+b") as file:
+            file.seek(0)
+            used = int.from_bytes(file.read(8)) + -(-size // _BLOCK_BYTES) * _BLOCK_BYTES
+            if used > self.most_bytes or shutil.disk_usage(self._folder).free < _LEFT_FREE_BYTES:
+                return False
+            file.truncate(0)
+            file.write(used.to_bytes(8))
+            return True
+
+    def put(self, piece: object, data: bytes) -> None:
+        """A cache that cannot be written to only costs time."""
+        with suppress(OSError):
+            if not (path := self._path(piece)).exists() and self._reserve(len(data)):
+                path.parent.mkdir(exist_ok=True)
+                (unfinished := scratch_name(path)).write_bytes(data)
+                unfinished.replace(path)
