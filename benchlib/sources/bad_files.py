@@ -18,7 +18,7 @@ _FILES_PER_TASK = 64
 
 def _bad_among(files: Samples, indices: range) -> list[int]:
     bad = []
-    for index in indices:
+    for index in files.in_turn(indices):
         try:
             files.item(index)
             check_intact(files.encoded(index), files.name(index))

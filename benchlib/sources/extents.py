@@ -37,6 +37,11 @@ class Extents:
     within: tuple[np.ndarray, np.ndarray] | None = None  # each sample's start and length in its named file
     on_close: Callable[[], None] | None = None
 
+    @classmethod
+    def nowhere(cls, count: int, read_rows: Callable[[int, np.ndarray], None] | None = None) -> "Extents":
+        """For encoded images that only their source can fetch."""
+        return cls(np.full(count, -1), 0, read_rows=read_rows)
+
     def close(self) -> None:
         if self.file:
             self.file.close()

@@ -5,8 +5,10 @@ import re
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import nullcontext
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from PIL import Image
 
@@ -14,6 +16,7 @@ from benchlib.errors import BenchlibError
 from benchlib.progress import Bar
 from benchlib.sources.image_files import ImageFiles
 from benchlib.sources.options import SPLIT_FOLDERS, SPLIT_NAMES
+from benchlib.sources.remote.path import RemotePath
 
 _USUAL_EXTENSIONS = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp", ".gif")
 # Pillow recognises these, but has no decoder of its own for them.
@@ -21,10 +24,13 @@ _UNREADABLE_KINDS = ("BUFR", "EPS", "GRIB", "HDF5", "MPEG", "WMF")
 _SYSTEM_FILES = ("__macosx", "thumbs.db", "desktop.ini")
 
 
-def visible_entries(folder: Path) -> list[os.DirEntry[str]]:
+def visible_entries(folder: Any) -> list[Any]:
+    """Each has a `name` and `is_dir()`."""
     try:
-        with os.scandir(folder) as found:
-            visible = [e for e in found if not e.name.startswith(".") and e.name.lower() not in _SYSTEM_FILES]
+        with nullcontext(folder.iterdir()) if isinstance(folder, RemotePath) else os.scandir(folder) as found:
+            visible: list[Any] = [
+                e for e in found if not e.name.startswith(".") and e.name.lower() not in _SYSTEM_FILES
+            ]
     except OSError as error:
         raise BenchlibError(f"Cannot list {folder}: {error.strerror}. Check its permissions.") from error
     return sorted(visible, key=lambda entry: entry.name)
@@ -94,6 +100,8 @@ def _scanned(
 ) -> tuple[ImageFiles, str]:
     """`present` has the label for each subfolder. Also returns what was passed over, in words."""
     others = Counter[str]()
+    if isinstance(folder, RemotePath):
+        folder.list_all()
 
     def files() -> Iterator[tuple[str, int]]:
         with Bar("Scanning", None, " files") as bar:

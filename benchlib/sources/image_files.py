@@ -14,6 +14,7 @@ from PIL import Image
 from benchlib.sources.decode import BadImage
 from benchlib.sources.extents import Extents
 from benchlib.sources.local_files import changed, open_bytes
+from benchlib.sources.remote.path import ByteRange, is_remote
 from benchlib.sources.samples import Samples, digest
 from benchlib.sources.targets import Targets
 
@@ -47,7 +48,7 @@ class ImageFiles(Samples):
     @classmethod
     def named(cls, path: Path, names: Sequence[str], targets: Targets, **options: Any) -> Self:
         """The names may also be absolute."""
-        if f"\0{path.anchor}" in (text := "\0".join(["", *names, ""])):
+        if f"\0{path.anchor}" in (text := "\0".join(["", *names, ""])) and not is_remote(path):
             path, below = (
                 Path(path.anchor),
                 [os.path.join(path, name).removeprefix(path.anchor) for name in names],
@@ -62,9 +63,9 @@ class ImageFiles(Samples):
     def _stats(self) -> tuple[int, np.ndarray, str]:
         """Only when needed, since asking for a million files takes many seconds."""
         stats = array("q")
-        for name in self.files():
+        for file in map(self.file, range(len(self))):
             try:
-                stat = os.stat(name)
+                stat = file.stat() if self.is_remote else os.stat(file)
                 stats.extend((stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
             except OSError:  # a dangling link stays in, to be named or skipped like any unreadable file
                 stats.extend((0, 0, 0))
@@ -87,8 +88,13 @@ class ImageFiles(Samples):
     def relative_name(self, index: int) -> str:
         return os.fsdecode(self.names[self.name_ends[index] : self.name_ends[index + 1]])
 
+    def file(self, index: int) -> Any:
+        """For `open_bytes`. A local one is text, which is quicker to make than a Path."""
+        name = self.relative_name(index)
+        return self.path / name if self.is_remote else os.path.join(self.path, name)
+
     def name(self, index: int) -> str:
-        return os.path.join(self.path, self.relative_name(index))
+        return str(self.file(index))
 
     key, lasting_name = name, relative_name
 
@@ -97,6 +103,8 @@ class ImageFiles(Samples):
 
     def encoded(self, index: int) -> bytes:
         try:
+            if self.is_remote:
+                return self.file(index).read_bytes()
             with open_bytes(self.name(index)) as file:
                 return file.read()
         except OSError as error:
@@ -107,7 +115,12 @@ class ImageFiles(Samples):
     def image(self, index: int) -> Image.Image:
         return self.decoded(index, self.encoded(index))
 
+    def byte_ranges(self, index: int) -> list[ByteRange]:
+        return [(self.file(index), 0, None)]
+
     def extents(self) -> Extents:
+        if self.is_remote:
+            return Extents.nowhere(len(self))
         names = np.frombuffer(self.names, np.uint8)
         return Extents(self.name_ends[:-1], np.diff(self.name_ends), memory=names, folder=self.path)
 

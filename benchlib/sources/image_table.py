@@ -16,8 +16,9 @@ from benchlib.sources.folder import has_image_extension, subfolders, warn_if_all
 from benchlib.sources.image_files import ImageFiles
 from benchlib.sources.left_out import without_rows
 from benchlib.sources.options import SPLIT_FOLDERS, SPLIT_NAMES, SourceOptions
+from benchlib.sources.remote.path import RemotePath, is_remote
 from benchlib.sources.table_targets import target_columns, targets_in
-from benchlib.sources.tables import Table, read_table
+from benchlib.sources.tables import Table, is_frame, read_table
 from benchlib.sources.targets import Targets
 
 _SPLIT_WORD = re.compile(
@@ -30,10 +31,10 @@ _PROBED_ROWS, _PROBED_FOLDERS = 20, 100
 class _Listing:
     """One folder's files. Listing them is much quicker than asking for each."""
 
-    def __init__(self, folder: str) -> None:
+    def __init__(self, folder: Path) -> None:
         self._folder, self._names = folder, set[str]()
         with suppress(OSError, ValueError):
-            self._names = set(os.listdir(folder))
+            self._names = {e.name for e in folder.iterdir()} if is_remote(folder) else set(os.listdir(folder))
         # In most large sets all files share it, and then an id needs no table of stems.
         ending = os.path.splitext(next(iter(self._names), ""))[1]
         shared = has_image_extension(ending) and all(map(str.endswith, self._names, repeat(ending)))
@@ -71,7 +72,7 @@ class _Listing:
         if "." not in id and id + self._ending in self._names:
             return id + self._ending
         if id in self._names and ("." in id or id not in self._by_stem):
-            return id if "." in id or os.path.isfile(os.path.join(self._folder, id)) else None
+            return id if "." in id or (self._folder / id).is_file() else None
         found = self._by_stem.get(id)
         found = self._by_number.get(id.lstrip("0")) if found is None and loosely and id.isdigit() else found
         if found == "":
@@ -86,11 +87,13 @@ class _Finder:
     def find(self, id: str, loosely: bool = True) -> str | None:
         folder, slash, name = id.rpartition("/")
         if (listing := self._listings.get(folder + slash)) is None:
-            listing = self._listings[folder + slash] = _Listing(os.path.join(self.root, folder + slash))
+            listing = self._listings[folder + slash] = _Listing(self.root / (folder + slash))
         return (found := listing.find(name, loosely)) and folder + slash + found
 
     def find_all(self, ids: list[str]) -> list[str | None]:
         """Most often each id is the stem of a file in the root, and that is looked up first."""
+        if isinstance(self.root, RemotePath) and "/" in ids[0]:
+            self.root.list_all()
         self.find(ids[0])
         found = (
             self._listings[""].quickly(ids) if "" in self._listings and "." not in ids[0] else repeat(None)
@@ -189,7 +192,7 @@ def metadata_in(root: Path, options: SourceOptions) -> Path | None:
 
 def open_image_table(source: Any, root: Path | None, options: SourceOptions) -> ImageFiles:
     """`source` is a file or a DataFrame."""
-    table, path = read_table(source), source if isinstance(source, Path) else None
+    table, path = read_table(source), None if is_frame(source) else source
     if any(has_image_extension(name) for name in table.columns):
         raise BenchlibError(f"{table.where} has no header. Start it with a line that names the columns.")
     finder, x = _find_images(table, options, root or (path.parent if path else Path.cwd()), root is not None)

@@ -11,7 +11,8 @@ import numpy as np
 from PIL import Image
 
 from benchlib.errors import BenchlibError
-from benchlib.sources.extents import ENCODED, Blocks, Extents
+from benchlib.sources.extents import Blocks, Extents
+from benchlib.sources.remote.path import ByteRange
 from benchlib.sources.rows import Rows
 from benchlib.sources.samples import Samples, digest
 from benchlib.sources.targets import joined
@@ -61,6 +62,9 @@ class Joined(Rows):
     def encoded(self, index: int) -> bytes | None:
         return self._ask("encoded", index)
 
+    def byte_ranges(self, index: int) -> list[ByteRange]:
+        return self._ask("byte_ranges", index)
+
     def name(self, index: int) -> str:
         return self._ask("name", index)
 
@@ -98,7 +102,7 @@ class Joined(Rows):
         """No sample lies in "the" file, so each is fetched."""
         nowhere = np.full(len(self), -1)
         if self.are_encoded:
-            return Extents(nowhere, 0, (ENCODED, 0, 0)) if self.encoded(0) else None
+            return Extents.nowhere(len(self)) if self.encoded(0) else None
         each = [extents for part in self.parts if (extents := part.extents())]
         files = ExitStack()
         for extents in each:
@@ -109,6 +113,9 @@ class Joined(Rows):
             (each[number].read_rows or self.read_into)(row, out)
 
         return Extents(nowhere, each[0].sizes, each[0].shapes, read_rows=read_rows, on_close=files.close)
+
+    def paths(self) -> list[Path]:
+        return [part.path for part in self.parts]
 
     def files(self) -> Iterator[str]:
         return chain(*(part.files() for part in self.parts))

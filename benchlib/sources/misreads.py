@@ -57,7 +57,7 @@ def check_brightness(files: ImageFiles) -> None:
     for index in spread(len(files), _FILES_LOOKED_AT).tolist():
         name = files.name(index)
         with suppress(Exception):  # a bad file is named when it is loaded
-            if not (name.lower().endswith(_MAY_HAVE_16_BITS) and has_16_bits(name)):
+            if not (name.lower().endswith(_MAY_HAVE_16_BITS) and has_16_bits(files.file(index))):
                 continue
             if not 0 < (brightest := np.asarray(files.image(index)).max()) <= _DARK:
                 continue

@@ -3,7 +3,8 @@
 import copy
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any, Self
@@ -15,6 +16,8 @@ from benchlib.errors import Unavailable
 from benchlib.sources.decode import decode, to_array
 from benchlib.sources.extents import Blocks, Extents
 from benchlib.sources.packing import Packing
+from benchlib.sources.remote.disk_cache import DiskCache
+from benchlib.sources.remote.path import ByteRange, fetching, is_remote
 from benchlib.sources.targets import Targets
 
 MOST_SAMPLE_BYTES = 256 << 20
@@ -102,6 +105,34 @@ class Samples(ABC):
         """What is cheap to read together."""
         return None
 
+    @property
+    def is_remote(self) -> bool:
+        return is_remote(self.path)
+
+    def paths(self) -> Sequence[Any]:
+        """Those that its samples lie in, or below."""
+        return [self.path]
+
+    def keep_on_disk(self, cache: DiskCache) -> None:
+        """For a remote source: what is fetched from now on goes there."""
+        for path in self.paths():
+            path.bucket.disk_cache = cache
+
+    def byte_ranges(self, index: int) -> list[ByteRange]:
+        """What reading a sample of a remote source fetches, if that is known beforehand."""
+        return []
+
+    def fetching(self, indices: Iterable[Any]) -> AbstractContextManager[None]:
+        """For a block that reads those samples. Of a remote source, all are asked for at once."""
+        return fetching(
+            part for i in (indices if self.is_remote else ()) for part in self.byte_ranges(int(i))
+        )
+
+    def in_turn(self, indices: Iterable[Any]) -> Iterator[int]:
+        """For a loop that reads those samples, as `fetching` is for a block."""
+        with self.fetching(each := [*map(int, indices)]):
+            yield from each
+
     def will_read_blocks(self) -> None:  # noqa: B027 - only a source with a cache of its own cares
         """From now on blocks are read whole, and once each."""
 
@@ -161,7 +192,7 @@ class Samples(ABC):
 
     def fingerprint(self) -> str:
         """Identifies the data in results. Unlike `stamp`, it is the same for a copy on another machine."""
-        content = [self.encoded(index) or self.array(index).tobytes() for index in spread(len(self), 32)]
+        content = [self.encoded(i) or self.array(i).tobytes() for i in self.in_turn(spread(len(self), 32))]
         return digest(
             self.labels, self.classes, self.disk_bytes, *content, *[self.used] * (self.used is not None)
         )
@@ -217,6 +248,9 @@ class Part(Samples):
 
     def encoded(self, index: int) -> bytes | None:
         return self._whole.encoded(self._indices[index])
+
+    def byte_ranges(self, index: int) -> list[ByteRange]:
+        return self._whole.byte_ranges(int(self._indices[index]))
 
     def name(self, index: int) -> str:
         return self._whole.name(self._indices[index])

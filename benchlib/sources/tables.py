@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from benchlib.errors import BenchlibError
+from benchlib.sources.local_files import open_bytes
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -134,9 +135,10 @@ def _read_text(path: Path) -> Table:
 
     with path.open(encoding="utf-8-sig") as file:
         separator, header = _header_in(list(islice(file, _FIRST_LINES)), path)
-    with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):  # of cells that it drops
+    strict = warnings.catch_warnings(action="error", category=pd.errors.ParserWarning)  # of dropped cells
+    with strict, open_bytes(path, in_order=True) as data:
         frame = pd.read_csv(
-            path,
+            data,
             sep=separator,
             skiprows=header,
             dtype="string",
@@ -156,11 +158,13 @@ def _read_file(path: Path) -> Table:
     suffix = path.suffix.lower()
     if suffix not in (".parquet", ".jsonl", ".ndjson"):
         return _read_text(path)
-    if suffix == ".parquet":
-        frame = pd.read_parquet(path)
-    else:
-        options: dict[str, Any] = {"dtype": False, "convert_dates": False, "precise_float": True}
-        frame = pd.read_json(path, lines=True, encoding="utf-8-sig", **options)
+    options: dict[str, Any] = {"dtype": False, "convert_dates": False, "precise_float": True}
+    with open_bytes(path) as file:
+        frame = (
+            pd.read_parquet(file)
+            if suffix == ".parquet"
+            else pd.read_json(file, lines=True, encoding="utf-8-sig", **options)
+        )
     frame = frame.reset_index(drop=frame.index.name is None)
     return Table(frame.set_axis(frame.index + 1), str(path))
 
@@ -170,7 +174,7 @@ def read_table(source: "Path | pd.DataFrame") -> Table:
     import pandas as pd
 
     try:
-        table = _read_file(source) if isinstance(source, Path) else Table(source, "the DataFrame")
+        table = Table(source, "the DataFrame") if is_frame(source) else _read_file(source)
     except UnicodeDecodeError as error:
         raise BenchlibError(f"Cannot read {source}: it is not UTF-8 text. Save it as UTF-8.") from error
     except (OSError, ValueError, csv.Error, pd.errors.ParserWarning) as error:
