@@ -25,8 +25,9 @@ from benchlib.sources.decode import from_array, with_channels
 from benchlib.sources.extents import ENCODED, RGB, Extents
 from benchlib.sources.label_column import label_column
 from benchlib.sources.left_out import without_empty_targets
-from benchlib.sources.local_files import FileVersions, open_bytes
+from benchlib.sources.local_files import FileVersions, open_bytes, read_at
 from benchlib.sources.options import SourceOptions
+from benchlib.sources.remote.path import ByteRange, fetching
 from benchlib.sources.samples import Samples, file_stamp
 from benchlib.sources.targets import Targets, recorded_kind, targets_of
 
@@ -99,8 +100,7 @@ class Beton(Samples):
 
     def _read(self, file: BinaryIO, offset: int, size: int) -> bytes:
         self._require(offset >= 0 and offset + size <= self.disk_bytes, "it was cut short")
-        file.seek(offset)
-        data = file.read(size)
+        data = read_at(file, offset, size)
         self._require(len(data) == size, "it was cut short")
         return data
 
@@ -148,7 +148,8 @@ class Beton(Samples):
         self._require(described and described[1][1:] != b"f1", "its labels are no plain numbers")
         dtype = np.dtype(described[1].decode() if described else "u1")
         size = math.prod(filter(None, shape)) * dtype.itemsize
-        data = b"".join(self._read(file, offset, size) for offset in offsets.tolist())
+        with fetching((self.path, offset, size) for offset in (offsets if self.is_remote else ())):
+            data = b"".join(self._read(file, offset, size) for offset in offsets.tolist())
         return np.frombuffer(data, dtype).reshape(len(offsets), -1)
 
     def _field(self, kinds: dict[str, int], wanted: list[int], argument: str, given: Any, usual: str) -> str:
@@ -203,6 +204,9 @@ class Beton(Samples):
         with self.open() as file:
             return self._read(file, int(self.images["offset"][index]), int(self.sizes[index]))
 
+    def byte_ranges(self, index: int) -> list[ByteRange]:
+        return [(self.path, self.images["offset"][index], self.sizes[index])]
+
     def encoded(self, index: int) -> bytes | None:
         return self._stored(index) if self.images["mode"][index] == JPEG else None
 
@@ -221,7 +225,7 @@ class BetonStorage(ImageStorage):
 
 def _encode(samples: Samples, storage: BetonStorage, indices: np.ndarray) -> list[tuple[bytes, int, int]]:
     encoded = []
-    for index in indices:
+    for index in samples.in_turn(indices):
         if storage.encoding == "jpeg":
             data, image = storage.jpeg(samples, index, plain=True)
         else:

@@ -14,12 +14,20 @@ from benchlib.formats.storage import Storage
 from benchlib.formats.version import version_for
 from benchlib.sources.catalogue import DATASETS
 from benchlib.sources.options import SourceOptions
+from benchlib.sources.remote.connect import connected
 from benchlib.sources.samples import Samples, digest
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_MADE_FROM_SOURCES = ("converted", "standins", "bad-files", "probes", "indexes")  # folders of the cache
+_MADE_FROM_SOURCES = (
+    "converted",
+    "standins",
+    "bad-files",
+    "probes",
+    "indexes",
+    "remote",
+)  # folders of the cache
 
 
 @dataclass(frozen=True)
@@ -73,7 +81,8 @@ def list_cache() -> "pd.DataFrame":
 
 def _made_from(source: Source, among: list[Entry]) -> list[Entry]:
     """Also those that were made from them in turn."""
-    roots, found = [cache_dir("demo") if source == "demo" else as_path("source", source).resolve()], []
+    path = cache_dir("demo") if source == "demo" else as_path("source", connected(source, {})[0])
+    roots, found = [Path(str(path)).resolve()], []  # a URL too, since the notes are compared in that form
     if isinstance(source, str) and source.lower() in DATASETS and not roots[0].exists():
         roots = [cache_dir("datasets").resolve() / DATASETS[source.lower()].name]
     for root in roots:  # grows as it goes

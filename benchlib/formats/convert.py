@@ -1,7 +1,7 @@
 """`benchlib.convert`."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -70,7 +70,13 @@ def _earlier_shards(path: Path) -> list[Path]:
 def _check_may_replace(path: Path, samples: Samples, format: Format, overwrite: bool) -> None:
     if path.is_dir():
         raise BenchlibError(f"{path} is a folder. Give a file name.")
-    own = [samples.path] if samples.format == "files" else map(Path, samples.files())
+    own = (
+        ()
+        if samples.is_remote
+        else [samples.path]
+        if samples.format == "files"
+        else map(Path, samples.files())
+    )
     if path.exists() and any(file.exists() and path.samefile(file) for file in own):
         raise BenchlibError(f"{path} is the source itself. Give another name.")
     if path.exists() and not overwrite and not _is_ours(path, format):
@@ -113,6 +119,7 @@ def convert(
     val_fraction: float | None = None,
     group: str | None = None,
     axes: str | None = None,
+    storage_options: Mapping[str, Any] | None = None,
     shards: int | None = None,
     overwrite: bool = False,
 ) -> Path:
@@ -141,7 +148,8 @@ def convert(
         raise BenchlibError(
             f"{format.name} has no option {', '.join(foreign)}. Leave it out for {path.name}."
         )
-    whole = open_source(source, split, root=root, **{name: given[name] for name in SOURCE_OPTIONS})
+    reading = {name: given[name] for name in (*SOURCE_OPTIONS, "storage_options")}
+    whole = open_source(source, split, root=root, **reading)
     samples = whole.in_use()
     storage = format.options.for_source(samples, options, **{} if format.open_shards else {"size": 256})
     if shards is None:

@@ -24,7 +24,7 @@ def _name(index: int) -> str:
 
 def _write_some(samples: Samples, root: Path, indices: range) -> None:
     (root / _name(indices.start)).parent.mkdir(parents=True)
-    for index in indices:
+    for index in samples.in_turn(indices):
         if data := samples.encoded(index):
             (root / _name(index)).write_bytes(data)
         else:

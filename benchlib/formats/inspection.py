@@ -87,7 +87,7 @@ def inspect(path: Source, *, x: str | None = None, y: Any = None, **options: Any
 
     `options` are those of `load` that say how a source is read, such as `split`, `root` or `target`.
     """
-    check_names("option", options, ["split", "root", *SOURCE_OPTIONS])
+    check_names("option", options, ["split", "root", "storage_options", *SOURCE_OPTIONS])
     with closing(open_source(path, x=x, y=y, **options)) as samples:
         kinds: dict[str, Any] = {
             "dtype": samples.dtype.name,

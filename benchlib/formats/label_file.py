@@ -3,14 +3,15 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-import h5py
 import numpy as np
 
 from benchlib.errors import BenchlibError
-from benchlib.formats.hdf5.file import open_file, reading
+from benchlib.formats.hdf5.file import is_hdf5, open_file, reading
 from benchlib.formats.hdf5.labels import LabelDatasets, groups_in
 from benchlib.sources import tables
+from benchlib.sources.local_files import open_bytes
 from benchlib.sources.options import SourceOptions
+from benchlib.sources.remote.address import is_url
 from benchlib.sources.table_targets import target_columns, targets_in
 from benchlib.sources.targets import Targets, targets_of
 
@@ -26,6 +27,8 @@ class LabelFile:
     def named_by(cls, y: object, beside: Path) -> "LabelFile | None":
         """`y` may be "labels.h5", or "labels.h5:dataset". It may lie beside the images."""
         text = y if isinstance(y, str) else ""
+        if is_url(text) and not text.startswith(beside.anchor):
+            raise BenchlibError("y is a URL in another bucket than the images. Download that file.")
         for name, column in ((text, None), text.rpartition(":")[::2]):
             if name.lower().endswith(_SUFFIXES):
                 places = Path(name).expanduser().absolute(), beside.parent / name
@@ -42,7 +45,8 @@ class LabelFile:
 
     def _of_npy(self, options: SourceOptions, count: int) -> tuple[Targets, np.ndarray]:
         try:
-            values = np.atleast_1d(np.load(self.path, allow_pickle=False))
+            with open_bytes(self.path) as file:
+                values = np.atleast_1d(np.load(file, allow_pickle=False))
         except (ValueError, EOFError, OSError) as error:
             raise BenchlibError(f"Cannot read {self.path}: {error}. Save it as numbers or text.") from error
         self._check_length(len(values), count)
@@ -62,7 +66,7 @@ class LabelFile:
         """The targets, which rows have none, and the groups if they are asked for and it has them."""
         if self.path.suffix.lower() == ".npy":
             return *self._of_npy(options, count), None
-        if not h5py.is_hdf5(self.path):
+        if not is_hdf5(self.path):
             self._check_length(len(table := tables.read_table(self.path)), count)
             group = table.column("group", options.group) if table.has(options.group) else None
             found = targets_in(table, target_columns(table, self.column, [group or ""]), options.target)

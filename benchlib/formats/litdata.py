@@ -1,6 +1,6 @@
-"""LitData's chunks, as a copy for the `litdata` backend. Its own writer makes them."""
+"""LitData's chunks, in a folder with their labels. LitData itself writes and reads them."""
 
-import json
+import asyncio
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,21 +9,52 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from benchlib.cache import growing
+from benchlib.errors import BenchlibError
 from benchlib.formats.format import Format
 from benchlib.formats.shards import ShardStorage, image_files_in_turn, shards_for
-from benchlib.sources.local_files import FileVersions
+from benchlib.formats.version import NEWEST_VERSION, read_record, write_record
+from benchlib.sources.local_files import FileVersions, download, open_bytes
 from benchlib.sources.options import SourceOptions
-from benchlib.sources.samples import Samples, file_stamp
+from benchlib.sources.remote.disk_cache import downloads_folder
+from benchlib.sources.samples import Samples, digest, file_stamp
 from benchlib.sources.targets import Targets
+from benchlib.system import atomic
 
 _CHUNK_BYTES = 64 << 20  # what LitData recommends
+_SCHEME = "benchlib://"
 
 
 def library() -> Any:
     os.environ.setdefault("LITDATA_DISABLE_VERSION_CHECK", "1")  # which would ask the internet
-    import litdata
-
+    try:
+        import litdata
+    except ImportError as error:
+        raise BenchlibError("This format needs LitData. To get it: pip install litdata") from error
     return litdata
+
+
+class _Downloader:
+    """LitData decides what to fetch and when. The requests are ours, so they take `storage_options`."""
+
+    def __init__(self, folder: Path) -> None:
+        self.__setstate__({"_folder": folder})
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        downloaders = library().streaming.downloader
+
+        class Through(downloaders.Downloader):  # type: ignore[name-defined]
+            def download_file(self, url: str, dest: str) -> None:
+                if not os.path.exists(dest):
+                    with atomic(Path(dest)) as unfinished:
+                        download(self._storage_options["from"]._folder / url.rpartition("/")[2], unfinished)
+                self._notify_published(dest)
+
+            async def adownload_file(self, url: str, dest: str) -> None:
+                await asyncio.to_thread(self.download_file, url, dest)
+
+        downloaders.register_downloader(_SCHEME, Through, overwrite=True)
 
 
 class LitDataChunks(Samples):
@@ -31,18 +62,34 @@ class LitDataChunks(Samples):
 
     def __init__(self, path: Path) -> None:
         self.path, self.chunks = path, path / "chunks"
-        about = json.loads((path / "about.json").read_text())
+        try:
+            with open_bytes(path / "about.json") as text, open_bytes(path / "labels.npy") as labels:
+                about = self.record = read_record(text.read(), path)
+                self.targets = Targets(np.load(labels), about["classes"])
+        except (OSError, ValueError, KeyError) as error:
+            raise BenchlibError(
+                f"{path} is no whole folder from benchlib.convert. Write it again."
+            ) from error
         self.reads, self.exif, self.channels = about["reads"], about["exif"], about["channels"]
-        self.targets = Targets(np.load(path / "labels.npy"), about["classes"])
-        self._files = sorted(self.chunks.glob("*.bin"))
+        self._files = sorted(file for file in self.chunks.iterdir() if file.suffix == ".bin")
         self._versions = [*map(FileVersions, self._files)]
-        self.disk_bytes, self.stamp = (
-            sum(f.stat().st_size for f in self._files),
-            file_stamp(path / "about.json"),
+        self.disk_bytes = sum(file.stat().st_size for file in self._files)
+        self.stamp = digest(*map(file_stamp, [path / "about.json", path / "labels.npy", *self._files]))
+        self.are_originals, self.shapes_differ = self.reads == "original bytes", True
+
+    def dataset(self, **options: Any) -> Any:
+        """LitData's `StreamingDataset`. It keeps the chunks of a remote folder on local disk."""
+        if not self.is_remote:
+            return library().StreamingDataset(str(self.chunks), **options)
+        kept = growing(downloads_folder() / f"{self.stamp}.litdata", source=str(self.path))
+        place = library().streaming.resolver.Dir(str(kept), f"{_SCHEME}chunks")
+        return library().StreamingDataset(
+            place, storage_options={"from": _Downloader(self.chunks)}, **options
         )
 
     def encoded(self, index: int) -> bytes:
-        return bytes(library().StreamingDataset(str(self.chunks))[int(index)]["image"])
+        # For a single index it would fetch a range of bytes, which fails for the chunks that it now writes.
+        return bytes(self.dataset()[int(index) : int(index) + 1][0]["image"])
 
     def image(self, index: int) -> Image.Image:
         return self.decoded(index, self.encoded(index))
@@ -68,11 +115,13 @@ def _write(samples: Samples, path: Path, storage: ShardStorage, workers: int) ->
     writer._merge_no_wait()  # `merge` would wait for every rank to write
     np.save(path / "labels.npy", samples.labels[storage.rows(len(samples))])
     about = {"reads": storage.reads(samples), "exif": samples.exif, "channels": storage.channels}
-    (path / "about.json").write_text(json.dumps({**about, "classes": samples.classes}))
+    (path / "about.json").write_text(write_record(NEWEST_VERSION, **about, classes=samples.classes))
 
 
 def _open(path: Path, options: SourceOptions) -> Samples:
+    if given := next((n for n in ("x", "y", "target", "unlabelled") if getattr(options, n)), None):
+        raise BenchlibError(f"{path} has one image and one target for each sample. Leave out {given}.")
     return LitDataChunks(path)
 
 
-LITDATA = Format("litdata", _open, _write, ShardStorage)
+LITDATA = Format("litdata", _open, _write, ShardStorage, (".litdata",))

@@ -3,15 +3,16 @@
 import glob
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from benchlib.cache import cache_dir
 from benchlib.errors import BenchlibError
 from benchlib.formats.files import FILES
 from benchlib.formats.format import Format
+from benchlib.formats.litdata import LITDATA
 from benchlib.formats.parquet import PARQUET, holds_images
 from benchlib.formats.table import FORMATS, format_by_suffix, known_suffixes
 from benchlib.sources import tables
@@ -21,6 +22,8 @@ from benchlib.sources.demo import demo_folder
 from benchlib.sources.folder import has_image_extension, visible_entries
 from benchlib.sources.local_files import open_bytes
 from benchlib.sources.options import SPLIT_NAMES
+from benchlib.sources.remote.address import is_url
+from benchlib.sources.remote.path import RemotePath, is_remote
 from benchlib.sources.samples import ARRAYS
 
 Source = str | os.PathLike[str]
@@ -40,8 +43,18 @@ class Location:
     table_id: object = None
     root: Path | None = None  # of those images, if it was given
 
+    @property
+    def remote_paths(self) -> list[RemotePath]:
+        """Those that its images lie in or below."""
+        paths: Sequence[object] = [self.root or self.path, *self.files]
+        return [path for path in paths if isinstance(path, RemotePath)]
+
 
 def as_path(name: str, value: object) -> Path:
+    if is_remote(value):
+        return cast(Path, value)
+    if is_url(value):
+        raise BenchlibError(f"{name} cannot be a URL. Give a path on this machine.")
     if not isinstance(value, str | os.PathLike) or value == "":
         raise BenchlibError(f"{name}={value!r} is not valid. Give a path.")
     return Path(value).expanduser().absolute()
@@ -50,7 +63,7 @@ def as_path(name: str, value: object) -> Path:
 def is_plain_source(source: object) -> bool:
     """Not a Dataset or a loader."""
     paths = source if isinstance(source, list | tuple) and source else [source]
-    return tables.is_frame(source) or all(isinstance(path, str | os.PathLike) for path in paths)
+    return tables.is_frame(source) or all(isinstance(path, str | os.PathLike | RemotePath) for path in paths)
 
 
 def _without_braces(pattern: str) -> Iterator[str]:
@@ -64,19 +77,23 @@ def _without_braces(pattern: str) -> Iterator[str]:
         )
 
 
-def _in_natural_order(paths: Iterator[str] | list[str]) -> list[Path]:
-    return [
-        Path(p)
-        for p in sorted(paths, key=lambda p: [int(s) if s.isdecimal() else s for s in re.split(r"(\d+)", p)])
-    ]
+def _in_natural_order(paths: Iterable[Path]) -> list[Path]:
+    return sorted(paths, key=lambda p: [int(s) if s.isdecimal() else s for s in re.split(r"(\d+)", str(p))])
+
+
+def _exists(path: Path) -> bool:
+    return path.exists() if is_remote(path) else os.path.lexists(path)
+
+
+def _glob(pattern: Any) -> Iterable[Path]:
+    if not re.search(r"[*?[]", str(pattern)) or _exists(pattern):
+        return ()
+    return pattern.matches() if is_remote(pattern) else map(Path, glob.glob(str(pattern), recursive=True))
 
 
 def _files_matching(path: Path) -> Iterator[Path]:
-    for name in [str(path)] if os.path.lexists(path) else _without_braces(str(path)):
-        found = (
-            glob.glob(name, recursive=True) if not os.path.lexists(name) and re.search(r"[*?[]", name) else []
-        )
-        for file in _in_natural_order(found) or [Path(name)]:
+    for pattern in [path] if _exists(path) else [path / name for name in _without_braces(str(path))]:
+        for file in _in_natural_order(_glob(pattern)) or [pattern]:
             try:
                 open_bytes(file).close()
             except OSError as error:
@@ -94,7 +111,7 @@ def _shards_in(folder: Path, depth: int = 2) -> list[Path] | None:
     for entry in visible_entries(folder):
         if entry.is_dir():
             below = (
-                _shards_in(Path(entry), depth - 1)
+                _shards_in(folder / entry.name, depth - 1)
                 if depth and entry.name.lower() in ("data", *SPLIT_NAMES)
                 else None
             )
@@ -104,8 +121,8 @@ def _shards_in(folder: Path, depth: int = 2) -> list[Path] | None:
         elif has_image_extension(entry.name):
             return None
         elif (format := format_by_suffix(Path(entry.name))) and format.open_shards:
-            shards.append(Path(entry))
-    return _in_natural_order([*map(str, shards)])
+            shards.append(folder / entry.name)
+    return _in_natural_order(shards)
 
 
 def _format_of(path: Path) -> Format | None:
@@ -168,6 +185,8 @@ def locate(source: Any, root: Source | None = None) -> Location:
         return _of_files(paths[0], [file for path in paths for file in _files_matching(path)], folder)
     named = isinstance(source, str) and source.lower() in DATASETS and not os.path.lexists(source)
     if named or (folder and not as_path("source", source).suffix):
+        if is_remote(folder) or is_remote(source):
+            raise BenchlibError("With a URL, root= is for a table. Give the URL of the data as the source.")
         name = dataset_info(str(source)).name.lower()
         return Location(
             folder or cache_dir("datasets"), FILES.name if name == "imagenet" else ARRAYS, name, name
@@ -175,8 +194,10 @@ def locate(source: Any, root: Source | None = None) -> Location:
     if source == "demo":
         return Location(demo_folder(), FILES.name, "demo")
     path = as_path("source", source)
-    if not os.path.isdir(path):
+    if not (path.is_dir() if is_remote(path) else os.path.isdir(path)):
         return _of_files(path, list(_files_matching(path)), folder)
-    if (shards := _shards_in(path := path.resolve())) and _format_of(shards[0]):
+    if (path := path.resolve()).suffix in LITDATA.suffixes:
+        return Location(path, LITDATA.name, path.name, files=(path,))
+    if (shards := _shards_in(path)) and _format_of(shards[0]):
         return _of_files(path, shards, folder)
     return Location(path, FILES.name, path.name)

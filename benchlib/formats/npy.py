@@ -13,8 +13,9 @@ from benchlib.formats.format import Format
 from benchlib.formats.label_file import LabelFile
 from benchlib.sources.extents import Blocks, Extents, coding_of
 from benchlib.sources.left_out import without_empty_targets
-from benchlib.sources.local_files import FileVersions, changed, open_bytes
+from benchlib.sources.local_files import FileVersions, changed, open_bytes, read_at
 from benchlib.sources.options import SourceOptions
+from benchlib.sources.remote.path import ByteRange
 from benchlib.sources.rows import Rows
 from benchlib.sources.samples import Samples, digest, file_stamp
 from benchlib.sources.targets import Targets
@@ -60,6 +61,10 @@ class NpyImages(Rows):
 
     def _read_from(self, file: BinaryIO, start: int, out: np.ndarray) -> None:
         flat, at = out.reshape(-1).view(np.uint8), self._start + start * self.row_bytes
+        if self.is_remote:  # a row at a time, as `byte_ranges` has them
+            for number, row in enumerate(flat.reshape(len(out), -1)):
+                row[:] = np.frombuffer(read_at(file, at + number * len(row), len(row)), np.uint8)
+            return
         while len(flat):
             if not (count := os.preadv(file.fileno(), [flat.data], at)):
                 raise changed(self.path, "cut short")
@@ -68,6 +73,9 @@ class NpyImages(Rows):
     def read_into(self, start: int, out: np.ndarray) -> None:
         with self._open() as file:
             self._read_from(file, start, out)
+
+    def byte_ranges(self, index: int) -> list[ByteRange]:
+        return [(self.path, self._start + index * self.row_bytes, self.row_bytes)]
 
     def blocks(self) -> Blocks:
         return Blocks(1, self.row_shape, self.layout == "nchw", False, self.dtype)

@@ -1,7 +1,7 @@
 """Parquet as Hugging Face has it: a column of image bytes and paths, and class names in the metadata."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
 from itertools import islice
@@ -18,6 +18,7 @@ from benchlib.sources.extents import Blocks, Extents
 from benchlib.sources.left_out import without_empty_targets
 from benchlib.sources.local_files import open_bytes
 from benchlib.sources.options import SourceOptions
+from benchlib.sources.remote.path import ByteRange, fetching
 from benchlib.sources.samples import MOST_SAMPLE_BYTES, Samples
 from benchlib.sources.tables import Table
 from benchlib.sources.targets import Targets
@@ -64,6 +65,18 @@ def _class_names(schema: Any) -> dict[str, list[str]]:
     return {name: feature["names"] for name, feature in inner.items() if "names" in feature}
 
 
+def _ranges_without(left_out: Collection[str], metadata: Any, shard: Path) -> Iterator[ByteRange]:
+    """Where the other columns lie, in every row group."""
+    for group in map(metadata.row_group, range(metadata.num_row_groups)):
+        for column in map(group.column, range(group.num_columns)):
+            if column.path_in_schema not in left_out:
+                yield (
+                    shard,
+                    column.dictionary_page_offset or column.data_page_offset,
+                    column.total_compressed_size,
+                )
+
+
 class ParquetShards(Sharded):
     """A row group is read as a whole."""
 
@@ -108,11 +121,16 @@ class ParquetShards(Sharded):
             self._check_sizes(parquet.metadata, shard)
             if b"benchlib" in (schema.metadata or {}):
                 self.record = read_record(schema.metadata[b"benchlib"], shard)
-            others = parquet.read([name for name in schema.names if name not in images], use_threads=False)
-            keys = f"{shard.name}:" + pd.Series(range(parquet.metadata.num_rows)).astype("string")
-            if f"{self.x}.path" in (column.path for column in parquet.schema):
-                paths = parquet.read([f"{self.x}.path"], use_threads=False).flatten().column(0)
-                keys = paths.to_pandas().astype("string").fillna(keys)
+            with fetching(
+                _ranges_without(images.values(), parquet.metadata, shard) if self.is_remote else ()
+            ):
+                others = parquet.read(
+                    [name for name in schema.names if name not in images], use_threads=False
+                )
+                keys = f"{shard.name}:" + pd.Series(range(parquet.metadata.num_rows)).astype("string")
+                if f"{self.x}.path" in (column.path for column in parquet.schema):
+                    paths = parquet.read([f"{self.x}.path"], use_threads=False).flatten().column(0)
+                    keys = paths.to_pandas().astype("string").fillna(keys)
             return others.to_pandas(use_threads=False, ignore_metadata=True), keys, _class_names(schema)
 
     def _check_sizes(self, metadata: Any, shard: Path) -> None:
@@ -134,7 +152,8 @@ class ParquetShards(Sharded):
         import pyarrow.parquet
 
         number, within = self._groups[group]
-        with _reading(self.shards[number]), pyarrow.OSFile(str(self.shards[number])) as file:
+        shard = self.shards[number]
+        with _reading(shard), open_bytes(shard) if self.is_remote else pyarrow.OSFile(str(shard)) as file:
             self._versions[number].check(opening=True)
             options = {
                 "metadata": self._metadata[number],
@@ -171,7 +190,7 @@ class ParquetShards(Sharded):
         return Blocks(rows, (), False, rows > 1, np.dtype(object), starts, size)
 
     def extents(self) -> Extents:
-        return Extents(np.full(len(self), -1), 0, read_rows=self._read_rows)
+        return Extents.nowhere(len(self), self._read_rows)
 
     def close(self) -> None:
         self._last = (-1, None)

@@ -73,9 +73,9 @@ class Sharded(Samples):
         self.stamp = digest(*map(file_stamp, self.shards), self.x, self.targets.stamp, self.exif)
         return empty
 
-    def open_shard(self, number: int) -> BinaryIO:
+    def open_shard(self, number: int, in_order: bool = False) -> BinaryIO:
         try:
-            return open_bytes(self.shards[number])
+            return open_bytes(self.shards[number], in_order=in_order)
         finally:
             self._versions[number].check(opening=True)
 
@@ -94,6 +94,9 @@ class Sharded(Samples):
             setattr(part, name, getattr(self, name)[indices])
         part.disk_bytes, part.stamp = self.disk_bytes * len(part) // len(self), digest(self.stamp, indices)
         return part
+
+    def paths(self) -> list[Path]:
+        return self.shards
 
     def files(self) -> Iterator[str]:
         return map(str, self.shards)
@@ -129,7 +132,7 @@ class ShardStorage(ImageStorage):
     def image_files(self, samples: Samples, indices: np.ndarray) -> list[tuple[bytes, str]]:
         """Each one's bytes, and the extension that says what they are."""
         files = []
-        for index in indices.tolist():
+        for index in samples.in_turn(indices):
             if self.encoding == "jpeg":
                 data = self.jpeg(samples, index, plain=False)[0]
             else:

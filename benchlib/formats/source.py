@@ -21,6 +21,7 @@ from benchlib.sources.joined import Joined
 from benchlib.sources.left_out import carved
 from benchlib.sources.misreads import check_labels
 from benchlib.sources.options import SPLIT_FOLDERS, SPLIT_NAMES, SourceOptions
+from benchlib.sources.remote.connect import connected
 from benchlib.sources.rows import Rows
 from benchlib.sources.samples import Samples
 from benchlib.sources.targets import Targets
@@ -62,7 +63,7 @@ def _open_named(root: Path, name: str, options: SourceOptions) -> Samples:
 
 def _shards_of_split(where: Location, split: str) -> Sequence[Path]:
     """In a folder, their names say which split they are of."""
-    if not where.path.is_dir():
+    if not where.path.is_dir() or where.files == (where.path,):
         return where.files or [where.path]
     words = {
         file: set(re.split("[^a-z]+", str(file.relative_to(where.path)).lower())) for file in where.files
@@ -114,7 +115,9 @@ def _open(where: Location, options: SourceOptions) -> Samples:
 
 
 def open_source(source: Any, split: str = "train", *, root: Source | None = None, **given: Any) -> Samples:
-    """`given` has fields of `SourceOptions`."""
+    """`given` has fields of `SourceOptions`, and perhaps `storage_options`."""
+    source, given = connected(source, {**given, "root": root})
+    root = given.pop("root")
     options, where = SourceOptions(split, **given), locate(source, root)
     if where.format == OPAQUE:
         return Opaque(where.given)

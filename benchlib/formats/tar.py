@@ -22,8 +22,9 @@ from benchlib.parallel import ordered_map
 from benchlib.progress import Bar
 from benchlib.sources.extents import Extents
 from benchlib.sources.left_out import without_rows
-from benchlib.sources.local_files import changed
+from benchlib.sources.local_files import changed, read_at
 from benchlib.sources.options import SourceOptions
+from benchlib.sources.remote.path import ByteRange
 from benchlib.sources.samples import Samples, spread
 from benchlib.sources.tables import Table
 
@@ -100,7 +101,7 @@ class TarShards(Sharded):
 
     def encoded(self, index: int) -> bytes:
         with self.open_shard(self.shard_of[index]) as file:
-            data = os.pread(file.fileno(), self.sizes[index], self.starts[index])
+            data = read_at(file, self.starts[index], self.sizes[index])
         if len(data) < self.sizes[index]:
             raise changed(self.shards[self.shard_of[index]], "cut short")
         return data
@@ -108,7 +109,12 @@ class TarShards(Sharded):
     def sample(self, count: int) -> Samples:
         return self.only(np.isin(np.arange(len(self)), spread(len(self), count)))
 
+    def byte_ranges(self, index: int) -> list[ByteRange]:
+        return [(self.shards[self.shard_of[index]], self.starts[index], self.sizes[index])]
+
     def extents(self) -> Extents:
+        if self.is_remote:
+            return Extents.nowhere(len(self))
         names = [os.fsencode(shard.relative_to(shard.anchor)) for shard in self.shards]
         lengths = np.array([*map(len, names)])
         return Extents(

@@ -73,7 +73,7 @@ def _build(shard: Path, dest: Path) -> None:
     import pyarrow.parquet
 
     try:
-        with open_bytes(shard) as file:
+        with open_bytes(shard, in_order=True, keep=False) as file:
             samples, comment = _walk(file, shard)
     except (tarfile.TarError, ValueError, OverflowError, RecursionError) as error:
         raise BenchlibError(f"Cannot read {shard}: {error}. Write or fetch it again.") from error

@@ -6,7 +6,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from benchlib.formats.hdf5.file import filters_of, reading
+from benchlib.formats.hdf5.file import filters_of, open_file, reading
 from benchlib.formats.hdf5.read import MANY_ROWS, Hdf5Images
 from benchlib.order.quality import shuffle_quality
 
@@ -70,7 +70,7 @@ def _advice(images: Hdf5Images, dataset: h5py.Dataset, ratio: float, pieces: int
 
 def how_it_is_stored(images: Hdf5Images) -> dict[str, Any]:
     """Fields of an `Inspection`."""
-    with reading(images.path), h5py.File(images.path, "r") as file:
+    with reading(images.path), open_file(images.path) as file:
         dataset = file[images.x]
         chunks, encoded = dataset.chunks, images.are_encoded
         chunk_bytes = math.prod(chunks) * dataset.dtype.itemsize if chunks else None

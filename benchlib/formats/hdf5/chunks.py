@@ -11,6 +11,8 @@ import numpy as np
 
 from benchlib.errors import BenchlibError
 from benchlib.formats.hdf5.file import Handle, filters_of, reading
+from benchlib.sources.local_files import open_bytes, read_at
+from benchlib.sources.remote.path import is_remote
 
 # By filter id. Others, such as Blosc2, are left to h5py.
 _DECODERS = {1: "deflate_decode", 32000: "lzf_decode", 32004: "lz4h5_decode", 32015: "zstd_decode"}
@@ -29,15 +31,21 @@ class Chunks:
             self.rows = dataset.chunks[0] if dataset.chunks else len(dataset)
             self.row_bytes = math.prod(dataset.shape[1:]) * dataset.dtype.itemsize
             self._table = self._locate(dataset) if hasattr(os, "pread") else None
-            if self._table is not None:
+            if self._table is not None and is_remote(handle.path):
+                self.file = open_bytes(handle.path)
+            elif self._table is not None:
                 # The very file that HDF5 has open, which is another one behind an external link.
                 self.file = os.fdopen(os.dup(dataset.file.id.get_vfd_handle()), "rb", buffering=0)
         if self._table is not None and self.file:
-            (offsets, sizes, _), end = self._table.T, os.fstat(self.file.fileno()).st_size
+            (offsets, sizes, _), end = self._table.T, self._size()
             whole = self._decode is not None or (sizes == self.rows * self.row_bytes).all()
             if not whole or ((offsets < 0) | (sizes <= 0) | (sizes > end - offsets)).any():
                 self.file.close()
                 raise self.damaged("a chunk lies outside it, or has the wrong size")
+
+    def _size(self) -> int:
+        assert self.file is not None
+        return (self._path.stat() if is_remote(self._path) else os.fstat(self.file.fileno())).st_size
 
     def damaged(self, cause: object) -> BenchlibError:
         return BenchlibError(f"Cannot read {self._path}: {cause}. It is damaged: write it again.")
@@ -79,6 +87,24 @@ class Chunks:
         in_one_piece = gaps[first] == gaps[(stops - 1) // self.rows]
         return np.where(in_one_piece, offsets[first] + starts % self.rows * self.row_bytes, -1)
 
+    def byte_ranges(self, start: int, stop: int) -> list[tuple[int, int]]:
+        """The offset and size of what is read of each chunk, for those rows. Empty if h5py reads them."""
+        ranges = []
+        for number in (
+            range(start // self.rows, (stop - 1) // self.rows + 1) if self._table is not None else ()
+        ):
+            offset, size, plain = self._table[number].tolist()  # type: ignore[index]
+            first, last = (min(max(row - number * self.rows, 0), self.rows) for row in (start, stop))
+            part = offset + first * self.row_bytes, (last - first) * self.row_bytes
+            ranges.append(part if plain or self._decode is None else (offset, size))
+        return ranges
+
+    def stored_bytes(self, start: int, stop: int) -> bytes | None:
+        """Of those rows, in any number of chunks. None unless they lie in the file as they are."""
+        if self._table is None or self._decode is not None:
+            return None
+        return b"".join(self._read(*part) for part in self.byte_ranges(start, stop))
+
     def read_into(self, start: int, out: np.ndarray) -> None:
         """Fills `out` with the rows from `start` on, which lie in one chunk. Any thread may call it."""
         if self._table is None:
@@ -87,7 +113,10 @@ class Chunks:
         offset, size, plain = self._table[start // self.rows].tolist()
         within, flat = start % self.rows * self.row_bytes, out.reshape(-1).view(np.uint8)
         if plain or self._decode is None:
-            flat[:] = np.frombuffer(self._read(offset + within, len(flat)), np.uint8)
+            # A remote file has been asked for each row by itself.
+            for part in flat.reshape(len(out) if is_remote(self._path) else 1, -1):
+                part[:] = np.frombuffer(self._read(offset + within, len(part)), np.uint8)
+                within += len(part)
             return
         whole = len(out) == self.rows and self._shuffled_bytes == 1
         chunk = flat if whole else np.empty(self.rows * self.row_bytes, np.uint8)
@@ -102,7 +131,7 @@ class Chunks:
 
     def _read(self, offset: int, size: int) -> bytes:
         assert self.file is not None
-        data = os.pread(self.file.fileno(), size, offset)
+        data = read_at(self.file, offset, size)
         if len(data) != size:
             raise self.damaged("it was cut short")
         return data

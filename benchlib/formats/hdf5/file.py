@@ -10,8 +10,11 @@ from typing import Any
 import h5py
 
 from benchlib.errors import BenchlibError
-from benchlib.sources.local_files import FileVersions
+from benchlib.sources.local_files import FileVersions, open_bytes
 from benchlib.sources.packing import ATTRIBUTES, Packing
+from benchlib.sources.remote.path import is_remote
+
+_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 
 
 @contextmanager
@@ -33,11 +36,32 @@ def reading(what: object) -> Iterator[None]:
         raise BenchlibError(f"Cannot read {what}: {error}. {fix}") from error
 
 
+def is_hdf5(path: Path) -> bool:
+    if not is_remote(path):
+        return h5py.is_hdf5(path)
+    with open_bytes(path) as file:
+        return file.read(len(_SIGNATURE)) == _SIGNATURE
+
+
+def _refuse_other_files(file: h5py.File, path: Path) -> None:
+    """HDF5 would look for them in the remote file itself, or on local disk."""
+
+    def leads_elsewhere(name: str, link: Any) -> str | None:
+        item = file.get(name) if isinstance(link, h5py.HardLink) else None
+        apart = isinstance(item, h5py.Dataset) and (item.is_virtual or item.external)
+        return name if apart or isinstance(link, h5py.ExternalLink) else None
+
+    if name := file.visititems_links(leads_elsewhere):
+        raise BenchlibError(f"{name} in {path} lies in other files, which a URL cannot reach. Download them.")
+
+
 class Handle:
     """A file that opens on first use in each process, since h5py's handles survive no fork or pickling."""
 
     def __init__(self, path: Path, swmr: bool = False, chunk_cache: tuple[int, int] = (0, 0)) -> None:
         """`chunk_cache` is a number of chunks and their bytes. With a cache, HDF5 reads whole chunks."""
+        if swmr and is_remote(path):
+            raise BenchlibError(f"mode='swmr' follows a file on this machine, and {path} is none.")
         self.path, self.swmr, self.chunk_cache = path, swmr, chunk_cache
         self._file: h5py.File | None = None
         self._datasets: dict[str, h5py.Dataset] = {}
@@ -66,7 +90,11 @@ class Handle:
             flags = h5py.h5f.ACC_RDONLY | (h5py.h5f.ACC_SWMR_READ if self.swmr else 0)
             try:
                 with reading(self.path):
-                    file = h5py.File(h5py.h5f.open(os.fsencode(self.path), flags, access))
+                    if is_remote(self.path):
+                        access.set_fileobj_driver(h5py.h5fd.fileobj_driver, open_bytes(self.path))
+                    file = h5py.File(h5py.h5f.open(os.fsencode(str(self.path)), flags, access))
+                    if is_remote(self.path):
+                        _refuse_other_files(file, self.path)
             finally:
                 self._versions.check(opening=True)
             self._file = file

@@ -3,8 +3,10 @@
 import math
 from collections.abc import Iterator
 from contextlib import closing
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
@@ -22,6 +24,7 @@ from benchlib.parallel import SharedArray
 from benchlib.sources.extents import Blocks, Extents, coding_of
 from benchlib.sources.local_files import changed
 from benchlib.sources.options import SourceOptions
+from benchlib.sources.remote.path import ByteRange
 from benchlib.sources.rows import Rows
 from benchlib.sources.samples import file_stamp
 from benchlib.sources.targets import Targets, recorded_kind
@@ -42,7 +45,8 @@ class Hdf5Images(Rows):
         self._label_file = LabelFile.named_by(options.y, path)
         with reading(path), closing(self):
             datasets = self._describe(self.handle.file)
-            self._files = list(dict.fromkeys([path, *chain(*map(files_behind, datasets * (not self.grows)))]))
+            behind = [*chain(*map(files_behind, datasets * (not self.grows)))]
+            self._files = [path] if self.is_remote else list(dict.fromkeys([path, *behind]))
         self.handle.watch(self._files)
         self.exif = options.exif and self.record.get("exif", True)
         self.disk_bytes = sum(file.stat().st_size for file in self._files)
@@ -172,11 +176,25 @@ class Hdf5Images(Rows):
     def will_read_blocks(self) -> None:
         self.handle.chunk_cache = (0, 0)
 
+    @cached_property
+    def _remote_chunks(self) -> Chunks:
+        """Kept, since finding them takes many requests."""
+        return Chunks(self.handle, self.x, self.read_into)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_remote_chunks"}
+
+    def byte_ranges(self, index: int) -> list[ByteRange]:
+        if self.memory is not None or (self.are_encoded and self.offsets is None):
+            return []
+        start, stop = (index, index + 1) if self.offsets is None else self.offsets[index : index + 2].tolist()
+        return [(self.path, *part) for part in self._remote_chunks.byte_ranges(start, stop)]
+
     def extents(self) -> Extents:
         if self.are_encoded and self.offsets is None:
-            return Extents(np.full(len(self), -1), 0)
+            return Extents.nowhere(len(self))
         # h5py's handle stays open meanwhile, and its lock keeps writers out.
-        chunks = Chunks(self.handle, self.x, self.read_into)
+        chunks = self._remote_chunks if self.is_remote else Chunks(self.handle, self.x, self.read_into)
         if self.offsets is not None:
             ends = self.offsets.astype(np.int64)
             return Extents(chunks.offsets_of(ends[:-1], ends[1:]), np.diff(ends), file=chunks.file)
@@ -211,7 +229,9 @@ class Hdf5Images(Rows):
     def encoded(self, index: int) -> bytes | None:
         if self.offsets is None:
             return row_as_bytes(self.read(index)) if self.are_encoded else None
-        return self._read(slice(self.offsets[index], self.offsets[index + 1]), self.path).tobytes()
+        start, stop = self.offsets[index : index + 2].tolist()
+        around_h5py = self.is_remote and self.memory is None and self._remote_chunks.stored_bytes(start, stop)
+        return around_h5py or self._read(slice(start, stop), self.path).tobytes()
 
     def image(self, index: int) -> Image.Image:
         if self.are_encoded:

@@ -87,8 +87,8 @@ class _Rows:
     storage: Hdf5Storage
     order: np.ndarray
 
-    def pixels(self, row: int) -> np.ndarray:
-        samples, index = self.samples, self.order[row]
+    def pixels(self, index: int) -> np.ndarray:
+        samples = self.samples
         pixels = (
             to_array(self.storage.fitted(samples.image(index)))
             if samples.are_pictures
@@ -97,10 +97,11 @@ class _Rows:
         return pixels.transpose(2, 0, 1) if self.storage.layout == "nchw" else pixels
 
     def block(self, shape: tuple[int, ...], rows: range, out: np.ndarray) -> None:
-        for row, slot in zip(rows, out.view(self.samples.dtype).reshape(-1, *shape), strict=False):
-            pixels = self.pixels(row)
+        slots = out.view(self.samples.dtype).reshape(-1, *shape)
+        for index, slot in zip(self.samples.in_turn(self.order[rows]), slots, strict=False):
+            pixels = self.pixels(index)
             if pixels.shape != shape:
-                first, other = (self.samples.name(self.order[i]) for i in (0, row))
+                first, other = map(self.samples.name, (self.order[0], index))
                 raise BenchlibError(
                     f"Raw HDF5 needs images of one shape, but {first} gives {shape} and {other} gives "
                     f"{pixels.shape}. Give a size with fit='crop' or 'stretch', or use encoding='jpeg'."
@@ -121,11 +122,12 @@ class _Rows:
             ]
 
     def encoded(self, rows: range) -> list[bytes]:
-        return [self.storage.jpeg(self.samples, self.order[row], plain=False)[0] for row in rows]
+        indices = self.samples.in_turn(self.order[rows])
+        return [self.storage.jpeg(self.samples, index, plain=False)[0] for index in indices]
 
 
 def _write_raw(file: h5py.File, rows: _Rows, workers: int, bar: ConversionBar) -> None:
-    storage, count, shape = rows.storage, len(rows.order), rows.pixels(0).shape
+    storage, count, shape = rows.storage, len(rows.order), rows.pixels(rows.order[0]).shape
     chunks = (min(storage.chunk, count), *shape) if storage.chunk else None
     dtype = rows.samples.dtype
     row_bytes = math.prod(shape) * dtype.itemsize
