@@ -31,7 +31,16 @@ COMMON: dict[str, Any] = {
 HOOKS = ("transform", "target_transform", "batch_transform")  # they hold the user's own code
 _SELECTING = ("subset", "sampling", "sampler", "shard")
 # Every backend takes these too, but a registered one that has an option of the same name keeps that.
-SHARED = (*HOOKS, *_SELECTING, *BALANCING, "with_index", "num_workers", "pin_memory", "persistent_workers")
+SHARED = (
+    *HOOKS,
+    *_SELECTING,
+    *BALANCING,
+    "with_index",
+    "num_workers",
+    "pin_memory",
+    "persistent_workers",
+    "disk_cache_gb",
+)
 _FOR_IMAGES = ("recipe", "image_size", "dtype", "channels_last", *SOURCE_OPTIONS)
 
 

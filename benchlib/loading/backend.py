@@ -67,6 +67,7 @@ class Backend:
     makes_views: bool = True  # several from one image
     also_reads: tuple[str, ...] = ()  # as they are, but it converts to none of them
     reads_any_format: bool = False
+    reads_urls: bool = False  # if not, it reads a local copy of a remote source
     takes_bands: bool = False  # values that are not 8-bit pictures
     owns_order: bool = False  # whether its library decides which samples make each batch
     has_stages: bool = False

@@ -13,6 +13,7 @@ from benchlib.limits import free_memory
 from benchlib.loading.backend import Options
 from benchlib.loading.loader import Loader
 from benchlib.order.chunked import Schedule, chunk_sequence, schedule, smallest_ring, window_rows
+from benchlib.sources.extents import Blocks
 
 BUFFER_MB = 2000
 _POOR_MIX = 0.75
@@ -50,9 +51,10 @@ class ChunkAware(Loader):
 
     _windowed = False
 
-    def _plan_windows(self, options: ChunkOptions) -> None:
+    def _plan_windows(self, options: ChunkOptions, blocks: Blocks | None = None) -> None:
+        """`blocks` take the place of the source's own."""
         # With one image per chunk, or all in memory, a true shuffle is as chunk-aware as any order.
-        blocks, order = self.samples.blocks(), options.order
+        blocks, order = blocks or self.samples.blocks(), options.order
         if order == "chunk-aware":
             self._refuse_repeats(order)
         if self.settings.selection.repeats:

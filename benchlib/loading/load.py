@@ -1,7 +1,7 @@
 """`benchlib.load`."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
 import torch
@@ -43,6 +43,7 @@ def load(
     val_fraction: float | None = None,
     group: str | None = None,
     axes: str | None = None,
+    storage_options: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> Loader:
     """Opens `source` as a loader of `(images, labels)` batches.
@@ -55,6 +56,7 @@ def load(
     every argument, and what every loader promises.
     """
     arguments = locals()
+    options["storage_options"] = storage_options
     loader = make_plan(
         cast(Source, source), backend, {name: arguments[name] for name in COMMON} | options
     ).open()

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from benchlib.errors import BenchlibError, Unavailable, check_names
+from benchlib.errors import BenchlibError, Unavailable, check_names, check_positive
 from benchlib.formats.beton import BETON
 from benchlib.formats.conversions import Conversion, converted
 from benchlib.formats.files import FILES
@@ -34,6 +34,8 @@ from benchlib.recipes.reading.transform import take_apart
 from benchlib.recipes.recipe import Recipe
 from benchlib.sources.datasets import OPAQUE, image_folder_in, is_stream
 from benchlib.sources.options import SOURCE_OPTIONS, SourceOptions
+from benchlib.sources.remote.connect import connected
+from benchlib.sources.remote.disk_cache import DiskCache
 from benchlib.sources.rows import Rows
 from benchlib.sources.samples import Part, Samples
 
@@ -43,7 +45,14 @@ _NONE_IS_A_VALUE = ("size", "chunk", "compression")
 
 def option_names() -> list[str]:
     return list(
-        dict.fromkeys([*COMMON, *SHARED, *(name for b in BACKENDS.values() for name in b.option_names)])
+        dict.fromkeys(
+            [
+                *COMMON,
+                *SHARED,
+                "storage_options",
+                *(name for b in BACKENDS.values() for name in b.option_names),
+            ]
+        )
     )
 
 
@@ -59,6 +68,7 @@ class Plan:
     copied_for: Recipe | None  # what decides the size of a copy
     format_asked: bool = False
     recipe_given: bool = False
+    disk_cache_gb: float | None = None
     stand_in: Samples | None = None  # the source, already opened, or something that is loaded in its place
 
     @property
@@ -91,6 +101,7 @@ class Plan:
         readable = (
             source.format == self.format.name if self.format_asked else self.backend.reads(source.format)
         )
+        readable = readable and (self.backend.reads_urls or not source.is_remote)
         if source.format == OPAQUE or (readable and not self.storage_options):
             return None
         recipe, given = self.copied_for, self.storage_options
@@ -133,6 +144,8 @@ class Plan:
         conversion = plan.conversion(source)
         if conversion is None and self.stand_in is not None and isinstance(source, Rows):
             source = copy.deepcopy(source)  # a loader sets up how its rows are cached
+        if self.disk_cache_gb and source.is_remote and not conversion:
+            source.keep_on_disk(DiskCache(str(source.path), 1e9 * self.disk_cache_gb))
         loader = loader_class(conversion.samples if conversion else source, plan.settings, self.options)
         try:
             loader.attach(self.backend.name, Origin(source, plan.rows(source), self.where.given), self.open)
@@ -211,6 +224,7 @@ def _with_transform(plan: Plan, transform: Any) -> Plan:
 def make_plan(source: Source, backend_name: str, options: Mapping[str, Any]) -> Plan:
     """Checks every argument without reading the data."""
     check_names("option", options, option_names())
+    source, options = connected(source, options)
     common = {name: options.get(name, default) for name, default in COMMON.items()}
     own = {k: v for k, v in options.items() if k not in COMMON and (v is not None or k in _NONE_IS_A_VALUE)}
     if own.get("size") == "auto":
@@ -271,6 +285,8 @@ def make_plan(source: Source, backend_name: str, options: Mapping[str, Any]) -> 
             f"sampling={settings.selection.sampling!r} needs shuffle=True. Leave out one of the two."
         )
     copied_for = settings.recipe if settings.recipe and settings.recipe.crops else None
+    if (cache_gb := shared.get("disk_cache_gb")) is not None and not where.remote_paths:
+        raise BenchlibError("disk_cache_gb is for a URL, and the source is none. Leave it out.")
     plan = Plan(
         where,
         backend,
@@ -282,5 +298,6 @@ def make_plan(source: Source, backend_name: str, options: Mapping[str, Any]) -> 
         copied_for,
         format_asked,
         recipe_given,
+        None if cache_gb is None else check_positive("disk_cache_gb", cache_gb),
     )
     return _with_transform(plan, shared["transform"]) if "transform" in shared else plan

@@ -75,7 +75,8 @@ class _Truth:
                 stored.reduce(max(1, min(stored.size) // 128) if recipe and recipe.crops else 1),
             ]
 
-        self.references, expected, self._small = render(versions, indices)
+        with source.fetching(indices):
+            self.references, expected, self._small = render(versions, indices)
         source.close()
         # Samples are recognised against what the conversion was asked to store: fit="stretch" is no mistake.
         self.thumbs = np.array([thumbnail(pixels) for pixels in expected])
