@@ -21,6 +21,7 @@ NATIVE = Backend(
     NativeOptions,
     first_unsupported=first_unsupported,
     runs_own_code=True,
+    reads_urls=True,
     reads_any_format=True,
     takes_bands=True,
     has_stages=True,

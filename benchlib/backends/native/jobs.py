@@ -23,7 +23,7 @@ DTYPE_CODES = {
 
 def _of_source(store: Store) -> dict[str, Any]:
     fields: dict[str, Any] = {
-        "file": store.extents.file.fileno() if store.extents.file else 0,
+        "file": store.extents.file.fileno() if store.extents.file and not store.samples.is_remote else 0,
         "exif": store.samples.exif,
         "most_pixels": MOST_PIXELS,
         "folder": np.frombuffer(store.folder, np.uint8).ctypes.data,

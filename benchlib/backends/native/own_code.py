@@ -54,7 +54,8 @@ class OwnCodeWorker:
             items = self._pictures(Part(indices, draws, places, []), epoch)
         else:
             items = map(samples.item_of, rows[0]) if rows else map(samples.item, indices.tolist())
-        return self._assembler.batch(indices, sample_seeds(draws, self._seed, epoch), items)
+        with samples.fetching(() if rows else indices):
+            return self._assembler.batch(indices, sample_seeds(draws, self._seed, epoch), items)
 
     def __del__(self) -> None:
         if self._opened:

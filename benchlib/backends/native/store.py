@@ -61,7 +61,7 @@ class Store:
             self._table = _places(
                 len(samples), medium, extents.offsets + self._start, extents.sizes, *extents.shapes
             )
-            if medium == IN_FILE and not READS_FILES:
+            if medium == IN_FILE and (samples.is_remote or not READS_FILES):
                 self._table[:, AT] = -1
         self._direct = self._table is None or bool((self._table[:, AT] >= 0).all())
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from benchlib.backends.native import NativeOptions
+from benchlib.backends.native import NativeOptions, remote
 from benchlib.backends.native.ring import Tasks, through_ring
 from benchlib.backends.native.store import Store
 from benchlib.loading.chunk_aware import ChunkAware
@@ -41,12 +41,21 @@ class Pending(NamedTuple):
 class ThreadedLoader(ChunkAware):
     def __init__(self, samples: Samples, settings: Settings, options: NativeOptions) -> None:
         super().__init__(samples, settings)
-        self._plan_windows(options)
         self._store = Store(samples)
+        self._read_rows, blocks = self._store.extents.read_rows, None
+        if samples.is_remote and options.order != "random" and not settings.selection.repeats:
+            blocks, self._read_rows = remote.merged_blocks(samples, self._store.extents) or (
+                None,
+                self._read_rows,
+            )
+        self._plan_windows(options, blocks)
 
     def _start_threads(self) -> None:
         workers = self.settings.workers
         self._threads = ThreadPoolExecutor(workers, "benchlib-native") if workers else None
+        self._readers = (
+            ThreadPoolExecutor(remote.READERS, "benchlib-reader") if self.samples.is_remote else None
+        )
         self._tasks: set[Future[None]] = set()  # the epoch's, that may not be done
         self._ring: np.ndarray | None = None
 
@@ -64,13 +73,12 @@ class ThreadedLoader(ChunkAware):
         call_off(self._tasks)  # those of an epoch that a worker thread ended
         self._tasks = set()
         rows: Iterator[tuple[np.ndarray | None, Tasks]] = repeat((None, []))
-        if self._windowed and (read_rows := self._store.extents.read_rows):
+        if self._windowed and (read_rows := self._read_rows):
             if self._ring is None:
                 self._ring = np.empty(self._ring_shape(), self._blocks.dtype)
             numbers, plan = range(len(self) - len(batches), len(self)), self._schedule(epoch)
-            rows = through_ring(
-                self._ring, plan, numbers, self.batch_size, read_rows, self._submit, self._tasks
-            )
+            submit = self._readers.submit if self._readers else self._submit
+            rows = through_ring(self._ring, plan, numbers, self.batch_size, read_rows, submit, self._tasks)
         return (
             Order(i, draws, *found)
             for i, draws, found in zip(batches, self._draws(batches), rows, strict=False)
@@ -80,8 +88,12 @@ class ThreadedLoader(ChunkAware):
         """`start` sets the threads to work on a batch."""
         orders, pending = self._orders(batches, epoch), deque[Pending]()
         tasks = self._tasks
+        fetches = self.samples.is_remote and not self._windowed
+        ahead = remote.fetched_ahead(self.samples, batches, self.batches_ahead)
         try:
             for order in orders:
+                if fetches:
+                    next(ahead)
                 pending.append(start(order))
                 tasks.difference_update([task for task in tasks if task.done()])
                 tasks.update(pending[-1].tasks)
@@ -91,10 +103,11 @@ class ThreadedLoader(ChunkAware):
                 yield _collected(pending.popleft())
         finally:
             call_off(tasks)
+            ahead.close()
 
     def _release(self) -> None:
-        if self._threads:
-            self._threads.shutdown()
+        for threads in filter(None, (self._threads, self._readers)):
+            threads.shutdown()
         self._tasks.clear()
         self._store.close()
         self._ring = None
