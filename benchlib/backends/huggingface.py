@@ -2,6 +2,7 @@
 
 import glob
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,19 +16,31 @@ from benchlib.loading.settings import Settings
 from benchlib.loading.stages import Stages
 from benchlib.loading.workers.assemble import Assembler
 from benchlib.loading.workers.loader import DataLoaderBackend, Worker, WorkerOptions
+from benchlib.sources.local_files import download
+from benchlib.sources.remote.disk_cache import downloads_folder
 from benchlib.sources.samples import digest, file_stamp
+from benchlib.system import remove
+
+_DOWNLOADS_AT_ONCE = 8
 
 
 def _write_arrow(shards: ParquetShards, dest: Path) -> None:
-    """`load_dataset` would do the same, and report it over the network."""
+    """`load_dataset` would do the same, downloads included, and report it over the network."""
     import datasets
 
+    files, downloads = shards.shards, dest / "downloads"
+    if shards.is_remote:
+        downloads.mkdir(parents=True)
+        files = [downloads / f"{number}.parquet" for number in range(len(files))]
+        with ThreadPoolExecutor(_DOWNLOADS_AT_ONCE) as threads:
+            list(threads.map(download, shards.shards, files))
     shown = datasets.is_progress_bar_enabled()
     datasets.disable_progress_bars()
     try:
-        datasets.Dataset.from_parquet([*map(glob.escape, shards.files())], cache_dir=str(dest))
+        datasets.Dataset.from_parquet([glob.escape(str(file)) for file in files], cache_dir=str(dest))
     finally:
         (datasets.enable_progress_bars if shown else datasets.disable_progress_bars)()
+    remove(downloads)
 
 
 class _Worker(Worker):
@@ -54,7 +67,8 @@ class HuggingFaceLoader(DataLoaderBackend):
 
     def __init__(self, samples: ParquetShards, settings: Settings, options: WorkerOptions) -> None:
         super().__init__(samples, settings, options)
-        path = cache_dir("indexes") / f"{digest('arrow', *map(file_stamp, samples.shards))}.arrow"
+        home = downloads_folder() if samples.is_remote else cache_dir("indexes")
+        path = home / f"{digest('arrow', *map(file_stamp, samples.shards))}.arrow"
         folder = derived(path, partial(_write_arrow, samples), source=str(samples.path)).path
         self._files = sorted(map(str, folder.rglob("*.arrow")))
 
@@ -77,6 +91,7 @@ HUGGINGFACE = Backend(
     ("parquet",),
     WorkerOptions,
     runs_own_code=True,
+    reads_urls=True,
     is_usual=False,
     requires="datasets",
     install="pip install datasets",

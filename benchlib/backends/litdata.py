@@ -36,7 +36,7 @@ class LitDataLoader(StreamingLoader):
     def _dataset(self) -> Any:
         settings = self.settings
         options = {"shuffle": settings.shuffle, "seed": settings.seed % 2**31, "drop_last": self._drops}
-        dataset = library().StreamingDataset(str(self.samples.chunks), **options)
+        dataset = self.samples.dataset(**options)
         # It would look for ranks by itself, also where this one is to load everything.
         dataset.distributed_env = type(dataset.distributed_env)(self.world_size, self.rank, 1)
         return dataset
@@ -62,6 +62,7 @@ LITDATA = Backend(
     ("litdata",),
     WorkerOptions,
     runs_own_code=True,
+    reads_urls=True,
     owns_order=True,
     is_usual=False,
     requires="litdata",

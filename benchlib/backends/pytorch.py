@@ -60,6 +60,7 @@ PYTORCH = Backend(
     PytorchOptions,
     also_reads=("tar",),
     runs_own_code=True,
+    reads_urls=True,
     takes_bands=True,
     has_stages=True,
     lineup={"variant": ("textbook", "fast")},

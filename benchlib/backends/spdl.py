@@ -29,7 +29,7 @@ def _batch_or_error(assembler: Assembler, task: tuple[np.ndarray, np.ndarray]) -
     """SPDL would log an error, and go on without that batch."""
     torch.set_num_threads(1)
     try:
-        return assembler.batch(*task, map(assembler.samples.image, task[0].tolist()))
+        return assembler.batch(*task, map(assembler.samples.image, assembler.samples.in_turn(task[0])))
     except Exception as error:
         return error
 
@@ -89,6 +89,7 @@ SPDL = Backend(
     SpdlLoader,
     ("files",),
     runs_own_code=True,
+    reads_urls=True,
     is_usual=False,
     requires="spdl.pipeline",
     install="pip install spdl",

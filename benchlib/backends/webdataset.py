@@ -45,7 +45,7 @@ class _Streams(IterableDataset):
         starts_anew = (np.diff(shards.shard_of[rows]) != 0) | (np.diff(rows) <= 0)
         for run in np.split(rows, np.flatnonzero(starts_anew) + 1) if len(rows) else ():
             wanted, extensions = {shards.key(row): row for row in run.tolist()}, shards.x.split(";")
-            with shards.open_shard(shards.shard_of[run[0]]) as stream:
+            with shards.open_shard(shards.shard_of[run[0]], in_order=True) as stream:
                 for sample in group_by_keys(tar_file_expander([{"url": stream.name, "stream": stream}])):
                     if (row := wanted.pop(sample["__key__"], None)) is not None:
                         yield row, next(sample[ending] for ending in extensions if ending in sample)
@@ -100,6 +100,7 @@ WEBDATASET = Backend(
     ("tar",),
     WebDatasetOptions,
     runs_own_code=True,
+    reads_urls=True,
     owns_order=True,
     is_usual=False,
     requires="webdataset",

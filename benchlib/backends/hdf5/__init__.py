@@ -27,6 +27,7 @@ HDF5_BACKEND = Backend(
     ("hdf5",),
     Hdf5Options,
     runs_own_code=True,
+    reads_urls=True,
     takes_bands=True,
     has_stages=True,
 )
