@@ -135,14 +135,12 @@ class Benchmark:
         with self._step("timing", [entry]):
             if entry.alive:
                 result, barrier, cores = entry.result, self._team.barrier(), entry.result.cores or 1
-                how: dict[str, Any] = {"cold": result.cache == "cold", "step": entry.step, "barrier": barrier}
-                job = partial(
-                    jobs.time_repeat,
-                    entry.plan.open,
-                    self._method.seconds,
-                    len(result.repeats),
-                    entry.counts_labels,
-                    **how,
+                how: dict[str, Any] = {"step": entry.step, "barrier": barrier}
+                what = self._method.seconds, len(result.repeats), entry.counts_labels
+                job = (
+                    partial(jobs.time_remote, entry.plan, *what, **how)
+                    if entry.reads_remotely
+                    else partial(jobs.time_repeat, entry.plan.open, *what, cold=result.cache == "cold", **how)
                 )
                 call = partial(self._isolation.call, job, cores, self._team.local_rank * cores)
                 found = self._team.each(lambda: asdict(call()), barrier)

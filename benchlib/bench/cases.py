@@ -20,6 +20,7 @@ from benchlib.loading.registry import BACKENDS, backend_names, choose_backend
 from benchlib.recipes.recipe import Recipe
 from benchlib.results.records import BASELINE, DatasetRecord
 from benchlib.sources.datasets import OPAQUE
+from benchlib.sources.remote.connect import connected
 from benchlib.sources.samples import Samples
 
 _NEVER_AXES = ("subset", "sampler")  # whose one value may be a list
@@ -63,7 +64,8 @@ def chosen_backends(names: Any, format: str, options: Mapping[str, Any]) -> list
 
 def backend_asked_alone(arguments: Mapping[str, Any]) -> str | None:
     """Its name, if these arguments of `run` ask for just one."""
-    format = locate(arguments["source"], arguments.get("root")).format
+    source, options = connected(arguments["source"], arguments)
+    format = locate(source, options.get("root")).format
     chosen = chosen_backends(arguments.get("backend", "auto"), format, {})
     return chosen[0].name if len(chosen) == 1 else None
 
@@ -120,6 +122,7 @@ def _alike(one: Case, other: Case) -> bool:
 def expand(source: Source, backend: Any, options: Mapping[str, Any], *, baseline: bool) -> list[Case]:
     """Raises for a bad name or value, before any work is done."""
     check_names("option", options, option_names())
+    source, options = connected(source, options)
     given = {name: as_list(name, value) for name, value in options.items()}
     format = locate(source, given.get("root", [None])[0]).format
     # A list of y is several columns of one target. For HDF5 and beton, it says so by naming the kind.
@@ -172,7 +175,12 @@ def _describe(name: str, samples: Samples) -> DatasetRecord:
         fingerprint = None
     samples.close()
     return DatasetRecord(
-        printable(name), fingerprint, len(samples.in_use()), len(samples.classes), samples.disk_bytes
+        printable(name),
+        fingerprint,
+        len(samples.in_use()),
+        len(samples.classes),
+        samples.disk_bytes,
+        samples.is_remote,
     )
 
 

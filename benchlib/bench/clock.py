@@ -158,6 +158,22 @@ class Clock:
         added_s = extra_s * (count / self._epoch_length - met)
         return replace(timed, elapsed_s=timed.elapsed_s + added_s, restart_s=added_s)
 
+    def from_an_epochs_start(self, batches: int, seconds: float) -> Repeat:
+        """That many batches, with the wait for the first. Whole epochs repeat until `seconds` are up."""
+        self._paused_s += self.now() - self._arrivals[-1]
+        start, self._used = len(self._arrivals), self._usage()
+        whole = batches == self._position == self._epoch_length
+        if not whole:
+            self.restart()
+        while len(self) < start or (whole and self.now() - self._arrivals[start - 1] < seconds):
+            for _ in range(batches):
+                self.advance()
+        return self.since(start)
+
+    @property
+    def images(self) -> int:
+        return sum(self._sizes)
+
     def since(self, start: int) -> Repeat:
         """The batches from number `start` on, counted from 1, with what was used since the last call."""
         times, steps_s = self._arrivals[start - 1 :], self._steps_s[start - 1 : -1]

@@ -63,10 +63,15 @@ class Entry:
         return whole and not (hooks or settings.mixes)
 
     @property
+    def reads_remotely(self) -> bool:
+        return self.result.dataset.remote and not self.converts
+
+    @property
     def can_be_stopped(self) -> bool:
-        """A disk, a GPU, a sleeping step and other ranks would all go on while it is."""
+        """A disk, a server, a GPU, a sleeping step and other ranks would all go on while it is."""
         on_gpu = self.plan.backend.needs_cuda or self.plan.settings.device not in (None, "cpu")
-        return not (on_gpu or self.step or self.result.cache == "cold" or self.result.ranks > 1)
+        waits = self.step or self.result.cache == "cold" or self.reads_remotely
+        return not (on_gpu or waits or self.result.ranks > 1)
 
     def loader_key(self) -> Plan:
         """Cases that differ only in workers read the same data, and are verified once."""
@@ -107,6 +112,10 @@ def entries_for(
         )
         try:
             plan.check_available()
+            if cache == "cold" and entry.reads_remotely:
+                raise Unavailable(
+                    "cache='cold' is for local disks. A URL's first epoch is always timed cold."
+                )
         except Unavailable as error:
             entry.update(status=Status.SKIPPED, reason=str(error))
     return entries

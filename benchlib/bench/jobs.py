@@ -1,5 +1,6 @@
 """The steps of a case that run in a process of their own."""
 
+import math
 import os
 import time
 from collections.abc import Callable, Generator
@@ -16,10 +17,14 @@ from benchlib.bench.team import RankBarrier
 from benchlib.bench.training_steps import TrainingStep
 from benchlib.loading.plan import Plan
 from benchlib.results.records import Repeat
+from benchlib.sources.remote import traffic
+from benchlib.sources.remote.disk_cache import nothing_downloaded
 from benchlib.system import keep_freed_memory
 from benchlib.verification.delivery import Census
 from benchlib.verification.judge import Judge
 from benchlib.verification.verify import Verdict, verify_plan
+
+_FIRST_EPOCH_LIMIT = 5  # times `seconds`
 
 
 def prepare(plan: Plan) -> dict[str, Any]:
@@ -89,6 +94,53 @@ def time_repeat(
         barrier.wait_for_all("done", meanwhile=None if cold or step else loader)
     loader.close()
     return timed
+
+
+def time_remote(
+    plan: Plan,
+    seconds: float,
+    epoch: int,
+    count_labels: bool,
+    *,
+    step: TrainingStep | None = None,
+    barrier: RankBarrier | None = None,
+) -> Repeat:
+    """The first epoch, from opening the loader with nothing downloaded, and then a later one.
+
+    Where an epoch takes too long, its start stands for it, both times.
+    """
+    plan.backend.loader_class()  # importing a library is no part of an epoch
+    traffic.start_counting()
+    with nothing_downloaded():
+        began = time.perf_counter()
+        (loader, complete), resources = _opened(plan.open, epoch), Resources(forked=True)
+        clock = Clock(loader, resources, step=step, **_watchers(loader, count_labels, barrier))
+        clock.start()
+        limit = clock.now() + _FIRST_EPOCH_LIMIT * seconds
+        while len(clock) < len(loader) and (clock.now() < limit or len(clock) <= loader.batches_ahead):
+            clock.advance()
+        first = {"images": clock.images, "elapsed_s": clock.now() - began}
+        memory = resources.memory_bytes()
+        if len(clock) < len(loader):
+            loader.stop_epoch()
+            traffic.wait_until_quiet()
+            resources.wait_until_idle()
+            # The same samples again, as a cache that holds them all would serve a later epoch.
+            if 1e9 * (plan.disk_cache_gb or math.inf) >= loader.samples.disk_bytes:
+                loader.set_epoch(epoch)
+        requests, size = traffic.so_far()
+        later = complete(clock.from_an_epochs_start(len(clock), seconds))
+        requests_in_all, size_in_all = traffic.so_far()
+        if barrier:
+            barrier.wait_for_all("done")
+        loader.close()
+    return replace(
+        later,
+        peak_memory_bytes=memory,
+        requests=requests_in_all - requests,
+        remote_bytes=size_in_all - size,
+        first_epoch=first | {"requests": requests, "remote_bytes": size},
+    )
 
 
 def time_blocks(

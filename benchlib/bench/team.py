@@ -97,6 +97,11 @@ class Ranks(Team):
             self._store.wait([last.key("left", rank) for rank in range(self.size)])
 
 
+def _first_epoch_of_all(epochs: list[dict[str, float]]) -> dict[str, float]:
+    total = {name: sum(epoch[name] for epoch in epochs) for name in epochs[0]}
+    return total | {"elapsed_s": total["images"] / sum(e["images"] / e["elapsed_s"] for e in epochs)}
+
+
 def together(repeats: Sequence[Repeat]) -> Repeat:
     """One repeat from those of all ranks. Its rate is the sum of theirs."""
     if len(repeats) == 1:
@@ -118,5 +123,7 @@ def together(repeats: Sequence[Repeat]) -> Repeat:
         decoded=dict(sum((Counter(repeat.decoded) for repeat in repeats), Counter[str]())),
         ranks=[{"images": repeat.images, "elapsed_s": repeat.elapsed_s} for repeat in repeats],
         **of_all(sum, "peak_memory_bytes", "cpu_s", "other_cpu_s", "read_bytes", "storage_bytes"),
+        **of_all(sum, "requests", "remote_bytes"),
+        **of_all(_first_epoch_of_all, "first_epoch"),
         **of_all(max, "setup_s", "first_batch_s"),
     )

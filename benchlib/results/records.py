@@ -47,6 +47,10 @@ class Repeat:
     ranks: Sequence[Mapping[str, float]] = ()  # each one's `images` and `elapsed_s`
     restart_s: float = 0.0  # the part of `elapsed_s` that was added as its share of an epoch's start
     blocks: Sequence[Sequence[float]] = ()  # its parts: the round of each, its images and its seconds
+    # From remote storage, where the rest is about later epochs.
+    requests: int | None = None
+    remote_bytes: int | None = None
+    first_epoch: Mapping[str, float] | None = None  # `images`, `elapsed_s`, `requests` and `remote_bytes`
 
     @property
     def images_per_s(self) -> float:
@@ -92,6 +96,7 @@ class DatasetRecord:
     samples: int | None = None
     classes: int | None = None
     disk_bytes: int | None = None
+    remote: bool = False
 
 
 @dataclass(frozen=True)
@@ -120,6 +125,7 @@ class Workload:
     cache: str
     step: StepRecord | None
     ranks: int
+    remote: bool
 
     def differences(self, other: "Workload") -> list[str]:
         return [name for name, value in vars(self).items() if value != getattr(other, name)]
@@ -186,6 +192,7 @@ class CaseResult:
     def workload(self) -> Workload:
         recipe = self.settings.get("recipe") or {}
         own: dict[str, Any] = {
+            "remote": self.dataset.remote,
             "data": (self.dataset.fingerprint, self.dataset.samples),
             # Without the steps that are off, which a run from before they existed does not mention.
             "recipe": json.dumps({name: value for name, value in recipe.items() if value}, sort_keys=True),

@@ -19,6 +19,11 @@ _FORMATS = {
     "convert_s": ("convert s", "{:.1f}"),
     "disk_mb": ("disk MB", "{:,.0f}"),
 }
+_REMOTE_FORMATS = {
+    "first_epoch_images_per_s": ("first epoch", "{:,.0f}", 1),
+    "requests_per_image": ("requests /image", "{:.2f}", 1),
+    "remote_bytes_per_image": ("kB fetched /image", "{:,.0f}", 1000),
+}
 
 
 def ranked(table: pd.DataFrame) -> pd.DataFrame:
@@ -47,6 +52,19 @@ def pixels_text(row: pd.Series) -> str:
 
 def workers_text(count: Any) -> str:
     return "" if pd.isna(count) else f"{count:.0f} worker{'' if count == 1 else 's'}"
+
+
+def remote_text(row: pd.Series) -> list[str]:
+    """One sentence, for a case that reads from a URL."""
+
+    def cost(prefix: str) -> str:
+        rate, requests = row[f"{prefix}images_per_s"], row[f"{prefix}requests_per_image"]
+        size = row[f"{prefix}remote_bytes_per_image"] / 1000
+        return f"{rate:,.0f} images/s, with {requests:.2f} requests and {size:,.0f} kB per image"
+
+    if pd.isna(row.get("first_epoch_images_per_s")):
+        return []
+    return [f"In its first epoch, {label(row)} gives {cost('first_epoch_')}. Later ones give {cost('')}."]
 
 
 def label(row: Any) -> str:
@@ -79,6 +97,9 @@ def readable(table: pd.DataFrame) -> pd.DataFrame:
         shown["speed-up"] = [speedup_text(row) for row in rows.iloc]
     else:
         shown["interval"] = [interval(row).removesuffix(" (noisy)") for row in rows.iloc]
+    for column, (title, pattern, unit) in _REMOTE_FORMATS.items():
+        if column in rows:
+            shown[title] = ["" if pd.isna(value) else pattern.format(value / unit) for value in rows[column]]
     shown["loses"] = rows["loses"].replace("", "nothing")
     shown["pixel error /255"] = rows["pixel_error"].map(
         lambda error: "" if pd.isna(error) else f"{error:.2f}"
@@ -150,6 +171,7 @@ def conclusion(table: pd.DataFrame) -> list[str]:
     if rows.empty:
         return sentences
     best = leading.iloc[0]
+    sentences += remote_text(best)
     if best["convert_s"] > 0:
         sentences.append(f"{label(best)} reads a copy, and {pixels_text(best)}. {_conversion_text(best)}.")
     if len(copies):

@@ -137,13 +137,24 @@ def _bytes_read(case: CaseResult) -> dict[str, float]:
     }
 
 
+def _remote(case: CaseResult) -> dict[str, float]:
+    firsts = [r.first_epoch for r in case.repeats if r.first_epoch]
+    if not firsts:
+        return {}
+    columns = {"first_epoch_images_per_s": _median(one["images"] / one["elapsed_s"] for one in firsts)}
+    for prefix, epochs in (("", [*map(vars, case.repeats)]), ("first_epoch_", firsts)):
+        for name in ("requests", "remote_bytes"):
+            columns[f"{prefix}{name}_per_image"] = _median(one[name] / one["images"] for one in epochs)
+    return columns
+
+
 def _name(case: CaseResult, cases: Sequence[CaseResult]) -> str:
     """The backend, and whatever sets the case apart from others beyond `reads` and `workers`."""
     parts = [case.backend, *filter(None, [case.options.get("variant")])]
     peers = [other.options for other in cases if other.backend == case.backend]
     for option, value in case.options.items():
         varies = any(other.get(option, value) != value for other in peers)
-        varies |= option == "format"  # `reads` does not show it
+        varies |= option == "format" or (option == "disk_cache_gb" and bool(value))  # `reads` shows neither
         if varies and option not in ("variant", "workers", "encoding", "size"):
             parts.append(f"{option}={value}")
     if any(other.cache != case.cache for other in cases):
@@ -176,6 +187,7 @@ def _row(case: CaseResult, cases: Sequence[CaseResult]) -> dict[str, object]:
         ),
         "decoder": _decoder(case),
         **_bytes_read(case),
+        **_remote(case),
         **_fed(case),
         **_per_rank(case),
     }
