@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from benchlib.advice import diagnosis_plots as plots
 from benchlib.advice.advice import Advice
 from benchlib.results.records import BASELINE
-from benchlib.results.summary import label, workers_text
+from benchlib.results.summary import label, remote_text, workers_text
 
 _FROM_FREE = ["case", "backend", "reads", "workers", "images_per_s", "cpu_s_per_image", "bytes_per_image"]
 _FROM_FED = ["utilisation", "stall_ms", "most_gain"]
@@ -46,6 +46,7 @@ class Diagnosis:
         # What the step would take in if it never waited.
         self.step_images_per_s = float((fed["images_per_s"] / fed["utilisation"]).median())
         table = pd.concat([free[_FROM_FREE], fed[_FROM_FED]], axis=1)
+        table = table.join(free.filter(regex="^first_epoch_|^requests_|^remote_"))
         table["fed_images_per_s"] = fed["images_per_s"]
         table["projected_mb_per_s"] = table["bytes_per_image"] * self.step_images_per_s / 1e6
         table["projected_cores"] = table["cpu_s_per_image"] * self.step_images_per_s
@@ -126,6 +127,8 @@ class Diagnosis:
             sentences.append(
                 f"{label(best)} with {workers_text(best['workers'])} keeps it {best['utilisation']:.0%} busy"
             )
+        for row in self.table.loc[list(dict.fromkeys([yours.name, best.name]))].iloc:
+            sentences += [sentence.rstrip(".") for sentence in remote_text(row)]
         sentences += [self._time_goes(), self._bandwidth(), self._cores()]
         sentences += [self._converting()] * bool(self.table["convert_s"].notna().any())
         failed = self._others[self._others["status"] == "failed"]

@@ -10,6 +10,7 @@ import torch
 
 from benchlib.recipes.named import RECIPES
 from benchlib.recipes.recipe import Recipe
+from benchlib.sources.remote.address import holds_secrets
 
 _HOLDERS = ("dataset", "sampler", "batch_sampler", "collate_fn", "worker_init_fn", "generator", "transform")
 _LONGEST_LIST = 20
@@ -25,6 +26,8 @@ def _callers_variables() -> dict[str, Any]:
 
 
 def _literal(value: Any) -> str | None:
+    if any(map(holds_secrets, value if isinstance(value, list | tuple) else [value])):
+        return None
     if isinstance(value, os.PathLike | torch.device):
         return repr(str(value))
     if isinstance(value, Recipe):

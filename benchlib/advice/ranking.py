@@ -9,7 +9,7 @@ import pandas as pd
 
 from benchlib.errors import BenchlibError, check_positive
 from benchlib.results.records import CaseResult, Status
-from benchlib.results.summary import label, not_timed, pixels_text, workers_text
+from benchlib.results.summary import label, not_timed, pixels_text, remote_text, workers_text
 from benchlib.results.table import ratio_of
 
 AS_GOOD = 0.05  # jobs that take at most this much longer than the shortest
@@ -45,11 +45,15 @@ def judged(table: pd.DataFrame, cases: Sequence[CaseResult], job: Job, limits: L
     table = table.copy()
     table["full_convert_s"] = table["convert_s"] * scale
     table["extra_disk_gb"] = (table["disk_bytes"] * scale / 1e9).where(table["convert_s"] != 0, 0.0)
+    if "disk_cache_gb" in table:
+        kept = np.minimum(table["disk_cache_gb"].astype(float), table["disk_bytes"] * scale / 1e9)
+        table["extra_disk_gb"] += kept.fillna(0)
     table["step_images_per_s"] = job.images_per_s
     table["fed"] = table["images_per_s"] >= job.images_per_s
     for column, rate in (("job_s", ""), ("job_s_low", "_high"), ("job_s_high", "_low")):
         rates = table[f"images_per_s{rate}"].fillna(table["images_per_s"]).clip(upper=job.images_per_s)
-        table[column] = table["full_convert_s"] + job.epochs * job.samples / rates
+        first = table.get("first_epoch_images_per_s", rates).fillna(rates).clip(upper=rates)
+        table[column] = table["full_convert_s"] + job.samples / first + (job.epochs - 1) * job.samples / rates
     table["over_limit"] = ""
     for limit, values in (
         (OVER_MEMORY, table["peak_memory_mb"] / 1000),
@@ -114,10 +118,27 @@ def why(ranking: pd.DataFrame, job: Job, tied: tuple[str, ...]) -> str:
     cost = (
         f"Converting takes about {duration(pick['full_convert_s'])} and {pick['extra_disk_gb']:,.2f} GB"
         if pick["convert_s"]
+        else f"Its first epoch keeps {pick['extra_disk_gb']:,.2f} GB on local disk"
+        if pick["extra_disk_gb"]
         else "It needs no conversion"
     )
     tie = f" It ties with: {'; '.join(tied)}." if tied else ""
-    return f"Use {_option(pick)}: {reason}. {cost}, and {pixels_text(pick)}.{tie}{_the_other_kind(ranking)}"
+    more = tie + _the_other_kind(ranking) + _where(ranking)
+    return f"Use {_option(pick)}: {reason}. {cost}, and {pixels_text(pick)}.{more}"
+
+
+def _where(ranking: pd.DataFrame) -> str:
+    """For a URL: what the job takes with a copy on local disk, and without."""
+    if "first_epoch_images_per_s" not in ranking:
+        return ""
+    same = ranking[ranking["original_pixels"] == ranking["original_pixels"].iloc[0]]
+    local, streamed = (same["job_s"][(same["extra_disk_gb"] > 0) == copies].min() for copies in (True, False))
+    weighed = (
+        []
+        if np.isnan(local + streamed)
+        else [f"The job takes {duration(local)} with a copy on local disk, and {duration(streamed)} without."]
+    )
+    return "".join(f" {sentence}" for sentence in [*remote_text(ranking.iloc[0]), *weighed])
 
 
 def _the_other_kind(ranking: pd.DataFrame) -> str:

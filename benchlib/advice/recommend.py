@@ -1,6 +1,7 @@
 """`benchlib.recommend`: a search over backends, formats and workers, within a time budget."""
 
 import math
+import shutil
 import time
 import warnings
 from collections.abc import Callable
@@ -18,11 +19,12 @@ from benchlib.advice.own_loader import OwnLoaderSearch
 from benchlib.advice.pasting import Paster
 from benchlib.advice.remedies import own_dataloader
 from benchlib.bench.benchmark import Benchmark
-from benchlib.bench.cases import check_one_job, expand, opened
+from benchlib.bench.cases import Case, check_one_job, expand, opened
 from benchlib.bench.entries import Entry, entries_for
 from benchlib.bench.runner import results_folder
 from benchlib.bench.training_steps import training_step
 from benchlib.bench.watcher import Progress, bar_watcher
+from benchlib.cache import cache_dir
 from benchlib.errors import BenchlibError, check_bool, check_choice, check_int, check_positive
 from benchlib.formats.location import Source, is_plain_source
 from benchlib.limits import free_memory
@@ -35,6 +37,7 @@ from benchlib.verification.judge import judge_of
 from benchlib.verification.verify import FEW_SAMPLES
 
 _FINALISTS = 3
+_FILE_OVERHEAD_BYTES = 4096
 _FINAL_ROUNDS = 4
 _SECONDS = 1.0  # per repeat
 
@@ -126,7 +129,7 @@ class _Search:
 
 def _page_cache_warning(row: pd.Series, job: ranking.Job, cold: bool) -> list[str]:
     whole, free = row["bytes_per_image"] * job.samples, free_memory()
-    if cold or whole <= free:
+    if cold or whole <= free or row.get("requests_per_image", 0) > 0:
         return []
     return [
         f"What was measured fits in the page cache, but the whole set ({whole / 1e9:,.1f} GB in this format) "
@@ -134,6 +137,24 @@ def _page_cache_warning(row: pd.Series, job: ranking.Job, cold: bool) -> list[st
         f"{row['bytes_per_image'] * min(row['images_per_s'], job.images_per_s) / 1e6:,.0f} MB/s. "
         "Check with cache='cold'."
     ]
+
+
+def _kept_on_disk(cases: list[Case]) -> list[Case]:
+    """For a URL that fits on local disk: `native` again, keeping what its first epoch fetches."""
+    found = []
+    for case in cases:
+        if (
+            case.plan
+            and case.dataset.remote
+            and case.backend == "native"
+            and not case.plan.storage(case.plan.source())
+        ):
+            size = (case.dataset.disk_bytes or 0) + _FILE_OVERHEAD_BYTES * (case.dataset.samples or 0)
+            gb = math.ceil(size / 1e8) / 10
+            if 1e9 * gb < shutil.disk_usage(cache_dir("remote")).free:
+                options, plan = {**case.options, "disk_cache_gb": gb}, replace(case.plan, disk_cache_gb=gb)
+                found.append(replace(case, options=options, plan=plan))
+    return found
 
 
 def _warned(advice: Advice) -> Advice:
@@ -196,6 +217,8 @@ def recommend(
     )
     check_one_job(cases)
     cases = opened(cases, sample)
+    if "disk_cache_gb" not in options:
+        cases += _kept_on_disk(cases)
     samples = next(case.dataset.samples for case in cases if case.dataset.samples)
     batch_size = next(case.plan.settings.batch_size for case in cases if case.plan)
     job = ranking.Job(samples, epochs, math.inf if step_s is None else batch_size / step_s)
@@ -230,6 +253,7 @@ def recommend(
     pick, entry = ranked.iloc[0], entries[ranked.index[0]]
     cautions = _page_cache_warning(pick, job, cache == "cold") + ranking.cautions(table, benchmark.results)
     arguments = {"backend": entry.case.backend, **entry.case.options}
+    arguments |= {name: options[name] for name in ("root", "storage_options") if options.get(name)}
     code = Paster(source).call("benchlib.load", source, arguments)
     if not entry.plan.settings.copy:
         code += "\n# With copy=False, clone a batch that you keep after asking for the next."
