@@ -1,6 +1,7 @@
 """`native` against WebDataset, LitData, Hugging Face datasets and SPDL, and each against a plain script."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from functools import partial
 from io import BytesIO
@@ -23,10 +24,21 @@ TRANSFORM = transforms.Compose(
     [
         transforms.RandomResizedCrop(224),
         transforms.RandomHorizontalFlip(),
-        transforms.ToTensor(),
-        transforms.Normalize(Recipe.mean, Recipe.std),
+        transforms.PILToTensor(),
     ]
 )
+MEAN, STD = (255 * torch.tensor(values).view(3, 1, 1) for values in (Recipe.mean, Recipe.std))
+
+
+class Normalised:
+    """Workers send 8 bits, and each batch is normalised as a whole. That is the faster way."""
+
+    def __init__(self, loader: Iterable[Any]) -> None:
+        self._loader, self._batch = loader, torch.empty(BATCH_SIZE, 3, 224, 224)
+
+    def __iter__(self) -> Iterator[torch.Tensor]:
+        for images in map(images_of, self._loader):
+            yield self._batch[: len(images)].copy_(images).sub_(MEAN).div_(STD)
 
 
 def plain_webdataset(samples: Any) -> Iterable[Any]:
@@ -59,16 +71,23 @@ def plain_huggingface(files: Sequence[str]) -> Iterable[Any]:
     return DataLoader(dataset, BATCH_SIZE, True, num_workers=WORKERS, persistent_workers=True)
 
 
+def _of_files(files: list[str]) -> torch.Tensor:
+    return torch.stack([TRANSFORM(Image.open(file).convert("RGB")) for file in files])
+
+
 class PlainSpdl:
     def __init__(self, samples: Any) -> None:
-        self._files = [*samples.files()]
+        self._files, self._processes = [*samples.files()], ProcessPoolExecutor(WORKERS)
+        self._processes.submit(int).result()
 
     def __iter__(self) -> Any:
         from spdl.pipeline import PipelineBuilder
 
-        builder = PipelineBuilder().add_source(np.random.permutation(self._files).tolist())
-        builder = builder.pipe(lambda file: TRANSFORM(Image.open(file).convert("RGB")), concurrency=WORKERS)
-        pipeline = builder.aggregate(BATCH_SIZE).pipe(torch.stack).add_sink(2).build(num_threads=WORKERS)
+        builder = (
+            PipelineBuilder().add_source(np.random.permutation(self._files).tolist()).aggregate(BATCH_SIZE)
+        )
+        builder = builder.pipe(_of_files, concurrency=WORKERS, executor=self._processes)
+        pipeline = builder.add_sink(2).build(num_threads=1)
         with pipeline.auto_stop():
             yield from pipeline
 
@@ -97,7 +116,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             return stack.enter_context(benchlib.load(source, backend=backend, **options))
 
         loaders = {name: load(args.source, name) for name in ("native", *args.peers)}
-        loaders |= {f"plain {name}": PLAIN[name](loaders[name]) for name in args.peers}
+        loaders |= {f"plain {name}": Normalised(PLAIN[name](loaders[name])) for name in args.peers}
         if "webdataset" in loaders:
             loaders["native on its shards"] = load([*loaders["webdataset"].files()], "native")
         rates = rates_of({name: partial(_epoch, loader) for name, loader in loaders.items()}, args.rounds)
