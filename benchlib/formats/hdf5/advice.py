@@ -21,6 +21,10 @@ def _filter_names(dataset: h5py.Dataset) -> tuple[str, ...]:
     )
 
 
+def _usual_cache_bytes() -> int:
+    return int(h5py.h5p.create(h5py.h5p.FILE_ACCESS).get_cache()[2])
+
+
 def _advice(images: Hdf5Images, dataset: h5py.Dataset, ratio: float, pieces: int) -> list[str]:
     advice, rows = [], images.chunk_rows
     if "gzip:0" in _filter_names(dataset):
@@ -53,10 +57,7 @@ def _advice(images: Hdf5Images, dataset: h5py.Dataset, ratio: float, pieces: int
             )
     elif images.filtered and rows > 1:
         advice.append(f"A shuffled read decompresses {rows} images to deliver one. Convert with chunk=1.")
-    elif (
-        rows >= MANY_ROWS
-        and rows * images.row_bytes / pieces <= dataset.id.get_access_plist().get_chunk_cache()[1]
-    ):
+    elif rows >= MANY_ROWS and rows * images.row_bytes / pieces <= _usual_cache_bytes():
         advice.append(
             "These chunks fit h5py's chunk cache, so it reads a whole one for each image. In your own code, "
             "open the file with rdcc_nbytes=0, as benchlib does."
