@@ -74,14 +74,14 @@ def size_of(path: Path) -> int:
     )
 
 
-def _note(path: Path) -> dict[str, Any]:
+def read_note(path: Path) -> dict[str, Any]:
     try:
         return dict(json.loads(path.with_suffix(".json").read_text()))
     except (OSError, ValueError, TypeError):
         return {}
 
 
-def _write_note(path: Path, note: Mapping[str, Any]) -> None:
+def write_note(path: Path, note: Mapping[str, Any]) -> None:
     with atomic(path.with_suffix(".json")) as unfinished:
         unfinished.write_text(json.dumps(note))
 
@@ -98,7 +98,7 @@ def derived(path: Path, build: Callable[[Path], object], **about: Any) -> Entry:
     """
 
     def kept() -> Entry | None:
-        note = _note(path) if about else {}
+        note = read_note(path) if about else {}
         whole = path.exists() and (not about or _state(path).items() <= note.items())
         return Entry(path, note) if whole else None
 
@@ -109,20 +109,20 @@ def derived(path: Path, build: Callable[[Path], object], **about: Any) -> Entry:
             return entry
         remove(path)
         if about:  # already, so that what a killed process leaves can be listed and cleared
-            _write_note(path, about)
+            write_note(path, about)
         began = time.perf_counter()
         with atomic(path) as unfinished:
             build(unfinished)
         note = {**about, "convert_s": time.perf_counter() - began, **_state(path)}
         if about:
-            _write_note(path, note)
+            write_note(path, note)
     return Entry(path, note, reused=False)
 
 
 def growing(folder: Path, **about: Any) -> Path:
     """A folder that is filled bit by bit, and can be listed and cleared like what `derived` makes."""
-    if not (folder.is_dir() and _note(folder)):
-        _write_note(folder, about)
+    if not (folder.is_dir() and read_note(folder)):
+        write_note(folder, about)
         folder.mkdir(exist_ok=True)
     return folder
 
@@ -130,7 +130,7 @@ def growing(folder: Path, **about: Any) -> Path:
 def entries(folder: Path) -> list[Entry]:
     """Also those that were never finished."""
     paths = [path for path in sorted(folder.iterdir()) if path.suffix not in (".json", ".lock")]
-    return [Entry(path, _note(folder / key[1])) for path in paths if (key := _KEY.match(path.name))]
+    return [Entry(path, read_note(folder / key[1])) for path in paths if (key := _KEY.match(path.name))]
 
 
 def discard(entry: Entry) -> int:

@@ -50,7 +50,7 @@ def _machine() -> Iterator[Finding]:
     from benchlib.sources import turbojpeg
 
     slower = (
-        "not found, so native decodes more slowly. To get it: conda install -c conda-forge 'libjpeg-turbo>=3'"
+        "not found, which slows progressive JPEGs. To get it: conda install -c conda-forge 'libjpeg-turbo>=3'"
     )
     yield turbojpeg.library() is not None, "libjpeg-turbo 3", "found" if turbojpeg.library() else slower
     try:

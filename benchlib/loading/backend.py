@@ -71,6 +71,7 @@ class Backend:
     takes_bands: bool = False  # values that are not 8-bit pictures
     owns_order: bool = False  # whether its library decides which samples make each batch
     has_stages: bool = False
+    has_index: bool = False  # which makes its later epochs faster
     # The values that `run` measures for an option that it was not given.
     lineup: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)
     is_usual: bool = True  # whether `run` measures it by default, and not only for backend="all"

@@ -240,6 +240,10 @@ class Loader(ResumableLoader):
         """How many images each decoder took, for a backend that has several."""
         return {}
 
+    def build_index(self) -> dict[str, float]:
+        """Does now what would make later epochs faster than the first. Gives `index_s` and `index_bytes`."""
+        return {}
+
     def stages(self) -> Stages:
         """Where its time goes, if its backend `has_stages`."""
         return {}

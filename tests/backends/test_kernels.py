@@ -4,7 +4,6 @@ import io
 import os
 import subprocess
 import sys
-from functools import cache
 
 import numba
 import numpy as np
@@ -18,23 +17,16 @@ from torchvision import transforms
 from torchvision.transforms import functional
 
 from benchlib import Recipe
-from benchlib.backends.native.jobs import Jobs
 from benchlib.backends.native.kernels import draws, layout
-from benchlib.backends.native.kernels.library import compiled_fill
 from benchlib.backends.native.kernels.shift_rotate import shift_and_angle
-from benchlib.backends.native.store import Store, in_memory
 from benchlib.loading.settings import DTYPES
-from benchlib.recipes.steps import shape_after
 from benchlib.recipes.yardstick import in_torchvision
 from benchlib.sources import turbojpeg
-from benchlib.sources.arrays import Arrays
 from benchlib.sources.decode import from_array, to_array
-from benchlib.sources.extents import ENCODED
-from benchlib.sources.targets import Targets
+from tests.backends.kernel_calls import job_for, made
 from tests.support import ROOT, real_data, require
 
 pytestmark = pytest.mark.xdist_group("kernels")
-GUARD = 256
 
 
 @numba.njit
@@ -47,53 +39,6 @@ def drawn(jobs, sample, height, width):
         mirrored,
         shift_and_angle(job, sample),
     )
-
-
-@cache
-def jobs_for(recipe, augment, dtype, planar):
-    samples = Arrays(ROOT, np.zeros((1, 1, 1, 3), np.uint8), Targets.of_classes([0], ["a"]))
-    samples.exif = True
-    return Jobs(Store(samples), [recipe.steps(augment)], (recipe.mean, recipe.std), dtype, planar)
-
-
-def job_for(recipe, augment, dtype="uint8", planar=False, streams=False):
-    job = jobs_for(recipe, augment, dtype, planar).records.copy()
-    job["key"], job["streams"] = 7, streams
-    return job
-
-
-def made(stored, recipe, augment, sample=0, dtype="uint8", planar=False, streams=False, coding=None):
-    """One image as (C, H, W), or the kernel's outcome. Nothing beside its memory may be written."""
-    job = job_for(recipe, augment, dtype, planar, streams)
-    height, width = shape_after(
-        recipe.steps(augment), (0, 0) if isinstance(stored, bytes) else stored.shape[:2]
-    )
-    job["height"], job["width"] = height, width
-    if isinstance(stored, bytes):
-        held = np.frombuffer(stored, np.uint8)
-        place = np.array([[layout.IN_MEMORY, held.ctypes.data, len(stored), ENCODED, 0, 0]])
-    else:
-        held = np.ascontiguousarray(np.moveaxis(stored, 2, 0) if coding == "planar" else stored)
-        place = in_memory(held[None], np.zeros(1, np.int64), coding == "planar")
-    size, samples, outcome = (
-        recipe.channels * height * width * DTYPES[dtype].itemsize,
-        np.array([sample]),
-        np.array([64]),
-    )
-    while outcome[0] > 0:  # with exactly the room that it asks for, full of NaN
-        room = int(outcome[0])
-        out, scratch = (layout.new_scratch(length + 2 * GUARD) for length in (size, room))
-        out[:] = scratch[:] = 255
-        dests = np.array([out[GUARD:].ctypes.data])
-        addresses = [array.ctypes.data for array in (job, place, samples, dests, scratch[GUARD:], outcome)]
-        compiled_fill()(*addresses[:3], 1, 0, *addresses[3:5], room, addresses[5])
-        assert all(
-            (part == 255).all() for array in (out, scratch) for part in (array[:GUARD], array[-GUARD:])
-        )
-    if outcome[0]:
-        return int(outcome[0])
-    image = torch.from_numpy(out[GUARD:-GUARD].copy()).view(DTYPES[dtype])
-    return image.view(-1, height, width) if planar else image.view(height, width, -1).permute(2, 0, 1)
 
 
 def torchvisions(picture, recipe, augment, sample=0):
@@ -191,7 +136,6 @@ def encoded(picture, **options):
 @pytest.mark.parametrize("augment", [False, True])
 @pytest.mark.parametrize("size", [224, 16])  # which has photos scaled down as they are decoded
 def test_real_photos_meet_the_pixel_bounds(augment, size):
-    require(turbojpeg.library(), "libjpeg-turbo 3 is not installed")
     errors, recipe = [], Recipe(size=size)
     for sample, file in enumerate(sorted(real_data("imagenet-300").glob("*/*"))[::3]):
         if torch.is_tensor(got := made(file.read_bytes(), recipe, augment, sample)):
@@ -232,6 +176,7 @@ def test_the_kernels_for_processors_without_avx2():
     tests = [
         f"{__file__}::test_every_dtype_and_layout_shows_the_same_levels",
         f"{__file__}::test_any_crop_of_noise_is_within_a_level_of_pillows",
+        f"{__file__}::test_decoding_only_the_crop_changes_no_pixel",
     ]
     environment = {**os.environ, "NUMBA_CPU_NAME": "generic"}
     done = subprocess.run(

@@ -157,10 +157,19 @@ def test_the_batch_hook_draws_anew_for_each_batch_and_leaves_the_callers_stream(
 def test_each_image_is_counted_under_its_decoder(tree, tmp_path):
     require(turbojpeg.library(), "libjpeg-turbo 3 is not installed")
     source = shutil.copytree(tree, tmp_path / "tree")
-    coded_picture(5).save(source / CLASSES[0] / "05.jpg", "PNG")
+    kinds = [
+        ("PNG", {}),
+        ("BMP", {}),
+        ("WEBP", {"lossless": True}),
+        ("JPEG", {"progressive": True, "quality": 98}),
+    ]
+    for sample, (kind, options) in enumerate(kinds):
+        coded_picture(sample).save(source / CLASSES[0] / f"{sample:02}.jpg", kind, **options)
     with load(source) as loader:
         assert sorted(epoch_of(loader)) == list(range(COUNT))
-        assert loader.decoded() == {"libjpeg-turbo": COUNT - 1, "pillow": 1}
+        assert loader.decoded() == {"benchlib": COUNT - 4} | dict.fromkeys(
+            ["libdeflate", "pillow", "libwebp", "libjpeg-turbo"], 1
+        )
 
 
 def test_without_libjpeg_turbo_the_pictures_are_the_same(tmp_path, monkeypatch):
@@ -172,7 +181,7 @@ def test_without_libjpeg_turbo_the_pictures_are_the_same(tmp_path, monkeypatch):
     monkeypatch.setattr(turbojpeg, "library", lambda: None)
     with load(source, **options) as loader:
         assert (all_images(loader).float() - expected).abs().mean((1, 2, 3)).max() < 0.3
-        assert set(loader.decoded()) == {"imagecodecs", "pillow"}
+        assert {"benchlib", "imagecodecs"} <= set(loader.decoded())
 
 
 def test_a_beton_loads_without_ffcv_numba_or_libjpeg_turbo(tree, tmp_path):
@@ -188,7 +197,7 @@ print(len(set(epoch_of(loader))), loader.decoded(), {{"ffcv", "numba"}} & set(sy
     done = subprocess.run(
         [sys.executable, "-c", script], cwd=ROOT, env=environment, capture_output=True, text=True
     )
-    assert done.stdout == "23 {'imagecodecs': 23} set()\n", done.stderr
+    assert done.stdout == "23 {'benchlib': 23} set()\n", done.stderr
 
 
 @pytest.mark.parametrize("where", ["exif", "xmp"])

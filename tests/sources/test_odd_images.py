@@ -13,8 +13,7 @@ import benchlib
 from benchlib import BenchlibError
 from benchlib.backends.dali.standins import standins
 from benchlib.formats.source import open_source
-from benchlib.sources import turbojpeg
-from tests.support import CPU_BACKENDS, encoded, put, require, require_backend, stored
+from tests.support import CPU_BACKENDS, encoded, put, require_backend, stored
 
 PIXELS = np.asarray(
     Image.fromarray(np.random.default_rng(0).integers(0, 256, (5, 5, 3), np.uint8)).resize((48, 48))
@@ -82,13 +81,12 @@ def test_a_jpeg_without_tables_never_gets_those_of_the_one_before(tmp_path, back
 
 
 def test_a_warning_about_one_header_leaves_the_fast_decoder_on(tmp_path):
-    require(turbojpeg.library(), "needs libjpeg-turbo 3")
     for number in range(5):
         data = encoded(PICTURE)
         put(tmp_path / f"class{number}" / "a.jpg", data if number else with_stray_bytes(data))
     with benchlib.load(tmp_path, backend="native", shuffle=False, workers=1) as loader:
         list(loader)
-        assert loader.decoded() == {"pillow": 1, "libjpeg-turbo": 4}
+        assert loader.decoded() == {"pillow": 1, "benchlib": 4}
 
 
 @pytest.mark.parametrize("backend", CPU_BACKENDS)

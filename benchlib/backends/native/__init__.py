@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from benchlib.backends.native.program import first_unsupported
+from benchlib.errors import check_bool
 from benchlib.loading.backend import Backend
 from benchlib.loading.chunk_aware import ChunkOptions
 from benchlib.loading.workers.loader import WorkerOptions
@@ -12,6 +13,11 @@ from benchlib.loading.workers.loader import WorkerOptions
 @dataclass(frozen=True)
 class NativeOptions(ChunkOptions, WorkerOptions):
     format: Literal["beton", "hdf5", "tar", "parquet"] | None = None
+    jpeg_index: bool = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_bool("jpeg_index", self.jpeg_index)
 
 
 NATIVE = Backend(
@@ -25,5 +31,6 @@ NATIVE = Backend(
     reads_any_format=True,
     takes_bands=True,
     has_stages=True,
+    has_index=True,
     lineup={"encoding": (None, "jpeg", "raw")},  # None reads the source as it is
 )

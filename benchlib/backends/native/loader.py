@@ -16,9 +16,8 @@ from benchlib.backends.native.jobs import Jobs
 from benchlib.backends.native.kernels.layout import DECODING, READING
 from benchlib.backends.native.kernels.library import compiled_fill
 from benchlib.backends.native.own_code import OwnCodeLoader
-from benchlib.backends.native.store import in_memory
 from benchlib.backends.native.threads import Order, Pending, ThreadedLoader
-from benchlib.backends.native.worker import Part, Worker
+from benchlib.backends.native.worker import IN_KERNEL, Part, Worker
 from benchlib.loading.epochs import Batches
 from benchlib.loading.loader import Batch, Loader
 from benchlib.loading.settings import DTYPES, Settings
@@ -63,10 +62,7 @@ class NativeLoader(ThreadedLoader):
         order.wait_for_rows()
         if (thread := threading.get_ident()) not in self._workers:
             self._workers[thread] = Worker(self._store)
-        places = None
-        if order.rows is not None and self._ring is not None:
-            places = in_memory(self._ring, order.rows[part], self._blocks.planar)
-        outs = [room.memory()[part] for room in rooms]
+        places, outs = self._places(order, part), [room.memory()[part] for room in rooms]
         self._workers[thread].draw(job, Part(order.indices[part], order.draws[part], places, outs))
 
     def _start(self, job: np.ndarray, order: Order) -> Pending:
@@ -110,7 +106,7 @@ class NativeLoader(ThreadedLoader):
 
         times = time_stages(one_batch, len(self.samples), self.batch_size)
         read, decoded, whole = np.maximum.accumulate(list(times.values())).tolist()
-        if 2 * self.decoded().get("libjpeg-turbo", 0) < sum(self.decoded().values()):
+        if 2 * sum(self.decoded().get(name, 0) for name in IN_KERNEL) < sum(self.decoded().values()):
             return {"read and decode": decoded, "augment": whole - decoded}  # the others never stop early
         return {"read": read, "decode": decoded - read, "augment": whole - decoded}
 

@@ -27,8 +27,8 @@ from benchlib.sources.samples import Samples
 
 
 class OwnCodeWorker:
-    def __init__(self, assembler: Assembler, steps: Steps, seed: int) -> None:
-        self._assembler, self._steps, self._seed = assembler, steps, seed
+    def __init__(self, assembler: Assembler, steps: Steps, seed: int, keeps_index: bool) -> None:
+        self._assembler, self._steps, self._seed, self._keeps_index = assembler, steps, seed, keeps_index
         self._opened: tuple[int, Store, Jobs, Worker] | None = None
         assembler.samples.close()  # the processes that are about to start must not inherit an open file
 
@@ -38,7 +38,7 @@ class OwnCodeWorker:
     def _pictures(self, part: Part, epoch: int) -> Iterator[Image.Image]:
         samples = self._assembler.samples
         if not self._opened or self._opened[0] != os.getpid():
-            store, plain = Store(samples), ((0.0,) * 3, (1.0,) * 3)
+            store, plain = Store(samples, self._keeps_index), ((0.0,) * 3, (1.0,) * 3)
             jobs = Jobs(store, [self._steps], plain, any_shape=True)
             self._opened = os.getpid(), store, jobs, Worker(store)
         job, worker = self._opened[2].for_epoch(self._seed, epoch), self._opened[3]
@@ -78,7 +78,9 @@ class OwnCodeLoader(ThreadedLoader):
         hooks = {"transform": rest, "target_transform": settings.target_transform}
         transform, target_transform = (processes.portable(name, hook) for name, hook in hooks.items())
         assembler = Assembler(samples, transform, target_transform, True)
-        self._make_worker = partial(OwnCodeWorker, assembler, settings.steps, settings.seed)
+        self._make_worker = partial(
+            OwnCodeWorker, assembler, settings.steps, settings.seed, options.jpeg_index
+        )
         self._start_threads()
 
     def _task(self, epoch: int, order: Order) -> tuple[Any, ...]:

@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from benchlib.backends.native.jpeg_index import JpegIndex
 from benchlib.backends.native.kernels.layout import (
     AT,
     CODING,
+    FILTERED,
     HEIGHT,
     IN_FILE,
     IN_MEMORY,
@@ -45,10 +47,16 @@ def in_memory(rows: np.ndarray, positions: np.ndarray, planar: bool = False) -> 
     return _places(len(positions), IN_MEMORY, rows.ctypes.data + positions * size, size, *shape)
 
 
+def filtered_rows(rows: np.ndarray, pixel_bytes: int) -> np.ndarray:
+    """The place of one PNG."""
+    shape = len(rows), (rows.shape[1] - 1) // pixel_bytes
+    return _places(1, IN_MEMORY, rows.ctypes.data, rows.size, FILTERED + pixel_bytes - 1, *shape)
+
+
 class Store:
     """Any thread may call `places`."""
 
-    def __init__(self, samples: Samples) -> None:
+    def __init__(self, samples: Samples, keeps_index: bool = False) -> None:
         # Without extents every sample is empty, so the kernel leaves it to `Samples.image`.
         nothing = Extents(np.zeros(len(samples), np.int64), 0, memory=np.empty(0))
         self.samples, self.extents = samples, samples.extents() or nothing
@@ -64,6 +72,8 @@ class Store:
             if medium == IN_FILE and (samples.is_remote or not READS_FILES):
                 self._table[:, AT] = -1
         self._direct = self._table is None or bool((self._table[:, AT] >= 0).all())
+        is_encoded = self._table is None or (self._table[:, CODING] == ENCODED).any()
+        self.index = JpegIndex.of(samples) if keeps_index and is_encoded and READS_FILES else None
 
     def places(self, indices: np.ndarray, staging: Staging) -> np.ndarray:
         if self._table is None:

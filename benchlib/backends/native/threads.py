@@ -1,21 +1,28 @@
 """What `native`'s loaders share: threads, and the ring that they read compressed chunks into."""
 
+import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import repeat
+from itertools import chain, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from benchlib.backends.native import NativeOptions, remote
+from benchlib.backends.native.jobs import Jobs
+from benchlib.backends.native.kernels.layout import INDEXING
+from benchlib.backends.native.kernels.library import compiled_fill
 from benchlib.backends.native.ring import Tasks, through_ring
-from benchlib.backends.native.store import Store
+from benchlib.backends.native.store import Store, in_memory
+from benchlib.backends.native.worker import Part, Worker
 from benchlib.loading.chunk_aware import ChunkAware
 from benchlib.loading.epochs import Batches
 from benchlib.loading.loader import Batch
 from benchlib.loading.settings import Settings
-from benchlib.parallel import call_off
+from benchlib.parallel import call_off, spans
+from benchlib.progress import Bar
 from benchlib.sources.samples import Samples
 
 
@@ -41,7 +48,7 @@ class Pending(NamedTuple):
 class ThreadedLoader(ChunkAware):
     def __init__(self, samples: Samples, settings: Settings, options: NativeOptions) -> None:
         super().__init__(samples, settings)
-        self._store = Store(samples)
+        self._store = Store(samples, options.jpeg_index and samples.are_pictures)
         self._read_rows, blocks = self._store.extents.read_rows, None
         if samples.is_remote and options.order != "random" and not settings.selection.repeats:
             blocks, self._read_rows = remote.merged_blocks(samples, self._store.extents) or (
@@ -84,12 +91,21 @@ class ThreadedLoader(ChunkAware):
             for i, draws, found in zip(batches, self._draws(batches), rows, strict=False)
         )
 
-    def _made_by(self, start: Callable[[Order], Pending], batches: list[np.ndarray], epoch: int) -> Batches:
+    def _places(self, order: Order, part: slice = slice(None)) -> np.ndarray | None:
+        """Of samples that are in the ring."""
+        if order.rows is None or self._ring is None:
+            return None
+        return in_memory(self._ring, order.rows[part], self._blocks.planar)
+
+    def _made_by(
+        self, start: Callable[[Order], Pending], batches: list[np.ndarray], epoch: int, least_ahead: int = 0
+    ) -> Batches:
         """`start` sets the threads to work on a batch."""
+        most_pending = max(least_ahead, self.batches_ahead)
         orders, pending = self._orders(batches, epoch), deque[Pending]()
         tasks = self._tasks
         fetches = self.samples.is_remote and not self._windowed
-        ahead = remote.fetched_ahead(self.samples, batches, self.batches_ahead)
+        ahead = remote.fetched_ahead(self.samples, batches, most_pending)
         try:
             for order in orders:
                 if fetches:
@@ -97,13 +113,42 @@ class ThreadedLoader(ChunkAware):
                 pending.append(start(order))
                 tasks.difference_update([task for task in tasks if task.done()])
                 tasks.update(pending[-1].tasks)
-                if len(pending) > self.batches_ahead:
+                if len(pending) > most_pending:
                     yield _collected(pending.popleft())
             while pending:
                 yield _collected(pending.popleft())
         finally:
             call_off(tasks)
             ahead.close()
+
+    def files(self) -> Iterator[str]:
+        index = self._store.index
+        return chain(super().files(), map(str, index.existing_files() if index else ()))
+
+    def build_index(self) -> dict[str, float]:
+        if not (index := self._store.index):
+            return {}
+        if (seconds := index.seconds_to_build(self.samples.stamp)) is None:
+            self.stop_epoch()
+            compiled_fill()
+            began, order = time.perf_counter(), self._order(0)
+            jobs = Jobs(self._store, [()], ((0.0,) * 3, (1.0,) * 3), any_shape=True)
+            jobs.records["stops_after"], workers = INDEXING, threading.local()
+
+            def add(order: Order) -> None:
+                order.wait_for_rows()
+                workers.own = getattr(workers, "own", None) or Worker(self._store)
+                workers.own.index(jobs.records, Part(order.indices, order.draws, self._places(order), []))
+
+            def start(order: Order) -> Pending:
+                return Pending([self._submit(add, order)], lambda: (None, order.indices))
+
+            batches = [order[span] for span in spans(len(order), self.batch_size)][: len(self)]
+            with Bar("Indexing", len(order)) as bar:
+                for _, indices in self._made_by(start, batches, 0, self.settings.workers):
+                    bar.update(len(indices))
+            index.was_built(self.samples.stamp, seconds := time.perf_counter() - began)
+        return {"index_s": seconds, "index_bytes": size} if (size := index.disk_bytes) else {}
 
     def _release(self) -> None:
         for threads in filter(None, (self._threads, self._readers)):

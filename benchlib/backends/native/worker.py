@@ -4,18 +4,21 @@ import ctypes
 import math
 import sys
 from collections import Counter
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from benchlib.backends.native.kernels import layout
 from benchlib.backends.native.kernels.library import compiled_fill
-from benchlib.backends.native.store import Store, in_memory
+from benchlib.backends.native.store import Store, filtered_rows, in_memory
+from benchlib.backends.native.unpacking import png_rows, webp_pixels
 from benchlib.errors import BenchlibError
 from benchlib.sources import turbojpeg
 from benchlib.sources.decode import check_intact, decode_if_plain, to_array
 from benchlib.sources.extents import ENCODED
 
+IN_KERNEL = ("benchlib", "libjpeg-turbo")  # the names of its decoders
 _FIRST_SCRATCH_BYTES = 1 << 20
 
 
@@ -48,7 +51,9 @@ class Worker:
         self._staged = np.empty(0, np.uint8)
         self._cold, self._blocks = True, -1
         self._grow(_FIRST_SCRATCH_BYTES)
-        self.decoded = Counter[str]()
+        self.decoded, self._own = Counter[str](), np.array(layout.NEW_THREAD, np.int64)
+        if store.index:
+            store.index.open_for(self._own)
 
     def _grow(self, size: int) -> None:
         self._scratch = layout.new_scratch(size)
@@ -61,21 +66,19 @@ class Worker:
         return self._staged[:size].reshape(count, *shape)
 
     def _call(self, job: np.ndarray, part: Part, places: np.ndarray, outcomes: np.ndarray) -> int:
-        draws, outs = (
-            np.ascontiguousarray(part.draws, np.int64),
-            np.array([out.ctypes.data for out in part.outs]),
+        indices, draws = (np.ascontiguousarray(numbers, np.int64) for numbers in (part.indices, part.draws))
+        outs = np.array([out.ctypes.data for out in part.outs])
+        *samples, own, dests, at_outcomes = (
+            a.ctypes.data for a in (job, places, indices, draws, self._own, outs, outcomes)
         )
-        at_job, at_places, at_draws, at_outs, at_outcomes = (
-            a.ctypes.data for a in (job, places, draws, outs, outcomes)
-        )
-        return self._fill(
-            at_job, at_places, at_draws, len(draws), self._cold, at_outs, *self._room, at_outcomes
-        )
+        return self._fill(*samples, len(draws), self._cold, own, dests, *self._room, at_outcomes)
+
+    def _places(self, part: Part) -> np.ndarray:
+        return self._store.places(part.indices, self._staging) if part.places is None else part.places
 
     def draw(self, job: np.ndarray, part: Part) -> None:
-        count = len(part.indices)
-        places = self._store.places(part.indices, self._staging) if part.places is None else part.places
-        outcomes, slow = np.empty(count, np.int64), 0
+        count, places = len(part.indices), self._places(part)
+        outcomes, slow, self._own[layout.BY_TURBO] = np.empty(count, np.int64), 0, 0
         if self._call(job, part, places, outcomes):
             for slot in np.flatnonzero(outcomes).tolist():
                 one = slice(slot, slot + 1)
@@ -83,7 +86,25 @@ class Worker:
         # Reading ahead pays only while this thread's reads go to the disk.
         blocks = _blocks_read()
         self._cold, self._blocks = blocks != self._blocks, blocks
-        self.decoded["libjpeg-turbo"] += count - int(np.count_nonzero(places[:, layout.CODING])) - slow
+        encoded, by_turbo = (
+            count - int(np.count_nonzero(places[:, layout.CODING])),
+            int(self._own[layout.BY_TURBO]),
+        )
+        self.decoded.update(dict(zip(IN_KERNEL, (encoded - slow - by_turbo, by_turbo), strict=True)))
+
+    def index(self, job: np.ndarray, part: Part) -> None:
+        """For a job that stops after indexing. What is no baseline JPEG is passed over."""
+        places, outcomes = self._places(part), np.empty(len(part.indices), np.int64)
+        self._call(job, part, places, outcomes)
+        for slot in np.flatnonzero(outcomes > 0).tolist():
+            one = slice(slot, slot + 1)
+            while (size := int(outcomes[slot])) > 0:
+                self._make_room(size)
+                self._call(job, part(one), places[one], outcomes[one])
+
+    def _make_room(self, size: int) -> None:
+        if size > self._room[1]:
+            self._grow(size + size // 2)
 
     def pixels(self, job: np.ndarray, one: Part) -> np.ndarray:
         """For a job of any shape: (H, W, 3), which lasts until the next call."""
@@ -92,27 +113,35 @@ class Worker:
         address, height, width = found.tolist()
         return self._scratch[address - self._room[0] :][: 3 * height * width].reshape(height, width, 3)
 
-    def _decode_slowly(self, sample: int, place: np.ndarray) -> np.ndarray:
+    def _decoded_here(self, sample: int, place: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
+        """Each decoder that may do, best first, with the place of what it gave. That lasts until the next."""
         samples, turbo = self._store.samples, turbojpeg.library()
         medium, at, size, coding = place[0, : layout.HEIGHT].tolist()
         at_hand = size and (medium, coding) == (layout.IN_MEMORY, ENCODED)
-        data = ctypes.string_at(at, size) if at_hand else samples.encoded(sample)
-        pixels = None if turbo else decode_if_plain(data, exif=samples.exif)
-        self.decoded["pillow" if pixels is None else "imagecodecs"] += 1
+        data = (ctypes.string_at(at, size) if at_hand else samples.encoded(sample)) or b""
+        if png := png_rows(data, exif=samples.exif):
+            yield "libdeflate", filtered_rows(*png)
+        name, pixels = "libwebp", webp_pixels(data, exif=samples.exif)
+        if pixels is None and not turbo:
+            name, pixels = "imagecodecs", decode_if_plain(data, exif=samples.exif)
         if pixels is None:
-            pixels = to_array(samples.decoded(sample, data) if data else samples.image(sample))
+            name, pixels = (
+                "pillow",
+                to_array(samples.decoded(sample, data) if data else samples.image(sample)),
+            )
             check_intact(data if turbo else None, samples.name(sample))
-        return np.ascontiguousarray(pixels)
+        pixels = np.ascontiguousarray(pixels)
+        yield name, in_memory(pixels[None], np.zeros(1, np.int64))
 
     def _finish(self, job: np.ndarray, one: Part, place: np.ndarray, outcome: np.ndarray) -> bool:
         """Returns whether the sample had to be decoded here."""
-        samples, sample, pixels = self._store.samples, int(one.indices[0]), None
+        samples, sample, decoder = self._store.samples, int(one.indices[0]), ""
+        decoders = self._decoded_here(sample, place)
         while (code := int(outcome[0])) != layout.DONE:
-            if code > self._room[1]:
-                self._grow(code + code // 2)
+            if code > 0:
+                self._make_room(code)
             elif code == layout.UNUSUAL:
-                pixels = self._decode_slowly(sample, place)
-                place = in_memory(pixels[None], np.zeros(1, np.int64))
+                decoder, place = next(decoders)
             elif code == layout.CUT_SHORT:
                 raise BenchlibError(f"Cannot read {samples.name(sample)}: it was cut short. Write it again.")
             elif code == layout.OTHER_SHAPE:
@@ -127,4 +156,5 @@ class Worker:
                     "pad_if_needed=True."
                 )
             self._call(job, one, place, outcome)
-        return pixels is not None
+        self.decoded.update([decoder] * bool(decoder))
+        return bool(decoder)

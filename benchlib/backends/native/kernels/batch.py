@@ -6,15 +6,14 @@ there is room, and otherwise returns the address up to which it needs it.
 
 from typing import Any
 
-import numpy as np
-
-from benchlib.backends.native.kernels import jpeg, views
-from benchlib.backends.native.kernels.draws import axes_of
+from benchlib.backends.native.kernels import png, views
+from benchlib.backends.native.kernels.jpeg import photo
 from benchlib.backends.native.kernels.layout import (
     AT,
     CODING,
     CUT_SHORT,
     DONE,
+    FILTERED,
     HEIGHT,
     IN_FILE,
     IN_MEMORY,
@@ -28,7 +27,8 @@ from benchlib.backends.native.kernels.layout import (
 )
 from benchlib.backends.native.kernels.pixels import Picture, aligned, interleave
 from benchlib.backends.native.kernels.reading import read_ahead, read_exactly, read_named
-from benchlib.backends.native.kernels.simd import call_for_int, copy, fence, job_at, kernel, longs_at
+from benchlib.backends.native.kernels.simd import copy, fence, job_at, kernel, longs_at
+from benchlib.backends.native.kernels.views import Task
 from benchlib.sources.extents import ENCODED, GRAY, PLANAR, RGB
 
 _LARGEST_FILE = 1 << 28  # a larger one is left to Pillow, which looks at its header first
@@ -36,12 +36,13 @@ _SLACK = 64  # bytes that vectors may read past the pixels
 
 
 @kernel
-def _from_pixels(jobs: int, place: Any, sample: int, dests: int, slot: int, scratch: int, end: int) -> int:
-    job, height, width, coding, whole = job_at(jobs), place[HEIGHT], place[WIDTH], place[CODING], np.int64(1)
+def _from_pixels(task: Task, place: Any, scratch: int, end: int) -> int:
+    job, height, width, coding = job_at(task.jobs), place[HEIGHT], place[WIDTH], place[CODING]
     if min(height, width) < 1 or place[SIZE] != height * width * (1 if coding == GRAY else 3):
         return CUT_SHORT
     # Only the rows that the crops need. Those in memory are copied too, since vectors read past their end.
-    top, _, bottom, _ = views.needed(jobs, sample, height, width, whole)
+    sides = views.at_full_size(height, width)
+    top, _, bottom, _ = views.needed(task, sides)
     planes, row_step = 3 if coding == PLANAR else 1, 3 * width if coding == RGB else width
     plane_step, rgb_bytes = (bottom - top) * row_step, aligned(3 * width * (bottom - top))
     stored = scratch if coding == RGB else scratch + rgb_bytes
@@ -57,14 +58,12 @@ def _from_pixels(jobs: int, place: Any, sample: int, dests: int, slot: int, scra
     if coding != RGB:
         interleave(stored, plane_step if coding == PLANAR else 0, plane_step, scratch)
     picture = Picture(scratch - 3 * width * top, 3 * width)
-    return views.draw(jobs, sample, picture, (height, width, whole), dests, slot, free, end)
+    return views.draw(task, picture, sides, free, end)
 
 
 @kernel
-def _from_encoded(
-    jobs: int, handle: int, place: Any, sample: int, dests: int, slot: int, scratch: int, end: int
-) -> int:
-    job, data, size, free = job_at(jobs), place[AT], place[SIZE], scratch
+def _from_encoded(task: Task, thread: Any, place: Any, scratch: int, end: int) -> int:
+    job, data, size, free = job_at(task.jobs), place[AT], place[SIZE], scratch
     if place[MEDIUM] != IN_MEMORY:
         if place[MEDIUM] >= NAMED:
             size = read_named(job, place, scratch, end - scratch)
@@ -77,29 +76,17 @@ def _from_encoded(
             return CUT_SHORT
     if job.stops_after == READING:
         return DONE
-    height, width = jpeg.read_header(job, handle, data, size)
-    if not height:
-        return UNUSUAL
-    factor = 8
-    for view in range(job.views):
-        down, across = axes_of(views.view_of(jobs, view), sample, height, width)
-        factor = min(factor, jpeg.reduction(down, across))
-    region = jpeg.region_of(job, handle, views.needed(jobs, sample, height, width, factor), width, factor)
-    rest = free + aligned(3 * region[2] * region[3])
-    if rest + _SLACK > end:
-        return rest + _SLACK
-    sound, picture = jpeg.decode(job, handle, data, size, factor, region, free)
-    if not sound:
-        return UNUSUAL
-    return views.draw(jobs, sample, picture, (height, width, factor), dests, slot, rest, end)
+    return photo.draw(task, thread, data, size, free, end) if size < _LARGEST_FILE else UNUSUAL
 
 
 def fill(
     jobs: int,
     places: int,
     samples: int,
+    draws: int,
     count: int,
     cold: int,
+    thread: int,
     dests: int,
     scratch: int,
     room: int,
@@ -113,14 +100,14 @@ def fill(
     for slot in range(1, count if cold else 0):
         read_ahead(job, longs_at(places + 8 * PLACE_COLUMNS * slot), scratch)
     for slot in range(count):
-        place, sample = longs_at(places + 8 * PLACE_COLUMNS * slot), longs_at(samples)[slot]
+        place = longs_at(places + 8 * PLACE_COLUMNS * slot)
+        task = Task(jobs, longs_at(samples)[slot], longs_at(draws)[slot], dests, slot)
         if place[CODING] == ENCODED:
-            outcome, handle = UNUSUAL, jpeg.new_decoder(job)
-            if handle:
-                outcome = _from_encoded(jobs, handle, place, sample, dests, slot, scratch, end)
-                call_for_int(job.tj3Destroy, (handle,))
+            outcome = _from_encoded(task, longs_at(thread), place, scratch, end)
+        elif place[CODING] >= FILTERED:
+            outcome = png.draw(task, place, scratch, end)
         else:
-            outcome = _from_pixels(jobs, place, sample, dests, slot, scratch, end)
+            outcome = _from_pixels(task, place, scratch, end)
         longs_at(outcomes)[slot] = outcome - scratch if outcome > 0 else outcome
         undone += outcome != DONE
     fence()

@@ -12,6 +12,13 @@ NAMED = 2  # the address and length of a file's name, below the job's folder
 WITHIN = 3  # likewise, for a file that has an encoded image of LENGTH bytes at START
 START, LENGTH = HEIGHT, WIDTH
 # CODING is as in `sources.extents`. Unless it is ENCODED, SIZE must be HEIGHT times WIDTH times the channels.
+FILTERED = 4  # a further CODING, and so are the next three: a PNG's rows in memory, of 1 to 4 bytes a pixel
+
+# Each thread has these int64 of its own: the files of the JPEG index or -1, whether to add to them, and how
+# many images libjpeg-turbo has decoded.
+SLOTS_FILE, RECORDS_FILE, TAKES_RECORDS, BY_TURBO = range(4)
+NEW_THREAD = (-1, -1, 0, 0)
+SLOT_BYTES = 16
 
 # What became of a sample. A positive outcome is the size of scratch memory that it needs.
 DONE, UNUSUAL, CUT_SHORT, OTHER_SHAPE, TOO_SMALL = 0, -1, -2, -3, -4
@@ -35,13 +42,13 @@ EXACT, NEAREST_PIXEL, WHOLE_PIXELS = range(3)  # how a shift is rounded
 NO_NOISE, NOISE_PER_BOX, NOISE_PER_PIXEL = range(3)
 NORMAL_VALUES = 4096  # quantiles of the standard normal distribution, from which noise is drawn
 
-READING, DECODING = 1, 2
+READING, INDEXING, DECODING = 1, 2, 3
 
 FLOAT32, FLOAT16, BFLOAT16, UINT8 = range(4)
 BLOCK = 48  # values that are normalised together: whole vectors, and whole pixels
 
 FUNCTIONS = {
-    "libc": ("open", "close", "lseek", "pread", "posix_fadvise"),
+    "libc": ("open", "close", "lseek", "pread", "pwrite", "write", "posix_fadvise"),
     "turbojpeg": (
         "tj3Init",
         "tj3Set",
@@ -64,7 +71,7 @@ _WHOLE_NUMBERS = (
     "pad", "program", "tables",
     # The source.
     "file", "folder", "folder_size", "exif", "most_pixels",
-    "stops_after",  # 0, or READING or DECODING to time the steps apart
+    "stops_after",  # 0, or READING, INDEXING or DECODING
     # Addresses of C functions, or 0. Compiled code that had them built in could not be cached.
     *(name for names in FUNCTIONS.values() for name in names),
 )  # fmt: skip

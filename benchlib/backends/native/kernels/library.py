@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from functools import cache
 from importlib import metadata
@@ -20,11 +21,13 @@ import llvmlite.binding as llvm
 
 from benchlib.cache import cache_dir, derived
 from benchlib.errors import BenchlibError
+from benchlib.progress import Bar
 from benchlib.sources import extents, turbojpeg
 from benchlib.system import environment_for_children
 
-ARGUMENTS = 9  # of `batch.fill`, all int64
+ARGUMENTS = 11  # of `batch.fill`, all int64
 _HERE = Path(__file__).parent
+_COMPILING = "Compiling the native loader, which takes a minute the first time"
 _DIGEST_BYTES = 32
 _OBJECT_FILE_STARTS = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\x64\x86")  # ELF, Mach-O, COFF
 
@@ -59,8 +62,16 @@ def _compile() -> bytes:
     with tempfile.TemporaryDirectory() as folder:
         code = Path(folder, "fill.o")
         command = [sys.executable, "-P", "-m", "benchlib.backends.native.kernels.build", str(code)]
-        done = subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL, env=environment)
-        if not done.returncode:
+        with (
+            ThreadPoolExecutor(1) as thread,
+            Bar(_COMPILING, None, " s", bar_format="{desc}: {elapsed}", miniters=0) as bar,
+        ):
+            run = thread.submit(
+                subprocess.run, command, capture_output=True, stdin=subprocess.DEVNULL, env=environment
+            )
+            while not wait([run], 1).done:
+                bar.update(0)
+        if not (done := run.result()).returncode:
             return code.read_bytes()
     cause = done.stderr.decode(errors="replace").strip()[-1000:]
     raise BenchlibError(

@@ -6,6 +6,7 @@ All but `mix_bytes` are portable LLVM, which picks the machine's instructions. N
 from typing import Any
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -22,6 +23,7 @@ _FLOAT, _BYTE, _INT, _LONG = ir.FloatType(), ir.IntType(8), ir.IntType(32), ir.I
 _INNER = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
 kernel: Any = numba.njit(**_INNER)
 inlined: Any = numba.njit(**_INNER, forceinline=True)
+int64: Any = np.int64  # widens a byte, and keeps Numba from compiling a callee again for each literal
 
 
 class Floats(types.Type):
@@ -50,6 +52,16 @@ def _pointer_to(item: Any) -> Any:
 bytes_at, shorts_at, ints_at, longs_at, floats_at, doubles_at = map(
     _pointer_to, (types.uint8, types.uint16, types.int32, types.int64, types.float32, types.float64)
 )
+
+
+@intrinsic
+def word_at(typing: Any, address: Any) -> Any:
+    """Eight bytes, from any address."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(builder.inttoptr(args[0], _LONG.as_pointer()), align=1)
+
+    return types.uint64(types.int64), emit
 
 
 @intrinsic

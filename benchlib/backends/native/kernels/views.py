@@ -1,6 +1,6 @@
 """From a sample's decoded pixels to each of its views in the batch."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,9 +18,31 @@ from benchlib.backends.native.kernels.pixels import (
 )
 from benchlib.backends.native.kernels.resize import resize, resize_bytes
 from benchlib.backends.native.kernels.shift_rotate import shift_and_rotate, shift_rotate_bytes
-from benchlib.backends.native.kernels.simd import copy, inlined, job_at, kernel, longs_at
+from benchlib.backends.native.kernels.simd import copy, inlined, int64, job_at, kernel, longs_at
 
 _JOB_BYTES = JOB.itemsize
+
+
+class Task(NamedTuple):
+    """One sample on its way into a batch."""
+
+    jobs: int
+    sample: int  # its index in the source
+    draws: int  # what its random numbers follow from
+    dests: int  # the address of each view's first image
+    slot: int
+
+
+class Sides(NamedTuple):
+    """Of an upright picture that is decoded `factor` times smaller."""
+
+    height: int
+    width: int
+    factor: int
+    # Where a side is no multiple of `factor`, its last decoded pixel stands for some that are not there.
+    # Turning the picture can bring those to the top or to the left.
+    above: int
+    before: int
 
 
 @inlined
@@ -29,23 +51,28 @@ def view_of(jobs: int, view: int) -> Any:
 
 
 @inlined
-def _reduced(axis: Axis, factor: int) -> Axis:
-    return Axis(axis.start / factor, axis.length / factor, axis.resized, axis.skip, axis.count, axis.filter)
+def at_full_size(height: int, width: int) -> Sides:
+    return Sides(height, width, int64(1), int64(0), int64(0))
+
+
+@inlined
+def _reduced(axis: Axis, factor: int, before: int) -> Axis:
+    start, length = (axis.start + before) / factor, axis.length / factor
+    return Axis(start, length, axis.resized, axis.skip, axis.count, axis.filter)
 
 
 @kernel
-def _axes(job: Any, sample: int, height: int, width: int, factor: int) -> tuple[Axis, Axis]:
-    """In a picture that was decoded at `factor` times less than its `height` and `width`."""
-    down, across = axes_of(job, sample, height, width)
-    return _reduced(down, factor), _reduced(across, factor)
+def _axes(job: Any, sample: int, sides: Sides) -> tuple[Axis, Axis]:
+    down, across = axes_of(job, sample, sides.height, sides.width)
+    return _reduced(down, sides.factor, sides.above), _reduced(across, sides.factor, sides.before)
 
 
 @kernel
-def needed(jobs: int, sample: int, height: int, width: int, factor: int) -> tuple[int, int, int, int]:
-    """Top, left, bottom and right of what any view reads."""
-    top, left, bottom, right = height, width, 0, 0
-    for view in range(job_at(jobs).views):
-        down, across = _axes(view_of(jobs, view), sample, height, width, factor)
+def needed(task: Task, sides: Sides) -> tuple[int, int, int, int]:
+    """Top, left, bottom and right of what any view reads, in the decoded picture."""
+    top, left, bottom, right = sides.height, sides.width, 0, 0
+    for view in range(job_at(task.jobs).views):
+        down, across = _axes(view_of(task.jobs, view), task.draws, sides)
         rows, columns = span_of(down), span_of(across)
         top, bottom = min(top, rows[0]), max(bottom, rows[1])
         left, right = min(left, columns[0]), max(right, columns[1])
@@ -81,15 +108,15 @@ def _draw(
 
 
 @kernel
-def draw(
-    jobs: int, sample: int, picture: Picture, sides: Any, dests: int, slot: int, scratch: int, end: int
-) -> int:
-    """`sides` are the height, width and factor of `needed`. A positive outcome is the `end` that it needs."""
-    for view in range(0 if job_at(jobs).stops_after else job_at(jobs).views):
-        job = view_of(jobs, view)
-        down, across = _axes(job, sample, sides[0], sides[1], sides[2])
-        dest = longs_at(dests)[view] + slot * job.height * job.width * job.channels * item_bytes(job.dtype)
-        outcome = _draw(job, sample, picture, down, across, dest, scratch, end)
+def draw(task: Task, picture: Picture, sides: Sides, scratch: int, end: int) -> int:
+    """A positive outcome is the `end` that it needs."""
+    for view in range(0 if job_at(task.jobs).stops_after else job_at(task.jobs).views):
+        job = view_of(task.jobs, view)
+        down, across = _axes(job, task.draws, sides)
+        dest = longs_at(task.dests)[view] + task.slot * job.height * job.width * job.channels * item_bytes(
+            job.dtype
+        )
+        outcome = _draw(job, task.draws, picture, down, across, dest, scratch, end)
         if outcome != DONE:
             return outcome
     return DONE
