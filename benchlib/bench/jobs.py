@@ -33,7 +33,12 @@ def prepare(plan: Plan) -> dict[str, Any]:
     source = plan.source()
     conversion = plan.conversion(source)
     samples = conversion.samples if conversion else source
-    return {
+    index = {}
+    if plan.backend.has_index and not samples.is_remote:  # a URL's first epoch is timed as it comes
+        with plan.without_own_code().open() as loader:
+            loader.unshard()
+            index = loader.build_index()
+    return index | {
         "format": samples.format,
         "reads": plan.options.reads(samples),
         "disk_bytes": samples.disk_bytes,

@@ -152,6 +152,8 @@ class CaseResult:
     format: str | None = None
     disk_bytes: int | None = None
     convert_s: float | None = None
+    index_s: float | None = None
+    index_bytes: int | None = None
     conversion_reused: bool | None = None
     verification: Verification = Verification()
     samples_file: str | None = None

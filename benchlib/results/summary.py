@@ -159,11 +159,13 @@ def _winner(rows: pd.DataFrame) -> str:
     return f"{label(best)} is fastest: {rate}{gain}"
 
 
-def _conversion_text(row: pd.Series) -> str:
+def _conversion_text(
+    row: pd.Series, doing: str = "Converting", seconds: str = "convert_s", size: str = "disk_bytes"
+) -> str:
     sampled = pd.notna(row.get("samples_used"))
     scale = row["dataset_samples"] / row["samples_used"] if sampled else 1
-    cost = f"{scale * row['convert_s']:,.1f} s and {scale * row['disk_bytes'] / 1e6:,.0f} MB"
-    return f"Converting all images would take about {cost}" if sampled else f"Converting took {cost}"
+    cost = f"{scale * row[seconds]:,.1f} s and {scale * row[size] / 1e6:,.0f} MB"
+    return f"{doing} all images would take about {cost}" if sampled else f"{doing} took {cost}"
 
 
 def conclusion(table: pd.DataFrame) -> list[str]:
@@ -174,6 +176,11 @@ def conclusion(table: pd.DataFrame) -> list[str]:
     sentences += remote_text(best)
     if best["convert_s"] > 0:
         sentences.append(f"{label(best)} reads a copy, and {pixels_text(best)}. {_conversion_text(best)}.")
+    if best.get("index_bytes", 0) > 0:
+        cost = _conversion_text(best, "Indexing", "index_s", "index_bytes")
+        sentences.append(
+            f"That is with the index of the JPEGs that {best['case']} builds in its first epoch. {cost}."
+        )
     if len(copies):
         copy = copies.iloc[0]
         sentences.append(
@@ -193,7 +200,7 @@ def conclusion(table: pd.DataFrame) -> list[str]:
             f"rank {best['slowest_rank']:.0f} with {best['images_per_s_slowest_rank']:,.0f} images/s."
         )
     if rows["decoder"].str.startswith("imagecodecs").any():
-        sentences.append("native lacked libjpeg-turbo 3 and used a slower decoder: see `benchlib doctor`.")
+        sentences.append("Most JPEGs are not baseline ones. native is faster on those with libjpeg-turbo 3.")
     if noisy := int(rows["noisy"].sum()):
         sentences.append(
             f"{noisy} of {len(rows)} figures are noisy. Close other programs, or raise `seconds`."

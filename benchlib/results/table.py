@@ -187,6 +187,7 @@ def _row(case: CaseResult, cases: Sequence[CaseResult]) -> dict[str, object]:
         ),
         "decoder": _decoder(case),
         **_bytes_read(case),
+        **({"index_s": case.index_s, "index_bytes": case.index_bytes} if case.index_bytes else {}),
         **_remote(case),
         **_fed(case),
         **_per_rank(case),
