@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 from importlib.util import find_spec
@@ -16,8 +17,10 @@ from benchmarks import (
     native,
     overhead,
     peers,
+    photos,
     recipes,
     regression,
+    remote,
     scale,
     sources,
     trust,
@@ -82,6 +85,17 @@ def test_the_benchmark_of_sources(varied_tree, capsys):
 def test_the_benchmark_of_peers(varied_tree, capsys):
     peers.main([str(varied_tree), "--rounds=1"])
     assert len(re.findall(r"ratio \d", capsys.readouterr().out)) == 9
+
+
+def test_the_benchmark_of_photos(tree, capsys):
+    photos.main([str(tree), "--rounds=1", "--photos=2", "--cases", "png"])
+    assert len(re.findall(r"ratio \d", capsys.readouterr().out)) == 1
+
+
+def test_the_benchmark_of_remote_reading(tree, capsys):
+    require(shutil.which("weed"), "SeaweedFS is not installed")
+    remote.main([str(tree), "--rounds=1", "--seconds=0.01", "--latency-ms=1", "--kinds", "tar"])
+    assert len(re.findall(r"ratio \d", capsys.readouterr().out)) == 4
 
 
 def test_the_scale_benchmark(tree, capsys):
