@@ -134,7 +134,7 @@ class Client:
         prefix = self._bare(url).rstrip("/") + "/"
 
         async def request() -> list[Mapping[str, Any]]:
-            if deep:
+            if deep and not self._address.is_web:
                 return list((await self._system._find(url, detail=True)).values())
             return await self._system._ls(url, detail=True)
 
@@ -154,7 +154,11 @@ class Client:
                 else:
                     untagged[key] = info
         described_all = await asyncio.gather(*(described(*item) for item in untagged.items()))
-        return found | dict(zip(untagged, described_all, strict=True))
+        found |= dict(zip(untagged, described_all, strict=True))
+        pages = [key for key, listed in found.items() if listed is None and deep and self._address.is_web]
+        for below in await asyncio.gather(*(self.listing(key, deep) for key in pages)):
+            found |= below
+        return found
 
     async def _get_quickly(self, key: str, start: int, stop: int) -> tuple[bytes, str] | None:
         """None leaves it to s3fs, which follows a bucket to its region and tells errors apart."""
@@ -167,9 +171,28 @@ class Client:
             traffic.count(1, 0)
             return None
 
+    async def _get_from_web(self, key: str, start: int, stop: int) -> tuple[bytes, str]:
+        options, session = dict(self._system.kwargs), await self._system.set_session()
+        wanted = {"Range": f"bytes={start}-{stop - 1}", "Accept-Encoding": "identity"}
+        url, headers = (
+            self._system.encode_url(self._address.full_url(key)),
+            options.pop("headers", {}) | wanted,
+        )
+        async with session.get(url, headers=headers, **options) as answer:
+            if answer.status in (404, 416):
+                raise changed(f"{self._address}{key}", "deleted" if answer.status == 404 else "cut short")
+            answer.raise_for_status()
+            if answer.status != 206 and (start or (answer.content_length or 0) > stop):
+                raise BenchlibError(
+                    f"The server of {self._address}{key} cannot send a part of a file. Download it."
+                )
+            return await answer.read(), _listed(answer.headers).version
+
     async def _get(self, key: str, start: int, stop: int) -> tuple[bytes, str]:
-        """With the version that the bytes are from. S3 tells it at once, and others are asked afterwards."""
+        """With the version that the bytes are from. S3 and the web tell it at once, and others after."""
         traffic.count(1, 0)
+        if self._address.is_web:
+            return await self._get_from_web(key, start, stop)
         if not self._is_s3:
             data = await self._system._cat_file(self._address.full_url(key), start=start, end=stop)
             return data, _listed(await self._info(key)).version
@@ -195,9 +218,7 @@ class Client:
             traffic.count(0, len(data))
             if version != listed.version:
                 raise changed(name)
-            if len(data) > stop - start:
-                raise BenchlibError(f"The server of {name} cannot send a part of a file. Download it.")
-            if len(data) < stop - start:
+            if len(data) != stop - start:
                 raise OSError(f"it sent {len(data):,} of {stop - start:,} bytes")
             return data
 
