@@ -62,3 +62,8 @@ def check_positive(name: str, value: object) -> float:
 
 def check_bool(name: str, value: object) -> None:
     check_choice(name, value, (True, False))
+
+
+def counted(count: int, thing: str) -> str:
+    """ "1 image", or "2,000 images"."""
+    return f"{count:,} {thing}" + ("" if count == 1 else "es" if thing.endswith(("s", "ch")) else "s")

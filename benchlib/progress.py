@@ -41,7 +41,7 @@ class Bar:
 
     def update(self, count: int = 1, note: str = "") -> None:
         self.done += count
-        state = f"{self.text} {self.done:,}" + (f"/{self.total:,}" if self.total else "")
+        state = self.text + f" {self.done:,}" * bool(self.done) + (f"/{self.total:,}" if self.total else "")
         report(state)
         if self._bar is not None:
             self._bar.desc, self._bar.total, self._bar.postfix = self.text, self.total, note or None

@@ -15,7 +15,7 @@ from benchlib.advice.stages import stages_of, stages_of_plan
 from benchlib.bench.cases import check_one_job
 from benchlib.bench.isolation import Isolation, JobFailed
 from benchlib.bench.measure import measure
-from benchlib.bench.runner import Request
+from benchlib.bench.runner import Request, run
 from benchlib.bench.training_steps import TrainingStep, training_step
 from benchlib.bench.watcher import bar_watcher
 from benchlib.errors import BenchlibError, check_int, check_positive
@@ -23,6 +23,7 @@ from benchlib.formats.location import Source, is_plain_source
 from benchlib.results.records import Method
 from benchlib.results.summary import not_timed
 from benchlib.results.table import cases_of
+from benchlib.signatures import takes_options_of
 from benchlib.verification.verify import FEW_SAMPLES
 
 _BUDGET = 100  # times `seconds`, for remedies
@@ -41,6 +42,7 @@ def _of_loader(loader: Iterable[Any], step: TrainingStep, method: Method, name: 
     return Diagnosis(free, fed, [stages_of(loader)], samples=None)
 
 
+@takes_options_of(run)
 def diagnose(
     source: Source | Dataset | Iterable[Any] = "demo",
     *,
@@ -50,12 +52,18 @@ def diagnose(
     seconds: float = 1.0,
     **options: Any,
 ) -> Diagnosis:
-    """Is loading the bottleneck, where does its time go, what would a disk need, and does converting pay?
+    """Says whether a training step waits for data, where the loader's time goes, and whether converting pays.
 
-    `source` is one that `load` takes, with `options` as for `run`, or a Dataset or loader of your own. `step`
-    is seconds per batch, "mlperf-h100" or "mlperf-a100" (all three emulated by sleeping), the name of a
-    torchvision model to train, or your own function of a batch. A source is measured on at most `sample`
-    images. Where your own DataLoader is the bottleneck, remedies are tried, and `advice` has the best.
+    Where your own DataLoader keeps the step waiting, remedies are tried, and `advice` has the best.
+
+    Args:
+        source: Whatever `load` takes, or a loader of your own.
+        step: Seconds per batch, mlperf-h100 or mlperf-a100 (all three are emulated by sleeping), the name of
+            a torchvision model to train, or your own function of a batch.
+        sample: A source is measured on at most this many images.
+        repeats: How often each loader is timed.
+        seconds: For how long, each time.
+        baseline: Also times a plain PyTorch DataLoader. By default true.
     """
     step = training_step(step)
     if step is None:

@@ -32,6 +32,7 @@ from benchlib.loading.load import load
 from benchlib.loading.ranks import cores_per_rank
 from benchlib.results.records import BASELINE, CaseResult, Method, Status
 from benchlib.results.table import read_results, table_of
+from benchlib.signatures import takes_options_of
 from benchlib.sources.datasets import is_dataset
 from benchlib.verification.judge import judge_of
 from benchlib.verification.verify import FEW_SAMPLES
@@ -163,6 +164,7 @@ def _warned(advice: Advice) -> Advice:
     return advice
 
 
+@takes_options_of(load)
 def recommend(
     source: Source | Dataset | DataLoader,
     *,
@@ -180,12 +182,26 @@ def recommend(
     progress: bool = True,
     **options: Any,
 ) -> Advice:
-    """Finds the cheapest loader that keeps a training step of `step_s` per batch fed, or else the fastest.
+    """Finds the cheapest loader that keeps your training step fed, or else the fastest, and gives its code.
 
-    It tries each backend and format on at most `sample` images, for about `budget_s` in all. `options` are
-    those of `load`; without `workers`, that is searched too. It picks a lossy copy only where the originals
-    cannot feed the step. For your own Dataset or DataLoader, it tries other settings, and `native`.
-    docs/choosing.md gives the rules.
+    It picks a lossy copy only where the originals cannot feed the step. docs/choosing.md gives the rules.
+
+    Args:
+        source: Whatever `load` takes, or your own DataLoader, whose settings are then tuned too.
+        step_s: The seconds that your training step takes for a batch. Without it, the fastest loader wins.
+        epochs: The length of the job, over which a conversion has to pay.
+        budget_s: The search stops after about this long.
+        max_disk_gb: The most that a copy may take.
+        max_memory_gb: The most that the loader may take.
+        max_pixel_error: The most that evaluation images may differ from torchvision's, out of 255.
+        sample: Only this many images are converted and timed.
+        judge: A classifier, or a timm model's name, that says what a lossy copy costs.
+        backend: The backends to try, as in `run`.
+        cache: warm, or cold to empty the page cache before each timed epoch.
+        results_dir: Where the results go. By default results/local.
+        progress: Shows a progress bar.
+        workers: By default this is searched too.
+        copy: False, the default here, lets a backend overwrite a batch once you ask for the next.
     """
     began, budget_s = time.monotonic(), check_positive("budget_s", budget_s)
     check_bool("progress", progress)

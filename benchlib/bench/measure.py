@@ -36,10 +36,14 @@ def measure(
     name: str | None = None,
     step: Any = None,
 ) -> pd.DataFrame:
-    """Times any iterable of batches, and returns one row with the columns of `run`.
+    """Times a loader of your own, in this process, and returns one row with the columns of `run`.
 
-    It runs in this process, on all of its cores, and verifies nothing. An iterator, which cannot start
-    again, is timed once. With a `step`, as `diagnose` takes it, each batch is fed to that.
+    Args:
+        loader: Any iterable of batches. An iterator, which cannot start again, is timed once.
+        repeats: How often it is timed.
+        seconds: For how long, each time.
+        name: What the table calls it.
+        step: A training step to feed, as in `diagnose`.
     """
     repeats, seconds = check_int("repeats", repeats, 1), check_positive("seconds", seconds)
     if not isinstance(loader, Iterable) or isinstance(loader, str):

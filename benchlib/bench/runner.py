@@ -18,10 +18,12 @@ from benchlib.bench.training_steps import training_step
 from benchlib.bench.watcher import Watcher, bar_watcher
 from benchlib.errors import BenchlibError, check_bool, check_choice, check_int, check_positive
 from benchlib.formats.location import Source, as_path
+from benchlib.loading.load import load
 from benchlib.results.records import Method
 from benchlib.results.store import default_folder
 from benchlib.results.summary import not_timed
 from benchlib.results.table import read_results, table_of
+from benchlib.signatures import takes_options_of
 from benchlib.verification.judge import judge_of
 from benchlib.verification.verify import FEW_SAMPLES, SAMPLES
 
@@ -86,6 +88,7 @@ class Request:
         return read_results(benchmark.file.path) if benchmark.file else table_of(benchmark.results)
 
 
+@takes_options_of(load)
 def run(
     source: Source = "demo",
     *,
@@ -104,19 +107,26 @@ def run(
     judge: Callable[..., Any] | str | None = None,
     **options: Any,
 ) -> pd.DataFrame:
-    """Measures every combination of `backend` and `options`, and returns one row per case.
+    """Verifies and times every combination of `backend` and the options, and returns a row for each case.
 
-    `options` are those of `load`, each a value or a list; one that a backend lacks is left out for it. Each
-    case is verified, then timed `repeats` times for about `seconds`, in a process of its own that is
-    confined to `cores` cores (default: one per worker). A step that makes no progress for `timeout_s` fails
-    its case. `baseline` adds textbook PyTorch, which speed-ups refer to. Results are saved under
-    `results_dir` after every step; `table.attrs["path"]` names the file.
+    Each option of `load` takes a value or a list. One that a backend lacks is left out for it. Results are
+    saved after every step, and `table.attrs["path"]` names the file.
 
-    `cache="cold"` evicts the data from the page cache before each timed epoch. `step` feeds a training step,
-    as in `diagnose`. `ranks` is a number of processes that load together on this machine, or "torchrun" in a
-    program that torchrun started, where every rank must make this call.
-
-    With `sample`, at most that many images are converted and timed. `judge` is a classifier, as in `verify`.
+    Args:
+        source: Whatever `load` takes.
+        backend: A name or a list. usual is native, pytorch, hdf5, ffcv and dali. all adds the others.
+        repeats: How often each case is timed.
+        seconds: For how long, each time.
+        baseline: Also times a plain PyTorch DataLoader, which speed-ups refer to.
+        cores: The cores that each case may use. By default one for each worker.
+        timeout_s: A case that makes no progress for this long has failed.
+        results_dir: Where the results go. By default results/local.
+        progress: Shows a progress bar.
+        cache: warm, or cold to empty the page cache before each timed epoch.
+        step: A training step to feed, as in `diagnose`.
+        ranks: How many processes load together, or "torchrun" in a program that torchrun started.
+        sample: Of a larger source, only this many images are converted and timed.
+        judge: A classifier, or a timm model's name, that says what a lossy copy costs.
     """
     check_bool("progress", progress)
     request = Request(

@@ -123,11 +123,38 @@ def convert(
     shards: int | None = None,
     overwrite: bool = False,
 ) -> Path:
-    """Writes one split of `source` to the HDF5, beton, tar or Parquet file `dest`, and returns its path.
+    """Writes one split of `source` in another format, and returns the path. The file appears only when whole.
 
-    HDF5 and beton store a folder's images at 256 px by default, and a file's as they are. Tar and Parquet
-    keep the original bytes. With `shards`, they are that many numbered files, and the path is a pattern.
-    docs/api.md describes every option.
+    Args:
+        source: Whatever `load` takes.
+        dest: Its suffix picks the format: .h5, .hdf5, .beton, .tar, .parquet or .litdata.
+        size: The side of the stored images, or None to keep their size. "auto" is 256 for photos in HDF5 or
+            beton, and otherwise None.
+        fit: crop (the centre square, HDF5's default), stretch, or short or long to cap that side.
+        resizer: bilinear, nearest, bicubic or lanczos.
+        encoding: raw or jpeg. With size=None, jpeg keeps the original bytes.
+        quality: Of the JPEGs.
+        layout: Of raw HDF5: nhwc or nchw.
+        chunk: Images in each chunk of raw HDF5, or None for no chunks.
+        compression: Of raw HDF5: lzf, gzip, lz4, zstd or blosc2, perhaps with a level as in gzip:9.
+        channels: 1 stores gray.
+        shuffle: Writes the samples in shuffled order.
+        seed: Decides that order.
+        shards: For tar and Parquet: writes that many numbered files, and returns their pattern.
+        workers: Processes that decode and compress. By default one for each core.
+        overwrite: Needed to replace a file that benchlib did not write.
+        exif: Whether photos are turned upright.
+        on_error: raise, or skip to leave out unreadable files and bad rows.
+        val_fraction: The share to carve out as split="val", from a source that has no splits.
+        group: A column whose samples all stay on one side of that split.
+        split: train, val or test.
+        root: Where a table's images are, or where a named dataset is kept.
+        x: The column, dataset or field with the images, where several could be.
+        y: The one with the labels, a list of columns, or a second file.
+        unlabelled: Takes every image as one class.
+        target: class, multilabel or float. By default it follows from the labels.
+        axes: nhwc or nchw, for an array whose shape does not tell.
+        storage_options: For a URL: a dictionary of fsspec's options, such as its credentials.
     """
     path = as_path("dest", dest)
     format = format_by_suffix(path)

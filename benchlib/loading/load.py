@@ -1,7 +1,7 @@
 """`benchlib.load`."""
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
 import torch
@@ -44,22 +44,84 @@ def load(
     group: str | None = None,
     axes: str | None = None,
     storage_options: Mapping[str, Any] | None = None,
+    disk_cache_gb: float | None = None,
+    transform: Callable[..., Any] | None = None,
+    target_transform: Callable[..., Any] | None = None,
+    batch_transform: Callable[..., Any] | None = None,
+    subset: Any = None,
+    sampling: str | None = None,
+    sampler: Iterable[int] | None = None,
+    with_index: bool | None = None,
+    shard: bool | None = None,
     **options: Any,
 ) -> Loader:
-    """Opens `source` as a loader of `(images, labels)` batches.
+    """Opens `source` as a loader of `(images, labels)` batches, to use in place of a DataLoader.
 
-    `source` is a folder of class folders; a table or DataFrame that names images; HDF5, `.npy`, beton, tar or
-    Parquet, as a file or a pattern; a PyTorch Dataset; "demo"; or the name of a dataset under `root`. A
-    backend that reads another format converts it once, into the cache.
-    `options` are `transform`, `subset`, `sampling`, `with_index` and the like, the backend's own (such as
-    `variant` or `order`), and those of that conversion (such as `size` or `encoding`). docs/api.md describes
-    every argument, and what every loader promises.
+    Args:
+        source: A folder of class folders, a table or DataFrame that names images, an HDF5, .npy, beton, tar
+            or Parquet file, a pattern or URL of those, a PyTorch Dataset, a dataset's name, or "demo".
+        backend: native, pytorch, hdf5, ffcv, dali, webdataset, litdata, huggingface or spdl. One that needs
+            another format converts the source once, into the cache. "auto" takes native where it can.
+        split: train shuffles and augments, and val and test do neither. It also picks the subfolder.
+        root: Where a table's images are, or where a named dataset is kept.
+        recipe: What is done to each image: a Recipe, its name, or "none" for the stored pixels. By default a
+            named dataset's own, or else imagenet.
+        image_size: The side of the images in a batch, in place of the recipe's.
+        batch_size: Images in a batch.
+        workers: Threads or processes that make batches. By default one for each core.
+        shuffle: By default only the training split is shuffled.
+        seed: Decides the order and the augmentation, together with the epoch.
+        drop_last: Leaves out the last batch if it is short.
+        dtype: float32, float16 or bfloat16, which are normalised, or uint8, which is not.
+        device: Where batches arrive: cpu or cuda.
+        channels_last: The memory layout of a batch. By default the backend's own.
+        copy: False lets a backend overwrite a batch once you ask for the next.
+        exif: Whether photos are turned upright. By default they are, except for an ImageFolder.
+        on_error: raise, or skip to leave out unreadable files and bad rows.
+        x: The column, dataset or field with the images, where several could be.
+        y: The one with the labels, a list of columns, or a second file.
+        unlabelled: Takes every image as one class.
+        target: class, multilabel or float. By default it follows from the labels.
+        val_fraction: The share to carve out as split="val", from a source that has no splits.
+        group: A column whose samples all stay on one side of that split.
+        axes: nhwc or nchw, for an array whose shape does not tell.
+        storage_options: For a URL: a dictionary of fsspec's options, such as its credentials.
+        disk_cache_gb: For a URL: how much of what is fetched to keep on local disk, for later epochs.
+        transform: Your own transform of a PIL image, in place of the recipe's steps.
+        target_transform: Your own function of each label.
+        batch_transform: Your own function of each finished (images, labels).
+        subset: The samples to load, as indices or as a boolean for each.
+        sampling: shuffle (the default), balanced to draw classes equally often, or histogram to balance a
+            float target.
+        sampler: Your own sampler, which then decides the order.
+        with_index: True makes batches (images, labels, indices).
+        shard: False gives this rank every sample.
+        variant: For pytorch, fast or textbook. For ffcv, tuned or stock.
+        order: sequential, random, chunk-aware (native and hdf5) or quasi-random (ffcv).
+        buffer_mb: The memory for a chunk-aware shuffle. By default 2000.
+        mode: For hdf5: disk, memory, or swmr to follow a file as it is written.
+        jpeg_index: For native: False keeps no index of the JPEGs, which makes later epochs slower.
+        shuffle_buffer: For webdataset: the samples that each worker mixes. By default 1000.
+        start_method: How worker processes start: fork, spawn or forkserver.
+        prefetch_factor: Batches that each worker makes ahead.
+        format: Has native read a converted copy: beton, hdf5, tar or parquet.
+        size: The side of the images in a converted copy. By default 256, and None keeps their size.
+        encoding: Of a converted copy: raw or jpeg.
+        quality: Of a copy's JPEGs. By default 90.
+        fit: How a copy gets its size: crop, stretch, short or long, as in convert.
+        resizer: A copy's filter: bilinear, nearest, bicubic or lanczos.
+        layout: Of a raw HDF5 copy: nhwc or nchw.
+        chunk: Images in each chunk of a raw HDF5 copy.
+        compression: Of a raw HDF5 copy: lzf, gzip, lz4, zstd or blosc2.
+        channels: 1 stores a copy in gray.
+        preshuffle: Writes a copy in shuffled order.
+        preshuffle_seed: Decides that order.
     """
-    arguments = locals()
-    options["storage_options"] = storage_options
-    loader = make_plan(
-        cast(Source, source), backend, {name: arguments[name] for name in COMMON} | options
-    ).open()
+    arguments = {
+        name: value for name, value in locals().items() if name not in ("source", "backend", "options")
+    }
+    given = {name: value for name, value in arguments.items() if name in COMMON or value is not None}
+    loader = make_plan(cast(Source, source), backend, given | options).open()
     if backend == "auto" and loader.rank == 0:
         print(f"benchlib: backend='auto' chose {loader.backend}", file=sys.stderr)
     return loader

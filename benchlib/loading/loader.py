@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch.utils.data import Subset, default_collate
 
-from benchlib.errors import BenchlibError
+from benchlib.errors import BenchlibError, counted
 from benchlib.loading.description import StepList, describe
 from benchlib.loading.finish import Finisher
 from benchlib.loading.like_dataloader import EpochSampler, SourceDataset
@@ -273,6 +273,6 @@ class Loader(ResumableLoader):
 
     def __repr__(self) -> str:
         return (
-            f"<{self.backend} loader: {len(self._indices):,} images {self.samples.targets} "
-            f"from {self.reads}, {len(self):,} batches of {self.batch_size}>"
+            f"<{self.backend} loader: {counted(len(self._indices), 'image')} {self.samples.targets} "
+            f"from {self.reads}, {counted(len(self), 'batch')} of {self.batch_size}>"
         )

@@ -221,7 +221,7 @@ def _with_transform(plan: Plan, transform: Any) -> Plan:
     return replace(plan, copied_for=copied_for)
 
 
-def make_plan(source: Source, backend_name: str, options: Mapping[str, Any]) -> Plan:
+def make_plan(source: Source | Location, backend_name: str, options: Mapping[str, Any]) -> Plan:
     """Checks every argument without reading the data."""
     check_names("option", options, option_names())
     source, options = connected(source, options)

@@ -61,8 +61,12 @@ def prefetch(
 ) -> Prefetcher:
     """Wraps your own loader, so that each batch goes to `device` while the one before it is in use.
 
-    The first 4-D tensor in a batch is taken for its (N, C, H, W) images. If uint8, it is normalised on the
-    device by the `mean` and `std` of `recipe`. Other tensors are only moved.
+    Args:
+        loader: The first 4-D tensor in each of its batches is taken for the (N, C, H, W) images.
+        device: Where all of a batch's tensors go.
+        recipe: Its `mean` and `std` normalise uint8 images, on the device.
+        dtype: Of the normalised images.
+        channels_last: Their memory layout. By default it stays as it is.
     """
     if not isinstance(loader, Iterable) or isinstance(loader, str):
         raise BenchlibError(f"Cannot prefetch from a {type(loader).__name__}. Give a loader of batches.")

@@ -121,12 +121,30 @@ def load_regression(
     on_error: str = "raise",
     **balancing: Any,
 ) -> Any:
-    """Opens HDF5 or a table, in one file or several, as a loader of float32 `(x, y)` batches.
+    """Opens HDF5 or a table as a loader of float32 `(x, y)` batches.
 
-    With `test`, it returns `(train_loader, test_loader)`; the second is never shuffled or balanced. `bins`
-    is 64 for rows and 256 for `pairs`. `weighted` adds a weight for the loss to each training batch.
-    `balancing` takes `weighting`, `strength`, `smoothing`, `max_repeats` and `draws`. docs/regression.md
-    describes every argument.
+    Args:
+        path: An HDF5 file or a table, a list of them, or a DataFrame.
+        x: The dataset or column with the inputs, or a list to stack. For a table, by default all but `y`.
+        y: The one with the targets, or a list.
+        test: Test files. It then returns (train_loader, test_loader), and never balances the second.
+        split: test gives a loader that is neither shuffled nor balanced.
+        sampling: shuffle, sequential, or histogram to draw rare targets more often.
+        batch_size: Rows in a batch.
+        workers: Processes that read from disk. Data in memory needs none.
+        device: Where batches arrive: cpu or cuda.
+        drop_last: Leaves out the last batch if it is short.
+        weighted: Adds a weight for the loss to each training batch, and leaves the draws as they are.
+        memory_mb: The data is held in memory if it fits into this.
+        on_error: raise, or skip to leave out rows whose target is NaN or infinite.
+        bins: How many equal bins the target is cut into. By default 64, or 256 for pairs.
+        weighting: inverse, complement, lds or denseweight. docs/regression.md defines them.
+        strength: 0 leaves the natural distribution, and 1 applies the full weighting.
+        smoothing: The Gaussian's sigma in bins, for lds and denseweight.
+        max_repeats: No row comes more often than this in an epoch.
+        draws: Rows in an epoch. By default as many as there are.
+        pairs: Makes an epoch that many pairs of rows, with the difference of their targets.
+        seed: Decides the order, together with the epoch.
     """
     check_names(
         "option", balancing, [*list(inspect.signature(load_regression).parameters)[1:-1], *_BALANCING]

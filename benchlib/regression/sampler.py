@@ -35,8 +35,20 @@ def _warn_of_outliers(histogram: Histogram, remedy: str) -> None:
 class RegressionSampler(Sampler):
     """Yields row numbers, or `(i, j)` with `pairs`, for a DataLoader over a `RegressionDataset`.
 
-    Each pass is the next epoch; `set_epoch` replays one. Under torch.distributed it yields this rank's share.
-    With `split="test"` it is never shuffled or balanced. docs/regression.md describes the arguments.
+    Each pass is the next epoch, and `set_epoch` replays one. Each rank gets its own share.
+
+    Args:
+        targets: Shaped (N,) or (N, k).
+        sampling: shuffle, sequential, or histogram to draw rare targets more often.
+        split: val and test are neither shuffled nor balanced.
+        bins: How many equal bins the target is cut into. By default 64, or 256 for pairs.
+        weighting: inverse, complement, lds or denseweight. docs/regression.md defines them.
+        strength: 0 leaves the natural distribution, and 1 applies the full weighting.
+        smoothing: The Gaussian's sigma in bins, for lds and denseweight.
+        max_repeats: No row comes more often than this in an epoch.
+        draws: Rows in an epoch. By default as many as there are.
+        pairs: Makes an epoch that many pairs of rows, with the difference of their targets.
+        seed: Decides the order, together with the epoch.
     """
 
     def __init__(

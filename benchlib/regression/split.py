@@ -168,12 +168,20 @@ def split_hdf5(
     memory_mb: float = 256,
     overwrite: bool = False,
 ) -> tuple[Path, Path]:
-    """Writes `train/NAME` and `test/NAME` under `out_dir`, and returns the two paths.
+    """Splits an HDF5 file so that equal rows are never on both sides, and returns the two new files' paths.
 
-    Rows are ranked by the SHA-256 of their bytes in `key`, so equal rows are never on both sides. With
-    `mode="rank"` the lowest `int(n * test_fraction)` go to test. With `mode="threshold"` those go whose hash
-    lies in the lowest `test_fraction` of its range, so that a row keeps its side as the file grows. Datasets
-    with as many rows as `key` are split, unless named in `shared`; all others are copied to both files.
+    Rows are ranked by the SHA-256 of their bytes in `key`. Every dataset with as many rows is split alike,
+    and all else is copied to both files.
+
+    Args:
+        path: The HDF5 file, which is only read.
+        out_dir: It gets train/NAME and test/NAME.
+        test_fraction: The share of the rows that go to test.
+        key: The dataset, or the list of them, that says which rows are equal.
+        mode: rank gives test an exact count. With threshold, a row keeps its side as the file grows.
+        shared: Datasets to copy whole, although they have as many rows as the key.
+        memory_mb: How much data is held at a time.
+        overwrite: Needed to replace files that are not from an earlier split.
     """
     source, folder = as_path("path", path), as_path("out_dir", out_dir)
     if isinstance(test_fraction, bool) or not isinstance(test_fraction, Real) or not 0 < test_fraction < 1:
