@@ -6,6 +6,9 @@ from typing import Any
 
 import pandas as pd
 
+from benchlib import display
+from benchlib.advice import ranking
+
 
 @dataclass(frozen=True, repr=False)
 class Advice:
@@ -24,3 +27,14 @@ class Advice:
 
     def __repr__(self) -> str:
         return "\n".join([self.why, *self.warnings, "", self.code])
+
+    def readable(self) -> pd.DataFrame:
+        """The options that were timed, as text."""
+        return ranking.readable(self.table)
+
+    def _repr_html_(self) -> str:
+        return (
+            display.paragraphs([self.why, *self.warnings])
+            + display.code(self.code)
+            + display.tables(self.readable())
+        )

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from benchlib import display
 from benchlib.advice import diagnosis_plots as plots
 from benchlib.advice.advice import Advice
 from benchlib.results.records import BASELINE
@@ -137,6 +138,10 @@ class Diagnosis:
 
     def __repr__(self) -> str:
         return "\n".join([*self.findings(), *([repr(self.advice)] if self.advice else [])])
+
+    def _repr_html_(self) -> str:
+        remedy = self.advice._repr_html_() if self.advice else ""
+        return display.paragraphs(self.findings()) + display.tables(self.readable()) + remedy
 
     def readable(self) -> pd.DataFrame:
         """`table` as text."""

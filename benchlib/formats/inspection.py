@@ -4,7 +4,8 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
-from benchlib.errors import check_names
+from benchlib import display
+from benchlib.errors import check_names, counted
 from benchlib.formats.hdf5.advice import how_it_is_stored
 from benchlib.formats.hdf5.read import Hdf5Images
 from benchlib.formats.location import Source
@@ -14,6 +15,8 @@ from benchlib.sources.joined import Joined
 from benchlib.sources.options import SOURCE_OPTIONS
 from benchlib.sources.rows import Rows
 from benchlib.sources.samples import Samples
+
+_NO_ADVICE = ("Nothing to change.",)
 
 
 @dataclass(frozen=True, repr=False)
@@ -34,13 +37,13 @@ class Inspection:
     target: str = "class"
     disk_bytes: int = 0
 
-    def __repr__(self) -> str:
+    def _facts(self) -> dict[str, object]:
         kinds: dict[str, Any] = {
-            "class": f"in {self.classes:,} classes",
+            "class": f"in {counted(self.classes, 'class')}",
             "multilabel": f"with any of {self.classes:,} labels",
         }
         filters = f"{', '.join(self.filters)}, ratio {self.compression_ratio:.2f}"
-        lines = {
+        return {
             "images": f"{self.x} {self.shape}, {self.layout}".strip()
             + f", {self.dtype}" * (self.dtype != "uint8"),
             "labels": f"{self.y}, {self.samples:,} {kinds.get(self.target, 'floats')}".strip(", "),
@@ -48,10 +51,13 @@ class Inspection:
             "filters": filters if self.filters else "none",
             "read amplification": f"{round(self.read_amplification, 1):,g}x for a shuffled read",
         }
-        advice = self.advice or ("Nothing to change.",)
-        return "\n".join(
-            [*(f"{name:<19} {text}" for name, text in lines.items()), *(f"- {a}" for a in advice)]
-        )
+
+    def __repr__(self) -> str:
+        lines = (f"{name:<19} {text}" for name, text in self._facts().items())
+        return "\n".join([*lines, *(f"- {advice}" for advice in self.advice or _NO_ADVICE)])
+
+    def _repr_html_(self) -> str:
+        return display.facts(self._facts()) + display.paragraphs(self.advice or _NO_ADVICE)
 
 
 def _storage_of(samples: Samples) -> dict[str, Any]:
@@ -85,7 +91,16 @@ def _storage_of(samples: Samples) -> dict[str, Any]:
 def inspect(path: Source, *, x: str | None = None, y: Any = None, **options: Any) -> Inspection:
     """Reports how a source stores its images, what a shuffled read costs, and what to change.
 
-    `options` are those of `load` that say how a source is read, such as `split`, `root` or `target`.
+    Args:
+        path: Whatever `load` takes.
+        split: train, val or test.
+        root: Where a table's images are, or where a named dataset is kept.
+        x: The column, dataset or field with the images, where several could be.
+        y: The one with the labels, a list of columns, or a second file.
+        unlabelled: Takes every image as one class.
+        target: class, multilabel or float. By default it follows from the labels.
+        axes: nhwc or nchw, for an array whose shape does not tell.
+        storage_options: For a URL: a dictionary of fsspec's options, such as its credentials.
     """
     check_names("option", options, ["split", "root", "storage_options", *SOURCE_OPTIONS])
     with closing(open_source(path, x=x, y=y, **options)) as samples:

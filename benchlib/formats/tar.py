@@ -25,7 +25,7 @@ from benchlib.sources.left_out import without_rows
 from benchlib.sources.local_files import changed, read_at
 from benchlib.sources.options import SourceOptions
 from benchlib.sources.remote.path import ByteRange
-from benchlib.sources.samples import Samples, spread
+from benchlib.sources.samples import Samples, spread_over_landmarks
 from benchlib.sources.tables import Table
 
 if TYPE_CHECKING:
@@ -107,7 +107,7 @@ class TarShards(Sharded):
         return data
 
     def sample(self, count: int) -> Samples:
-        return self.only(np.isin(np.arange(len(self)), spread(len(self), count)))
+        return self.only(np.isin(np.arange(len(self)), spread_over_landmarks(len(self), count)))
 
     def byte_ranges(self, index: int) -> list[ByteRange]:
         return [(self.shards[self.shard_of[index]], self.starts[index], self.sizes[index])]

@@ -12,6 +12,7 @@ import pandas as pd
 from benchlib.errors import BenchlibError
 from benchlib.results.ratios import NOISY_RATIO, Ratio, paired_ratio, reference_of
 from benchlib.results.records import CaseResult, Repeat, Status
+from benchlib.results.shown import Results
 from benchlib.results.store import default_folder, read_run, runs_in
 
 NOISY_SPREAD = 0.10  # of the median, for a case that has no other to be divided by
@@ -204,7 +205,7 @@ def table_of(cases: Sequence[CaseResult]) -> pd.DataFrame:
     table["workload"] = [workloads.index(case.workload) for case in cases]
     rates = table["images_per_s"]
     table["rank"] = rates.groupby(table["workload"]).rank(ascending=False, method="min").astype("Int64")
-    return table
+    return Results.of(table)
 
 
 def ratio_of(row: pd.Series, other: pd.Series) -> Ratio:
@@ -217,7 +218,7 @@ def cases_of(table: pd.DataFrame) -> list[CaseResult]:
 
 
 def read_results(path: str | os.PathLike[str] | None = None) -> pd.DataFrame:
-    """The table of a stored run: a results file, or the newest run in a folder (default: your own runs).
+    """The table of a stored run: a results file, a run's id, or a folder's newest run (default: your own).
 
     `table.attrs` holds the file's `path`, and the run's `machine`, `libraries`, `method` and `cases`.
     """

@@ -21,6 +21,7 @@ from benchlib.sources.remote.path import ByteRange, fetching, is_remote
 from benchlib.sources.targets import Targets
 
 MOST_SAMPLE_BYTES = 256 << 20
+LANDMARKS = 8  # samples, which plots show for every backend
 ARRAYS = "arrays"  # the format of samples that lie in no file
 
 
@@ -157,7 +158,7 @@ class Samples(ABC):
 
     def sample(self, count: int) -> "Samples":
         """At most `count` samples, evenly spread."""
-        return self.take(spread(len(self), count))
+        return self.take(spread_over_landmarks(len(self), count))
 
     def only(self, kept: np.ndarray) -> Self:
         """In the same format, for loaders that give just the samples whose boolean is true."""
@@ -274,3 +275,11 @@ class Part(Samples):
 def spread(length: int, count: int) -> np.ndarray:
     """At most `count` distinct indices from the first to the last."""
     return np.linspace(0, length - 1, min(count, length)).round().astype(np.int64)
+
+
+def spread_over_landmarks(length: int, count: int) -> np.ndarray:
+    """Like `spread`, and whatever the count, it has the samples of `spread(length, LANDMARKS)`."""
+    if not LANDMARKS < count < length:
+        return spread(length, count)
+    indices = np.interp(np.arange(count), spread(count, LANDMARKS), spread(length, LANDMARKS)).round()
+    return indices.astype(np.int64) if np.diff(indices).all() else spread(length, count)

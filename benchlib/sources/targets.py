@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from benchlib.errors import BenchlibError
+from benchlib.errors import BenchlibError, counted
 
 KINDS = ("class", "multilabel", "float")
 # With more classes than this, the labels are ids or measurements.
@@ -70,15 +70,11 @@ class Targets:
     def __str__(self) -> str:
         count = self.values[0].size if self.kind == "float" else len(self.classes)
         words = {
-            "class": "in {} classes",
-            "multilabel": "with any of {} labels",
-            "float": "with {} floats each",
+            "class": f"in {counted(count, 'class')}",
+            "multilabel": f"with any of {counted(count, 'label')}",
+            "float": "with a float each" if count == 1 else f"with {count:,} floats each",
         }
-        return (
-            "with a float each"
-            if (self.kind, count) == ("float", 1)
-            else words[self.kind].format(f"{count:,}")
-        )
+        return words[self.kind]
 
     def to_record(self) -> dict[str, Any]:
         return {"classes": self.classes} | ({} if self.kind == "class" else {"target": self.kind})

@@ -10,18 +10,20 @@ import numpy as np
 import torch
 from PIL import Image
 
-from benchlib import progress
+from benchlib import display, progress
 from benchlib.errors import WrongData, check_int, check_positive
 from benchlib.formats.location import Source
 from benchlib.formats.storage import Storage
+from benchlib.loading.load import load
 from benchlib.loading.loader import Loader
 from benchlib.loading.plan import Plan, make_plan
 from benchlib.order.quality import shuffle_quality
 from benchlib.recipes.recipe import Recipe
 from benchlib.recipes.yardstick import in_torchvision, view_in_torchvision
 from benchlib.results.records import Verification
+from benchlib.signatures import takes_options_of
 from benchlib.sources.decode import from_array, to_array
-from benchlib.sources.samples import Samples, spread
+from benchlib.sources.samples import LANDMARKS, Samples, spread, spread_over_landmarks
 from benchlib.verification.bands import check_bands
 from benchlib.verification.delivery import Epoch, collect, count_whole_epoch
 from benchlib.verification.judge import Judge, judge_of
@@ -32,7 +34,6 @@ SAMPLES = 250  # no multiple of a usual batch size, so the last batch is short
 FEW_SAMPLES = 70  # where time is short; still enough for every check
 _ENOUGH = 32  # samples, for a statistical check
 _POOR_SHUFFLE = 0.5
-_SHOWN = 8
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,24 @@ class Verdict(Verification):
 
     def __bool__(self) -> bool:
         return self.ok
+
+    def _repr_html_(self) -> str:
+        found = {
+            "samples recognised": f"{self.samples_compared:,}",
+            "whole epoch counted": "yes" if self.whole_epoch_counted else "no",
+            "augmentation checked": "yes" if self.training_checked else "no",
+            "pixel error, of 255": None if self.pixel_error is None else f"{self.pixel_error:.2f}",
+            "shuffle quality": None if self.shuffle_quality is None else f"{self.shuffle_quality:.2f}",
+            "loses": ", ".join(self.loses or ()),
+            "judge's agreement": None if self.agreement is None else f"{self.agreement:.1%}",
+            "caveats": "; ".join(self.caveats),
+        }
+        finding = [f"Wrong: {problem}." for problem in self.problems] or [
+            "The loader delivers the right batches."
+        ]
+        return display.paragraphs(finding) + display.facts(
+            {name: text for name, text in found.items() if text}
+        )
 
     def as_stored(self) -> Verification:
         return Verification(**{name: value for name, value in vars(self).items() if name != "first_images"})
@@ -162,8 +181,9 @@ def _check(plan: Plan, samples: int, seconds: float, judge: Judge | None) -> Ver
             loader.fully_random = False
         else:
             quality = loader.shuffle_quality()
-        chosen = spread(len(source), count)
-        origins = storage.rows(len(source))[chosen] if storage else chosen
+        rows = storage.rows(len(source)) if storage else np.arange(len(source))
+        chosen = np.flatnonzero(np.isin(rows, spread_over_landmarks(len(source), count)))
+        origins = rows[chosen]
         targets = source.targets.take(origins)
         loader.restrict(chosen)
         timed = plain = collect(loader, targets, epoch=0)
@@ -202,7 +222,9 @@ def _check(plan: Plan, samples: int, seconds: float, judge: Judge | None) -> Ver
         caveats=caveats,
         loses=tuple(sorted(truth.loses, key=str.lower, reverse=True)),
         agreement=judge.agreement(plain.pixels, references, settings) if judge and not problems else None,
-        first_images=np.array(timed.pixels[:_SHOWN]),
+        first_images=np.array(
+            [timed.pixels[i] for i in np.argsort(origins[identities])[spread(count, LANDMARKS)]]
+        ),
     )
 
 
@@ -222,6 +244,7 @@ def verify_plan(plan: Plan, samples: int, seconds: float, judge: Judge | None = 
         return Verdict((str(finding),))
 
 
+@takes_options_of(load)
 def verify(
     source: Source,
     *,
@@ -231,13 +254,16 @@ def verify(
     judge: Callable[..., Any] | str | None = None,
     **options: Any,
 ) -> Verdict:
-    """Checks the loader that `load(source, backend=backend, **options)` gives, and returns a verdict.
+    """Checks that `load` delivers the right batches with these arguments. The verdict is true if it does.
 
-    The labels of a whole epoch are counted if that takes less than `seconds`. Then `samples` images spread
-    over the dataset, or as many as load in `seconds`, are recognised by their pixels: each must come once,
-    with its own label, in a well shuffled order, and look as torchvision makes it. Probe images then check
-    the augmentation of training. With a `judge`, a classifier, `agreement` says how often it answers as on
-    the originals.
+    Samples are recognised by their pixels. Each must come once, with its own label, in a well shuffled order,
+    and look as torchvision makes it. Probe images then check the augmentation.
+
+    Args:
+        source: Whatever `load` takes.
+        samples: How many images to recognise, or as many as load in `seconds`.
+        seconds: The labels of a whole epoch are counted too, if that takes less than this.
+        judge: A classifier, or a timm model's name. `agreement` says how often its answer stays.
     """
     samples, seconds = check_int("samples", samples, 1, 10_000), check_positive("seconds", seconds)
     return verify_plan(make_plan(source, backend, options), samples, seconds, judge_of(judge))
