@@ -25,6 +25,7 @@ from .results.plots import plot_scaling as plot_scaling
 from .results.plots import plot_throughput as plot_throughput
 from .results.table import read_results as read_results
 from .sources.catalogue import dataset_info as dataset_info
+from .verification.side_by_side import plot_batches as plot_batches
 from .verification.verify import verify as verify
 
 __version__: str

@@ -1,6 +1,7 @@
 """Plots of a table from `run` or `read_results`. Each takes and returns Axes."""
 
 from collections import Counter
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -125,7 +126,7 @@ def plot_scaling(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
 
 
 def plot_samples(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
-    """The start of each case's first batch as verification saw it, with the normalisation undone."""
+    """The same samples through each case, as verification saw them, with the normalisation undone."""
     strips, cases = {}, cases_of(table) if "cases" in table.attrs else []
     for index, row in table.iterrows():
         name = cases and cases[index].samples_file
@@ -140,5 +141,20 @@ def plot_samples(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     ax.set(xticks=[], ylim=(max(1, len(strips)) - 0.5, -0.5))
     ax.tick_params(length=0)
     ax.spines[:].set_visible(False)
-    title(ax, "The first images that each case delivers" if strips else "No sample images were kept")
+    title(ax, "The same images, as each case delivers them" if strips else "No sample images were kept")
+    return ax
+
+
+def plot_rows_of_pictures(rows: Mapping[str, np.ndarray], finding: str, ax: Axes | None = None) -> Axes:
+    """Each row is (N, H, W, 3)."""
+    ax, count = axes(ax, 0.6 + 1.02 * len(rows)), max(map(len, rows.values()))
+    for y, pictures in enumerate(rows.values()):
+        tall, wide = 0.48 * np.divide(pictures.shape[1:3], max(pictures.shape[1:3]))
+        for x, picture in enumerate(pictures):
+            ax.imshow(picture, extent=(x - wide, x + wide, y + tall, y - tall))
+    ax.set_yticks(range(len(rows)), list(rows), fontsize=9, parse_math=False)
+    ax.set(xticks=[], xlim=(-0.5, count - 0.5), ylim=(len(rows) - 0.5, -0.5))
+    ax.tick_params(length=0)
+    ax.spines[:].set_visible(False)
+    title(ax, finding)
     return ax
