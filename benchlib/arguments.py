@@ -1,11 +1,14 @@
 """Values as they are typed on a command line."""
 
+import json
 import re
 from typing import Any
 
+from benchlib.errors import BenchlibError
+
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 # Taken as typed: a comma or a number in a name means nothing.
-PATHS = ("source", "file", "root", "results_dir", "results", "old", "new", "export_dir")
+PATHS = ("source", "file", "root", "results_dir", "results", "old", "new", "export_dir", "bucket")
 
 
 def value_of(text: Any) -> Any:
@@ -26,6 +29,13 @@ def value_of(text: Any) -> Any:
 def argument_of(name: str, text: Any) -> Any:
     if name in PATHS and text is not None:
         return str(text)
+    if name == "storage_options" and isinstance(text, str) and text != "auto":
+        try:
+            return json.loads(text)
+        except ValueError:
+            raise BenchlibError(
+                "storage_options is not valid. Give JSON, such as '{\"anon\": true}'."
+            ) from None
     value = value_of(text)
     if name == "recipe":  # where "none" is a name, and None is the default
         return (

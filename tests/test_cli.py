@@ -1,9 +1,11 @@
+import re
 from dataclasses import replace
 
 import h5py
 import numpy as np
 import pytest
 
+import benchlib
 from benchlib import doctor
 from benchlib.cli import main
 from benchlib.loading.registry import BACKENDS
@@ -56,6 +58,53 @@ def test_notebooks_are_copied_but_never_over_edited_ones(tmp_path):
     assert (tmp_path / "explore.ipynb").read_bytes() == (ROOT / "notebooks" / "explore.ipynb").read_bytes()
     (tmp_path / "bench.ipynb").write_text("mine")
     assert (main(["notebooks", str(tmp_path)]), (tmp_path / "bench.ipynb").read_text()) == (2, "mine")
+
+
+def test_every_link_in_the_copied_notebooks_and_manual_leads_somewhere(tmp_path):
+    assert main(["notebooks", str(tmp_path)]) == 0
+    pages = [*tmp_path.glob("*.ipynb"), *tmp_path.glob("*/*.md")]
+    links = [(p, link) for p in pages for link in re.findall(r"\]\((?!http)([\w./-]+)[^)]*\)", p.read_text())]
+    assert len(links) > 50
+    assert [link for page, link in links if not (page.parent / link).exists()] == []
+
+
+@pytest.mark.parametrize(
+    ("command", "flag"),
+    [
+        ("bench", r"--sample +Of a larger.*\(default: 2048\)"),
+        ("diagnose", r"--batch-size +Images in a batch. \(default: 64\)"),
+        ("recommend", r"--epochs .*\(default: 90\)"),
+        ("convert", r"--shuffle .*\(default: false\)"),
+        ("split", r"--test-fraction .*\(default: 0.2\)"),
+        ("inspect", "--axes"),
+        ("compare", r"--threshold .*\(default: 0.1\)"),
+        ("notebooks", "--overwrite"),
+    ],
+)
+def test_help_lists_a_commands_flags_with_their_defaults_and_an_example(command, flag, capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "120")
+    with pytest.raises(SystemExit, match="0"):
+        main([command, "--help"])
+    assert re.search(rf"{flag}(?s:.*)example:\n  benchlib {command} ", capsys.readouterr().out)
+
+
+def test_diagnose_and_recommend(tree, tmp_path, capsys):
+    flags = f"--backend native --encoding none --image-size 16 --workers 1 --results-dir {tmp_path}".split()
+    assert (
+        main(
+            [
+                "diagnose",
+                str(tree),
+                *flags,
+                *["--step", "0.01", "--repeats", "1", "--seconds", "0.02", "--baseline", "false"],
+            ]
+        )
+        == 0
+    )
+    assert re.search("Loading is (not )?the bottleneck", capsys.readouterr().out)
+    assert main(["recommend", str(tree), *flags, "--step-s", "0.01", "--budget-s", "1"]) == 0
+    with eval(re.search("loader = (.*)", capsys.readouterr().out)[1], {"benchlib": benchlib}) as loader:
+        assert next(iter(loader))[0].shape[1:] == (3, 16, 16)
 
 
 def test_doctor_says_how_to_get_what_is_missing(monkeypatch):

@@ -1,4 +1,5 @@
 import ast
+import inspect
 import re
 import subprocess
 import sys
@@ -7,6 +8,8 @@ import tomllib
 import pytest
 
 import benchlib
+from benchlib.loading.plan import option_names
+from benchlib.signatures import explanations
 from tests.support import ROOT
 
 # What each part may import, beyond itself and the top-level helpers.
@@ -103,4 +106,35 @@ def test_every_subpackage_goes_into_the_wheel():
     found = {
         ".".join(path.parent.relative_to(ROOT).parts) for path in (ROOT / "benchlib").rglob("__init__.py")
     }
-    assert set(listed) == {*found, "benchlib._notebooks"}
+    assert set(listed) == {*found, "benchlib._docs", "benchlib._notebooks"}
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "load",
+        "run",
+        "verify",
+        "diagnose",
+        "recommend",
+        "convert",
+        "inspect",
+        "measure",
+        "prefetch",
+        "plot_batches",
+        "compare",
+        "split_hdf5",
+        "load_regression",
+        "RegressionSampler",
+    ],
+)
+def test_help_explains_every_argument(name):
+    function = getattr(benchlib, name)
+    named = {p.name for p in inspect.signature(function).parameters.values() if p.kind is not p.VAR_KEYWORD}
+    assert named <= explanations(function).keys()
+    if name in ("run", "verify", "diagnose", "recommend"):
+        assert {"batch_size", "transform"} <= named
+
+
+def test_every_option_that_help_names_exists():
+    assert explanations(benchlib.load).keys() - {"source", "backend"} <= {*option_names()}

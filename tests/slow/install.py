@@ -53,6 +53,7 @@ def test_an_install(scripts, tmp_path, varied_tree, origin):
     assert [line.split()[1] for line in table.splitlines()[1:7]].count("native") == 3
     assert "skipped: dali-cpu" in table
     call(scripts / "benchlib", "notebooks", "notebooks", cwd=work)
-    assert {path.name for path in work.glob("notebooks/*")} == {
+    assert (work / "notebooks" / "benchlib-manual" / "method.md").is_file()
+    assert {path.name for path in work.glob("notebooks/*.ipynb")} == {
         path.name for path in ROOT.glob("notebooks/*.ipynb")
     }
