@@ -7,41 +7,77 @@ from typing import Any
 
 import pandas as pd
 
+from benchlib.errors import BenchlibError
 from benchlib.notebook import display
 from benchlib.results.compare import collect_results
 from benchlib.results.export import export_results
-from benchlib.results.store import default_folder
+from benchlib.results.store import default_folder, runs_in
 from benchlib.results.summary import label
+from benchlib.results.table import read_results
+
+
+def results_folders(results: str | None, *runs: str | None) -> list[Any]:
+    """The folder that was asked for or the usual one, and any run that is given as a path."""
+    paths = [run for run in runs if run and Path(run).expanduser().exists()]
+    usual = [] if results or len(paths) == 2 else [default_folder().parent]
+    return [*filter(None, [results]), *paths, *usual]
+
+
+def show_runs(runs: pd.DataFrame) -> None:
+    """One line for each run in a table from `collect_results`."""
+    lines = []
+    for run, rows in runs.groupby("run", sort=False):
+        best = rows.sort_values(["original_pixels", "images_per_s"], ascending=False).iloc[0]
+        fastest = f"{label(best)}: {best['images_per_s']:,.0f} images/s" if best["status"] == "ok" else ""
+        cases = (
+            f"{len(rows)}"
+            if best["finished"]
+            else f"{(rows['status'] == 'ok').sum()} of {len(rows)}, stopped"
+        )
+        lines.append({"run": run, **best[["machine", "dataset"]], "cases": cases, "fastest": fastest})
+    display(pd.DataFrame(lines))
+    for problem in runs.attrs["skipped"]:
+        print(f"Left out: {problem}")
+
+
+def _place_of(given: str, runs: pd.DataFrame) -> int:
+    if given in runs["run"].to_numpy():
+        return int((runs["run"] == given).argmax())
+    if not (path := Path(given).expanduser()).exists():
+        raise BenchlibError(f"{given} is no file or folder, and none of the runs: {', '.join(runs['run'])}.")
+    if not (found := runs["path"] == str(runs_in(path)[-1].resolve())).any():
+        read_results(path)  # which says what is wrong with it
+    return int(found.argmax())
+
+
+def two_runs(runs: pd.DataFrame, old: str | None, new: str | None) -> tuple[str, str]:
+    """Their files, the earlier one first. Unless they are named, they are the last that were not stopped."""
+    each = runs.drop_duplicates("path").reset_index(drop=True)
+    usable = list(each.index[each["finished"]]) if each["finished"].sum() > 1 else list(each.index)
+    later = _place_of(new, each) if new else usable[-1]
+    earlier = _place_of(old, each) if old else max((n for n in usable if n < later), default=later)
+    if earlier == later:
+        print("There is no earlier run, so this one is compared with itself.")
+    if each["started"][earlier] > each["started"][later]:
+        print("The run that was given as old is the later one, so the two have changed places.")
+        earlier, later = later, earlier
+    return each["path"][earlier], each["path"][later]
 
 
 class StoredRuns:
+    """For the compare.ipynb of version 0.1.0."""
+
     def __init__(self, arguments: Mapping[str, Any]) -> None:
-        given = [arguments[name] for name in ("results", "old", "new") if name in arguments]
-        everything = [] if "results" in arguments or len(given) == 2 else [default_folder().parent]
-        self.tidy = collect_results(*given, *everything, on_error="skip")
-        paths = list(self.tidy["path"].unique())
-        self.old, self.new = arguments.get("old", paths[-2:][0]), arguments.get("new", paths[-1])
+        given: list[Any] = [arguments.get(name) for name in ("results", "old", "new")]
+        results, old, new = given
+        self.tidy = collect_results(*results_folders(results, old, new), on_error="skip")
+        by_default = two_runs(self.tidy, old, new)
+        both_are_paths = old and new and Path(old).exists() and Path(new).exists()
+        self.old, self.new = (old, new) if both_are_paths else by_default
         self._folder = Path(arguments.get("export_dir", default_folder()))
 
     def show_runs(self) -> None:
-        runs = []
-        for run, rows in self.tidy.groupby("run", sort=False):
-            best = rows.sort_values("images_per_s", ascending=False).iloc[0]
-            fastest = f"{label(best)}: {best['images_per_s']:,.0f} images/s" if best["status"] == "ok" else ""
-            runs.append(
-                {
-                    "run": run,
-                    "machine": best["machine"],
-                    "dataset": best["dataset"],
-                    "cases": len(rows),
-                    "fastest": fastest,
-                }
-            )
-        display(pd.DataFrame(runs))
-        for problem in self.tidy.attrs["skipped"]:
-            print(f"Left out: {problem}")
-        if self.old == self.new:
-            print("There is one run, so it is compared with itself.")
+        show_runs(self.tidy)
 
     def export(self, changes: pd.DataFrame) -> str:
         tables = {"results.csv": self.tidy, "changes.csv": changes, "report.html": [changes, self.tidy]}

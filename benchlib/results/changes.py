@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from benchlib.errors import counted
 from benchlib.results.style import MUTED, axes, colour, log_scale, title
 from benchlib.results.summary import two_line_label
 
@@ -24,7 +25,7 @@ def readable(changes: pd.DataFrame) -> pd.DataFrame:
 def headline(changes: pd.DataFrame) -> str:
     counts = ", ".join(f"{count} {verdict}" for verdict, count in changes["verdict"].value_counts().items())
     where = "" if changes.attrs["same_machine"] else " on another machine"
-    return f"Of {len(changes)} cases{where}: {counts}"
+    return f"Of {counted(len(changes), 'case')}{where}: {counts}"
 
 
 def conclusion(changes: pd.DataFrame) -> list[str]:

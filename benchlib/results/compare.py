@@ -19,6 +19,24 @@ Run: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 
 LEAST_REPEATS = 3  # fewer say too little of the noise
 _NOT_IDENTITY = (*(field.name for field in fields(Workload)), "image_size", "workers", "seed")
+# An option that is given at its default makes no other loader.
+DEFAULTS = {
+    "on_error": "raise",
+    "unlabelled": False,
+    "exif": True,
+    "jpeg_index": True,
+    "mode": "disk",
+    "variant": "tuned",
+    "shuffle_buffer": 1000,
+    "quality": 90,
+    "resizer": "bilinear",
+    "layout": "nhwc",
+    "chunk": 1,
+    "size": "auto",
+    "preshuffle_seed": 0,
+    "with_index": False,
+    "sampling": "shuffle",
+}
 
 
 def _machine(table: pd.DataFrame) -> str:
@@ -29,8 +47,8 @@ def _machine(table: pd.DataFrame) -> str:
 def collect_results(*paths: str | os.PathLike[str], on_error: str = "raise") -> pd.DataFrame:
     """Every case of every run in these files and folders (default: your own runs), oldest first.
 
-    It has the columns of `run`, after `run`, `started`, `machine`, `dataset` and `fingerprint`. With
-    `on_error="skip"`, files that cannot be read are left out, and listed in `attrs["skipped"]`.
+    It has the columns of `run`, after `run`, `started`, `machine`, `finished`, `dataset` and `fingerprint`.
+    With `on_error="skip"`, files that cannot be read are left out, and listed in `attrs["skipped"]`.
     """
     check_choice("on_error", on_error, ("raise", "skip"))
     files = dict.fromkeys(
@@ -50,6 +68,7 @@ def collect_results(*paths: str | os.PathLike[str], on_error: str = "raise") -> 
             "run": file.stem,
             "started": pd.Timestamp(table.attrs["started"]),
             "machine": _machine(table),
+            "finished": table.attrs["finished"],
         }
         about |= {
             "dataset": [d.name for d in datasets],
@@ -76,7 +95,11 @@ def _loader(case: CaseResult) -> object:
     return (
         case.backend,
         case.workers,
-        {name: value for name, value in case.options.items() if name not in _NOT_IDENTITY},
+        {
+            name: value
+            for name, value in case.options.items()
+            if name not in _NOT_IDENTITY and value != DEFAULTS.get(name)
+        },
     )
 
 
@@ -121,11 +144,15 @@ def _pairs(old: pd.DataFrame, new: pd.DataFrame) -> Iterable[tuple[Any, Any]]:
 
 
 def compare(old: Run, new: Run, *, threshold: float = 0.10) -> pd.DataFrame:
-    """One row per case of two runs, each a table, a file or a folder's newest.
+    """Sets two runs side by side, with a row for each case.
 
-    `verdict` is `faster` or `slower` only where the `change` is at least `threshold` and chance cannot
-    explain it, allowing for the number of cases. Where the data or the workload differ, it is `not
-    comparable`, and `differs` says in what.
+    `verdict` is `faster` or `slower` only where chance cannot explain the `change`. Where the data or the
+    workload differ, it is `not comparable`, and `differs` says in what.
+
+    Args:
+        old: A table from `run`, a results file, a run's id, or a folder for its newest run.
+        new: Likewise.
+        threshold: The smallest change that counts.
     """
     old, new, threshold = _table(old), _table(new), check_positive("threshold", threshold)
     rows, old_cases, new_cases = [], cases_of(old), cases_of(new)
@@ -157,7 +184,11 @@ def compare(old: Run, new: Run, *, threshold: float = 0.10) -> pd.DataFrame:
     was, now = old.attrs["libraries"], new.attrs["libraries"]
     changes.attrs = {
         "threshold": threshold,
-        "runs": [f"{table.attrs['started']} on {_machine(table)}" for table in (old, new)],
+        "runs": [
+            f"{table.attrs['started']} on {_machine(table)}"
+            + " (stopped early)" * (not table.attrs["finished"])
+            for table in (old, new)
+        ],
         "same_machine": _machine(old) == _machine(new),
         "libraries": {name: (was[name], now[name]) for name in was if name in now and was[name] != now[name]},
     }

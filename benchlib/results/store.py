@@ -17,6 +17,7 @@ from benchlib.results.records import CaseResult, Json, Method
 from benchlib.system import atomic
 
 FORMAT_VERSION = 1
+_RUN_ID = re.compile(r"\d{8}-\d{6}-\w+")
 
 
 def default_folder() -> Path:
@@ -73,10 +74,12 @@ class RunFile:
 
 
 def runs_in(path: Path) -> list[Path]:
-    """`path` itself if it is a file, else the runs below it, oldest first."""
+    """`path` itself if it is a file, else the runs below it, oldest first. It may also be a run's id."""
+    if _RUN_ID.fullmatch(str(path)) and not path.exists():
+        return [*default_folder().parent.rglob(f"{path}.json")][:1] or [path]
     if not path.is_dir():
         return [path]
-    runs = [file for file in path.rglob("*.json") if re.fullmatch(r"\d{8}-\d{6}-\w+", file.stem)]
+    runs = [file for file in path.rglob("*.json") if _RUN_ID.fullmatch(file.stem)]
     if not runs:
         raise BenchlibError(f"There are no results in {path}. Run a benchmark first.")
     return sorted(runs, key=lambda file: (file.stem[:15], file.stat().st_mtime_ns))
