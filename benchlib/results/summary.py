@@ -152,8 +152,8 @@ def _winner(rows: pd.DataFrame) -> str:
     if len(rows) == 1:
         return f"{label(best)} delivers {rate}{gain}"
     lead = ratio_of(best, second := rows.iloc[1])
-    if math.isnan(lead.low):
-        return f"{label(best)} led with {rate}, in a single repeat"
+    if math.isnan(lead.low) or (lead.low <= 1 and min(best["repeats"], second["repeats"]) < 2):
+        return f"{label(best)} led with {rate}, in a single repeat: too few to tell"
     if lead.low <= 1:
         return f"{label(best)} and {label(second)} are too close to call, at up to {rate}"
     return f"{label(best)} is fastest: {rate}{gain}"
@@ -201,7 +201,11 @@ def conclusion(table: pd.DataFrame) -> list[str]:
         )
     if rows["decoder"].str.startswith("imagecodecs").any():
         sentences.append("Most JPEGs are not baseline ones. native is faster on those with libjpeg-turbo 3.")
-    if noisy := int(rows["noisy"].sum()):
+    if rows["repeats"].max() < 2:
+        sentences.append(
+            "One repeat is too few to tell how far these figures can be trusted. Raise `repeats`."
+        )
+    elif noisy := int(rows["noisy"].sum()):
         sentences.append(
             f"{noisy} of {len(rows)} figures are noisy. Close other programs, or raise `seconds`."
         )
