@@ -13,12 +13,12 @@ _MOVED = {
     "benchlib.notebook.compare": {"Study": "benchlib.notebook.stored_runs:StoredRuns"},
     "benchlib.notebook.diagnose": {"Study": "benchlib.notebook.training_job:TrainingJob"},
     "benchlib.notebook.hdf5": {"Study": "benchlib.notebook.storage_sweep:StorageSweep"},
-    "benchlib.notebook.sampling": {"Study": "benchlib.regression.experiment:SamplingExperiment"},
+    "benchlib.notebook.sampling": {"Study": "benchlib.regression.lesson.experiment:SamplingExperiment"},
     "benchlib.report": {
         "changes": "benchlib.results.changes:",
         "chunking": "benchlib.results.chunking:",
         "compression": "benchlib.results.compression:",
-        "sampling": "benchlib.regression.report:",
+        "sampling": "benchlib.regression.lesson.report:",
     },
 }
 

@@ -8,7 +8,7 @@ import torch
 
 import benchlib
 from benchlib.regression.columns import Columns
-from benchlib.regression.experiment import _as_hdf5
+from benchlib.regression.lesson.files import as_hdf5
 
 
 @pytest.mark.parametrize("options", [{}, {"drop_last": True}, {"sampling": "histogram", "weighted": False}])
@@ -51,6 +51,6 @@ def test_a_split_keeps_blosc2_also_where_it_does_not_compress(tmp_path, chunks):
 @pytest.mark.parametrize(("x", "y", "wanted"), [("X", "Y", ([50, 1], 7)), ("X", "Area", ([1, 7], 50))])
 def test_the_notebook_takes_a_table_with_a_header(tmp_path, x, y, wanted):
     (tmp_path / "houses.csv").write_text("area,rooms,price\n50,1,7\n60,2,8\n")
-    path, columns = _as_hdf5(str(tmp_path / "houses.csv"), x, y)
+    path, columns = as_hdf5(str(tmp_path / "houses.csv"), x, y)
     inputs, target = benchlib.RegressionDataset(path, **columns)[0]
     assert (inputs.tolist(), target.item()) == wanted

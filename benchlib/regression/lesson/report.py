@@ -105,7 +105,9 @@ def readable_errors(errors: pd.DataFrame) -> pd.DataFrame:
 def _change(errors: pd.DataFrame, method: str, kind: str) -> str:
     """Calls a change only where the seeds' ranges do not overlap."""
     before, after = (errors[kind][errors["method"] == name] for name in ("natural", method))
-    if len(before) < 2 or not (after.max() < before.min() or after.min() > before.max()):
+    if before.isna().all():
+        return f"cannot be judged on {kind} targets, since the test rows have none"
+    if not (after.max() < before.min() or after.min() > before.max()):
         return f"makes no clear difference on {kind} targets"
     change = after.mean() / before.mean() - 1
     return f"{'raises' if change > 0 else 'lowers'} the error on {kind} targets by {abs(change):.0%}"
@@ -113,6 +115,8 @@ def _change(errors: pd.DataFrame, method: str, kind: str) -> str:
 
 def _effects(errors: pd.DataFrame) -> list[str]:
     methods = errors["method"].unique()[1:]
+    if errors["seed"].nunique() < 2:
+        return ["one model for each method is too few to tell a difference. Raise `seeds`"]
     return [
         f"'{method}' {_change(errors, method, 'rare')}, and {_change(errors, method, 'common')}"
         for method in methods
@@ -130,7 +134,8 @@ def plot_errors(errors: pd.DataFrame, ax: Axes | None = None) -> Axes:
     ax.set(xlabel=f"test error on common targets {unit}", ylabel=f"test error on rare targets\n{unit}")
     ax.grid(alpha=0.3)
     ax.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, fontsize=9)
-    title(ax, _effects(errors)[0])
+    finding = _effects(errors)[0]
+    title(ax, finding[0].upper() + finding[1:])
     return ax
 
 

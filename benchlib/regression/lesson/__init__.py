@@ -1,0 +1,1 @@
+"""What sampling.ipynb needs beside the public API."""
