@@ -2,29 +2,35 @@
 
 import html
 import threading
+import time
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import ipywidgets as widgets
 import pandas as pd
 from IPython.display import HTML, Image, display
 from matplotlib.axes import Axes
 
+from benchlib import progress
 from benchlib.bench.cases import as_list, chosen_backends
 from benchlib.bench.runner import Request
 from benchlib.bench.watcher import Progress
-from benchlib.errors import BenchlibError, printable
+from benchlib.display import tables
+from benchlib.errors import BenchlibError, counted, printable
 from benchlib.formats.source import open_source
 from benchlib.limits import usable_cores
 from benchlib.loading.registry import BACKENDS
 from benchlib.loading.settings import DTYPES
+from benchlib.notebook import code_for_fastest
 from benchlib.notebook.survey import SHOWN_IMAGES, survey, through_each_backend
 from benchlib.recipes.named import RECIPES
 from benchlib.results import dataset, summary
 from benchlib.results.plots import plot_scaling, plot_throughput
 from benchlib.results.style import png_of
 from benchlib.results.table import read_results
+from benchlib.system import swapped
 
+_READING = ("root", "split", "unlabelled")
 _WIDE = {"description_width": "7em"}
 
 
@@ -53,7 +59,8 @@ def _controls(given: Mapping[str, Any]) -> dict[str, widgets.Widget]:
     chosen = [backend.name for backend in chosen_backends(given["backend"], "files", {})]
     controls = {
         "source": widgets.Text(given["source"], placeholder="a folder, a file or a dataset's name"),
-        "root": widgets.Text(given.get("root", ""), placeholder="for a named dataset"),
+        "root": widgets.Text(given.get("root", ""), placeholder="for a table's images, or a named dataset"),
+        "unlabelled": widgets.Checkbox(given.get("unlabelled", False)),
         "split": one_of("split", ("train", "val", "test"), "train"),
         "on_error": one_of("on_error", ("raise", "skip"), "raise"),
         "cache": one_of("cache", ("warm", "cold"), "warm"),
@@ -67,13 +74,17 @@ def _controls(given: Mapping[str, Any]) -> dict[str, widgets.Widget]:
     }
     for name, control in controls.items():
         control.description, control.style = name, _WIDE
+        control.layout.width = "98%" if isinstance(control, widgets.Text) else "19em"
     return controls
 
 
 class Explorer:
     """Work runs on a thread, so that the kernel can hear the Stop button. `table` is the last run's."""
 
+    _last: "ClassVar[Explorer | None]" = None
+
     def __init__(self, arguments: Mapping[str, Any]) -> None:
+        stopped = Explorer._last is not None and Explorer._last._halt()  # its panel is about to vanish
         self._results_dir, self._max_images = arguments.get("results_dir"), arguments["max_images"]
         self.controls = _controls(arguments)
         self.image = widgets.BoundedIntText(
@@ -90,25 +101,43 @@ class Explorer:
         self._stop, self._thread = threading.Event(), threading.Thread()
         self.buttons["Stop"].on_click(lambda _: self._stop.set())
         self.buttons["Run"].button_style, self.buttons["Stop"].disabled = "primary", True
-        self.progress, self.status = widgets.FloatProgress(max=1), widgets.Label("Ready.")
+        self.progress, self.status = (
+            widgets.FloatProgress(max=1),
+            widgets.Label(
+                "Ready."
+                + " The run that was under way has been stopped, and what it measured is kept." * stopped
+            ),
+        )
         self.pages = widgets.Tab([widgets.VBox() for _ in actions], titles=("Results", "Dataset", "Pixels"))
         self.table: pd.DataFrame | None = None
         self._error: Exception | None = None
         controls = list(self.controls.values())
-        columns = [widgets.VBox(part) for part in (controls[:5], controls[5:7], controls[7:])]
+        columns = [widgets.VBox(part) for part in (controls[2:6], controls[6:8], controls[8:])]
         run, show, compare, stop = self.buttons.values()
         self.widget = widgets.VBox(
             [
+                *controls[:2],
                 widgets.HBox(columns, layout={"flex_flow": "row wrap"}),
                 widgets.HBox([run, stop, show, compare, self.image]),
                 widgets.HBox([self.progress, self.status]),
                 self.pages,
             ]
         )
+        Explorer._last, self._remark, self._next_word = self, "", 0.0
+
+    def _halt(self) -> bool:
+        """Whether it was at work."""
+        busy = self._thread.is_alive()
+        if busy:
+            self._stop.set()
+            self._thread.join()
+        return busy
 
     def _chosen(self, *names: str) -> dict[str, Any]:
         values = {name: self.controls[name].value for name in names}
-        return {name: value for name, value in values.items() if value not in ("", "auto")}
+        return {
+            name: value for name, value in values.items() if value not in ("", "auto") and value is not False
+        }
 
     @property
     def _source(self) -> str:
@@ -118,20 +147,23 @@ class Explorer:
         if self._thread.is_alive():
             return
         self._stop.clear()
-        self._error = None
+        self._error, self._remark = None, ""
         self.pages.selected_index = page
         self.progress.value = 0
         self.status.value = "Starting…"
         self.pages.children[page].children = []
         for name, button in self.buttons.items():
-            button.disabled = name != "Stop" or page != 0
+            button.disabled = name != "Stop" or page == 2
         self._thread = threading.Thread(target=self._work, args=(page, work), daemon=True)
         self._thread.start()
 
     def _work(self, page: int, work: Callable[[], list[widgets.Widget]]) -> None:
         try:
-            shown = work()
-            ending = "Stopped. What was measured is kept." if self._stop.is_set() else "Done."
+            with swapped(progress, "listener", self._hear):
+                shown = work()
+            ending = "Stopped. What was measured is kept." if self._stop.is_set() else self._remark or "Done."
+        except _Stopped:
+            shown, ending = [], "Stopped."
         except Exception as error:  # on this thread, nobody else would see it
             known = isinstance(error, BenchlibError)
             self._error, shown, ending = error, [_text(str(error) if known else repr(error))], "Failed."
@@ -142,14 +174,21 @@ class Explorer:
             self.progress.value = 1
         self.status.value = ending
 
-    def _watch(self, progress: Progress) -> None:
-        done, total, text, finished = progress
+    def _hear(self, text: str) -> None:
+        """What a long step in this process is doing, such as scanning a folder."""
+        if threading.current_thread() is self._thread and text and time.monotonic() > self._next_word:
+            if self._stop.is_set():
+                raise _Stopped
+            self.status.value, self._next_word = text, time.monotonic() + 0.2
+
+    def _watch(self, state: Progress) -> None:
+        done, total, text, finished = state
         if self._stop.is_set() and not finished:
             raise _Stopped
         self.progress.value, self.status.value = done / max(1, total), f"{done} of {total}: {text}"
 
     def _run(self) -> list[widgets.Widget]:
-        options = self._chosen("root", "split", "on_error", "workers", "recipe", "dtype", "batch_size")
+        options = self._chosen(*_READING, "on_error", "workers", "recipe", "dtype", "batch_size")
         how = self._chosen("backend", "repeats", "seconds", "cache")
         request = Request(
             self._source, results_dir=self._results_dir, options={"copy": False, **options}, **how
@@ -157,35 +196,49 @@ class Explorer:
         try:
             table = request.measure(self._watch)
         except _Stopped:
+            if not request.saved:
+                raise
             table = read_results(request.saved[0])
+        left_out = next((case.plan.source().skipped for case in request.cases if case.plan), ())
+        counts = {
+            "failed": (table["status"] == "failed").sum(),
+            "skipped": (table["status"] == "skipped").sum(),
+        }
+        remarks = [f"{counted(count, 'case')} {status}" for status, count in counts.items() if count]
+        remarks += [f"{counted(len(left_out), 'file')} left out"] * bool(left_out)
+        self._remark = f"Done, with {' and '.join(remarks)}." * bool(remarks)
         if summary.ranked(table).empty:
+            self._remark = f"Nothing was timed: {' and '.join(remarks)}."
             return [_text("No case was timed.", *summary.not_timed(table))]
         self.table, bars = table, len(table.groupby(["case", "reads"]))
         shown = [
-            _text(*summary.conclusion(table)),
+            _text(*summary.conclusion(table), code_for_fastest(table, {"source": self._source, **options})),
             _plot(lambda ax: plot_throughput(table, ax), 1.4 + 0.52 * bars),
         ]
         if summary.ranked(table)["workers"].nunique() > 1:
             shown.append(_plot(lambda ax: plot_scaling(table, ax), 4.6))
-        rows = summary.readable(table).to_html(index=False, escape=True, border=0)
-        wrapped = (
-            f"<div class='jp-RenderedHTMLCommon' style='white-space: nowrap; overflow-x: auto'>{rows}</div>"
-        )
-        return [*shown, widgets.HTML(wrapped), _text(*summary.not_timed(table))]
+        rows = widgets.HTML(f"<div class='jp-RenderedHTMLCommon'>{tables(summary.readable(table))}</div>")
+        return [
+            *shown,
+            rows,
+            _text(*summary.not_timed(table), *(f"Left out: {name}" for name in left_out[:20])),
+        ]
 
     def _show_dataset(self) -> list[widgets.Widget]:
-        found = survey(open_source(self._source, **self._chosen("split", "root")), self._max_images)
+        found = survey(open_source(self._source, **self._chosen(*_READING)), self._max_images, self._watch)
+        self._remark = f"Done, with {counted(len(found.bad), 'bad file')}." * bool(found.bad)
         classes = _plot(lambda ax: dataset.plot_classes(found.class_counts, ax), 3.4)
         return [_text(str(found)), classes, _plot(lambda ax: dataset.plot_sizes(found.sizes, ax), 4.0)]
 
     def _compare_pixels(self) -> list[widgets.Widget]:
-        options = self._chosen("root", "split", "on_error", "recipe")
+        options = self._chosen(*_READING, "on_error", "recipe")
         pictures = through_each_backend(
             self._source, self.controls["backend"].value, self.image.value, **options
         )
         failures = [
             f"{name}: {why}".replace("\n", " on ") for name, why in pictures.items() if isinstance(why, str)
         ]
+        self._remark = f"Done, with {counted(len(failures), 'case')} failed." * bool(failures)
         return [_plot(lambda ax: dataset.plot_differences(pictures, ax), 4.2, 11.0), _text(*failures)]
 
     def show_all(self) -> None:

@@ -13,7 +13,8 @@ import pandas as pd
 from benchlib.bench.cases import expand, opened
 from benchlib.bench.entries import entries_for
 from benchlib.bench.isolation import Isolation, JobFailed
-from benchlib.errors import BenchlibError, check_int
+from benchlib.bench.watcher import Progress, Watcher
+from benchlib.errors import BenchlibError, check_int, counted
 from benchlib.formats.location import Source
 from benchlib.limits import usable_cores
 from benchlib.loading.plan import Plan
@@ -38,13 +39,13 @@ class Survey:
     def __str__(self) -> str:
         total = self.total
         among = "" if self.looked_at == total else f" among {self.looked_at:,} evenly spread"
-        found = f"{total:,} images {self.targets}; {len(self.bad):,} bad{among}"
+        found = f"{counted(total, 'image')} {self.targets}; {len(self.bad):,} bad{among}"
         return "\n".join([found, *self.bad[:20], *["..."] * (len(self.bad) > 20)])
 
 
 def _look(samples: Samples, indices: np.ndarray) -> list[tuple[int, int] | str]:
     found: list[tuple[int, int] | str] = []
-    for index in indices.tolist():
+    for index in samples.in_turn(indices):
         try:
             size = samples.array(index).shape[1::-1]
             check_intact(samples.encoded(index), samples.name(index))
@@ -66,15 +67,14 @@ def _counts(targets: Targets) -> pd.Series:
     )
 
 
-def survey(samples: Samples, most: int) -> Survey:
+def survey(samples: Samples, most: int, watcher: Watcher = lambda progress: None) -> Survey:
     """Counts all labels, and decodes at most `most` images."""
     chosen = spread(len(samples), check_int("max_images", most, 1))
     tasks = [chosen[span] for span in spans(len(chosen), 64)]
-    found = [
-        one
-        for part in ordered_map(partial(_look, samples), tasks, min(usable_cores(), len(tasks)))
-        for one in part
-    ]
+    found: list[tuple[int, int] | str] = []
+    for part in ordered_map(partial(_look, samples), tasks, min(usable_cores(), len(tasks))):
+        found += part
+        watcher(Progress(len(found), len(chosen), "decoding"))
     samples.close()
     sizes = Counter(one for one in found if not isinstance(one, str))
     return Survey(

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from benchlib.errors import printable
+from benchlib.errors import counted, printable
 from benchlib.results.style import MUTED, axes, title
 
 _NAMED_CLASSES = 20
@@ -24,7 +24,10 @@ def plot_classes(counts: pd.Series, ax: Axes | None = None) -> Axes:
     ax.set(xlabel="classes, largest first", ylabel="images")
     low, high = ordered.iloc[-1], ordered.iloc[0]
     title(
-        ax, f"Every class has {low:,} images" if low == high else f"Classes have {low:,} to {high:,} images"
+        ax,
+        f"Every class has {counted(low, 'image')}"
+        if low == high
+        else f"Classes have {low:,} to {high:,} images",
     )
     return ax
 
