@@ -10,7 +10,7 @@ export PATH := $(ENV)/bin:$(PATH)
 BIN := "$(ENV)/bin"
 READY := .venv/.ready
 # compare.ipynb shows the two newest runs, so it goes before the others add theirs.
-NOTEBOOKS := $(patsubst %,notebooks/%.ipynb,compare bench chunking diagnose explore compression sampling)
+NOTEBOOKS := $(patsubst %,notebooks/%.ipynb,compare bench storage chunking diagnose explore compression sampling)
 
 RELEASED_NOTEBOOKS := $(wildcard tests/stored/notebooks-*/*.ipynb)
 
@@ -62,7 +62,7 @@ test-gpu:
 	$(PYTHON) -m pytest --confcutdir tests/gpu tests/gpu
 	$(PYTHON) -m benchmarks.prefetch
 
-# Clicks through explore.ipynb in JupyterLab. It needs chromium on the PATH, and leaves screenshots in build/.
+# Clicks through the notebooks in JupyterLab. It needs chromium on the PATH, and leaves screenshots in build/.
 test-browser: $(READY)
 	$(BIN)/python -m pip install --quiet "playwright>=1.48,<2"
 	$(BIN)/pytest tests/slow/browser.py

@@ -17,6 +17,7 @@ import torch
 
 import benchlib
 from benchlib.cache import cache_dir, size_of
+from benchlib.notebook.serving import as_class_folders, behind_urls
 from benchlib.sources.remote import client
 from benchlib.sources.remote.bucket import Piece, merged
 from benchmarks.s3 import BUCKET, HOST, Proxy, seaweedfs
@@ -337,6 +338,18 @@ def test_obstore_serves_plain_options_and_s3fs_the_rest(server, bucket):
             bucket.gets.clear()
             assert sorted(epoch_of(loader)) == list(range(COUNT))
         assert [bool(re.search(agent, head)) for head in bucket.gets] == [True] * COUNT
+
+
+@pytest.mark.parametrize("in_bucket", [False, True])
+def test_the_storage_notebooks_copies_load_and_leave_nothing_behind(server, local, in_bucket):
+    stored = {"files": as_class_folders(local / "one.parquet", 100), "tar": local / "one.tar"}
+    options = server.options() if in_bucket else None
+    with behind_urls(stored, f"s3://{BUCKET}/scratch" * in_bucket, options, 1) as urls:
+        for url in urls.values():
+            assert epoch_of(benchlib.load(url, shuffle=False, storage_options=options, **OPTIONS)) == list(
+                range(COUNT)
+            )
+    assert server.files.du(f"{BUCKET}/scratch") == 0
 
 
 def test_a_file_url_is_a_local_path(tree):
