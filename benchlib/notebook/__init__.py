@@ -3,9 +3,7 @@
 compare.ipynb runs without torch, so whatever needs that is imported where it is used.
 """
 
-import ast
 import os
-import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -14,64 +12,18 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from benchlib.arguments import argument_of
-from benchlib.errors import check_names, printable
-from benchlib.limits import usable_cores
+from benchlib.display import tables
+from benchlib.errors import counted, printable
+from benchlib.notebook.settings import parameters as parameters
+from benchlib.notebook.settings import tidy as tidy
 from benchlib.results import summary
 from benchlib.sources.options import SOURCE_OPTIONS
+from benchlib.sources.remote.address import holds_secrets
 
 _RUN_ONLY = (
     "repeats", "seconds", "baseline", "cores", "timeout_s", "results_dir", "progress", "cache", "step",
     "ranks", "sample", "judge",
 )  # fmt: skip
-
-
-def _injected_names() -> list[str]:
-    """The names that papermill set. It only warns about one that the notebook does not have."""
-    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-    cells = [cell for cell in (shell.user_ns["In"] if shell else []) if cell.startswith("# Parameters\n")]
-    nodes = ast.walk(ast.parse(cells[-1])) if cells else ()
-    return [node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)]
-
-
-def parameters(**given: Any) -> dict[str, Any]:
-    """Turns a notebook's parameters into arguments. "auto" leaves one to its default, or is a backend.
-
-    With BENCHLIB_QUICK set, as in `make test`, timing is cut to the least that still runs every step.
-    """
-    check_names("parameter", _injected_names(), given)
-    parsed = {name: argument_of(name, value) for name, value in given.items()}
-    if parsed.get("workers") == "auto" and "step" not in parsed:  # a diagnosis is of all cores
-        ranks = parsed["ranks"] if isinstance(parsed.get("ranks"), int) else 1
-        parsed["workers"] = sorted({1, max(1, usable_cores() // max(1, ranks))})
-    if plugins := [
-        name for name in np.atleast_1d(parsed.pop("plugin", None)).tolist() if name not in (None, "auto")
-    ]:
-        from benchlib.loading.registry import import_plugins
-
-        import_plugins(plugins)
-    if os.environ.get("BENCHLIB_QUICK"):
-        least: dict[str, Any] = {
-            "repeats": 1,
-            "seconds": 0.05,
-            "workers": usable_cores(),
-            "seeds": 2,
-            "steps": 50,
-            "budget_s": 1,
-            "sample": 64,
-            "start": True,
-        }
-        least |= {
-            name: [v[0], v[-1]]
-            for name in ("chunk", "compression")
-            if isinstance(v := parsed.get(name), list)
-        }
-        if (
-            "step" in parsed or parsed.get("backend") == "all"
-        ):  # today's bench.ipynb shows that the others run
-            least["backend"] = ["pytorch", "native"]
-        parsed |= {name: value for name, value in least.items() if name in parsed}
-    return {name: value for name, value in parsed.items() if value != "auto" or name == "backend"}
 
 
 def check(arguments: Mapping[str, Any]) -> None:
@@ -86,6 +38,12 @@ def check(arguments: Mapping[str, Any]) -> None:
         next(case.plan for case in cases if case.plan).backend.loader_class()
 
 
+def of_the_images(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Those arguments that say how the source is read, and what is done to each image."""
+    names = ("split", "root", "storage_options", *SOURCE_OPTIONS, "recipe", "image_size", "transform", "seed")
+    return {name: value for name, value in arguments.items() if name in names}
+
+
 def describe_source(arguments: Mapping[str, Any]) -> str:
     from benchlib.formats.source import open_source
 
@@ -93,12 +51,15 @@ def describe_source(arguments: Mapping[str, Any]) -> str:
     for split in np.atleast_1d(arguments.get("split", "train")).tolist():
         options = {
             name: arguments[name]
-            for name in ("root", *SOURCE_OPTIONS)
-            if isinstance(arguments.get(name), str | bool | float) or (name == "y" and arguments.get(name))
+            for name in ("root", "storage_options", *SOURCE_OPTIONS)
+            if isinstance(arguments.get(name), str | bool | float)
+            or (name in ("y", "storage_options") and arguments.get(name))
         }
         samples = open_source(arguments["source"], split, **options)
         size = float(f"{samples.disk_bytes / len(samples) / 1000:.2g}")
-        lines.append(f"{split}: {len(samples.in_use()):,} images {samples.targets}, about {size:,g} kB each")
+        lines.append(
+            f"{split}: {counted(len(samples.in_use()), 'image')} {samples.targets}, about {size:,g} kB each"
+        )
     return "\n".join(lines)
 
 
@@ -116,9 +77,7 @@ def display(shown: pd.DataFrame) -> None:
     from IPython.display import publish_display_data
 
     text = shown.to_string(index=False)
-    style = shown.style.hide(axis="index").format(str, escape="html").set_uuid("results")
-    style.set_table_styles([{"selector": "td", "props": "white-space: nowrap"}])
-    publish_display_data({"text/html": style.to_html(), "text/plain": text})
+    publish_display_data({"text/html": tables(shown), "text/plain": text})
     if os.environ.get("BENCHLIB_PRINT"):  # `make bench` passes on only what is printed
         print(f"\n{text}\n")
 
@@ -145,7 +104,12 @@ def locations(table: pd.DataFrame) -> str:
     return printable(f"\nResults: {where}.json\nPlots:   {where}/")
 
 
+def code_for_fastest(table: pd.DataFrame, arguments: Mapping[str, Any]) -> str:
+    source, root = ("YOUR URL" if holds_secrets(a) else a for a in map(arguments.get, ("source", "root")))
+    access = ", storage_options=storage_options" * bool(arguments.get("storage_options"))
+    return f"loader = {summary.code_for_fastest(table, source or '', root)[:-1]}{access})"
+
+
 def conclude(table: pd.DataFrame, arguments: Mapping[str, Any]) -> str:
-    code = summary.code_for_fastest(table, arguments["source"], arguments.get("root"))
     findings = [*summary.conclusion(table), *summary.how_to_ask_for_more(arguments.get("backend"))]
-    return "\n".join([*findings, "", f"loader = {code}", locations(table)])
+    return "\n".join([*findings, "", code_for_fastest(table, arguments), locations(table)])

@@ -1,4 +1,4 @@
-"""The arguments behind diagnose.ipynb."""
+"""The arguments behind the diagnose.ipynb of version 0.1.0."""
 
 import warnings
 from collections.abc import Mapping

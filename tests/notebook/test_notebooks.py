@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+from contextlib import chdir
 
 import nbformat
 import pytest
@@ -11,6 +12,7 @@ import torch
 
 import benchlib
 from benchlib import notebook
+from benchlib.notebook import settings
 from tests.named_files import write_small_datasets
 from tests.support import ROOT, require_backend, require_disk, table_from
 
@@ -28,6 +30,7 @@ def papermill(name, folder, **parameters):
 
 
 def test_one_backend_on_own_data_with_a_list_of_workers(varied_tree, tmp_path):
+    (tmp_path / "2024_01").symlink_to(varied_tree)  # a name that papermill takes for a number
     require_backend("dali")
     require_disk(tmp_path)
     options = {
@@ -38,7 +41,7 @@ def test_one_backend_on_own_data_with_a_list_of_workers(varied_tree, tmp_path):
         "baseline": "false",
         "cache": "cold",
     }
-    done = papermill("bench.ipynb", tmp_path, backend="dali", source=varied_tree, **options)
+    done = papermill("bench.ipynb", tmp_path, backend="dali", source="2024_01", **options)
     assert done.returncode == 0, done.stderr
     table = benchlib.read_results(tmp_path / "results" / "local")
     assert table["backend"].str.startswith("dali").all()
@@ -50,14 +53,14 @@ def test_one_backend_on_own_data_with_a_list_of_workers(varied_tree, tmp_path):
     assert sum("image/png" in output.get("data", {}) for output in outputs) == 3
 
     code = re.search(r"loader = (.*)", outputs[-1]["text"])[1]
-    with eval(code) as loader:
+    with chdir(tmp_path), eval(code) as loader:
         assert next(iter(loader))[0].shape == (64, 3, 32, 32)
 
 
 def test_a_misspelt_parameter_fails_with_the_choices(tmp_path):
     done = papermill("bench.ipynb", tmp_path, bakend="dali")
     assert done.returncode != 0
-    assert "Unknown parameter 'bakend'. Did you mean 'backend'? Choices: backend, source" in done.stderr
+    assert "Unknown parameter 'bakend'. Did you mean 'backend'? Choices: source, backend" in done.stderr
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without CUDA")
@@ -117,7 +120,8 @@ def test_every_parameter_is_passed_on_and_documented(path):
     code, manual = "".join(cell.source for cell in cells), (ROOT / "docs" / "notebooks.md").read_text()
     names = re.findall(r"^(\w+) =", defaults, re.MULTILINE)
     assert names
-    assert [name for name in names if f"{name}={name}" not in code or f"`{name}`" not in manual] == []
+    assert [name for name in names if f'"{name}"' not in code or f"`{name}`" not in manual] == []
+    assert len(names) <= 10
 
 
 def test_two_ranks_on_a_named_dataset(tmp_path):
@@ -147,3 +151,21 @@ def test_compare_runs_without_torch(tmp_path, monkeypatch):
 
 def test_a_recipe_called_none_is_not_the_default():
     assert notebook.parameters(recipe="none", size="none") == {"recipe": "none", "size": None}
+
+
+@pytest.mark.parametrize(
+    "released", sorted(ROOT.glob("tests/stored/notebooks-*/*")), ids=lambda path: path.name
+)
+def test_every_released_parameter_is_still_accepted(released, monkeypatch):
+    (defaults,) = [
+        c.source for c in nbformat.read(released, 4).cells if "parameters" in c.metadata.get("tags", [])
+    ]
+    exec(defaults, given := {})
+    given.pop("__builtins__")
+    monkeypatch.setattr(settings, "_injected_names", lambda: list(given))
+    cells = [
+        c.source for c in nbformat.read(ROOT / "notebooks" / released.name, 4).cells if c.cell_type == "code"
+    ]
+    exec(cells[0], variables := {})
+    exec(re.search(r"(?s).*?notebook\.tidy\(.*?\);?(\n|$)", cells[1])[0], variables := variables | given)
+    assert not [name for name in given if variables[name] == "auto" and name in variables.get("shown", [])]
