@@ -4,12 +4,15 @@ import http.server
 import pickle
 import re
 import shutil
+import sys
 import threading
 import traceback
 from collections import Counter
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
+import fsspec
 import h5py
 import numpy as np
 import pytest
@@ -266,7 +269,7 @@ def test_a_file_that_refers_to_others_is_refused(server, bucket, local, tmp_path
         bucket.load("link.h5")
 
 
-def test_a_run_reports_the_first_epoch_apart_and_shows_no_credential(server, bucket, tmp_path):
+def test_a_run_reports_the_first_epoch_apart_and_shows_no_credential(server, bucket, tmp_path, monkeypatch):
     options = {"storage_options": bucket.options, "results_dir": tmp_path, "image_size": 16, "workers": 1}
     url = f"s3://{BUCKET}/set/files"
     table = benchlib.run(
@@ -278,7 +281,8 @@ def test_a_run_reports_the_first_epoch_apart_and_shows_no_credential(server, buc
     assert table["requests_per_image"].tolist() == [1, 0, 1, 0]
     assert table["first_epoch_remote_bytes_per_image"].tolist() == pytest.approx(table["disk_bytes"] / COUNT)
 
-    advice = benchlib.recommend(url, backend="native", encoding=None, budget_s=60, **options)
+    monkeypatch.setattr(sys.modules[benchlib.recommend.__module__], "_SECONDS", 0.01)
+    advice = benchlib.recommend(url, backend="native", encoding=None, budget_s=200, **options)
     assert sorted(advice.table["extra_disk_gb"] > 0) == [False, True]
     assert re.search(r"first epoch.* with a copy on local disk, and .* without", advice.why)
     assert "storage_options=my_storage_options" in advice.code
@@ -308,6 +312,15 @@ def test_errors_name_the_cause_and_no_credential(server, bucket, tree):
             benchlib.load(tree, **idle)
 
 
+def test_a_page_that_lists_a_missing_file_is_an_error(local, tmp_path):
+    shutil.copytree(local / "files", tmp_path / "files")
+    (tmp_path / "files" / "ant" / "index.html").write_text(
+        '<a href="./"><a href="08.jpg"><a href="gone.jpg">'
+    )
+    with web_server(tmp_path) as url, pytest.raises(benchlib.BenchlibError, match=r"ant/gone\.jpg is listed"):
+        benchlib.load(f"{url}/files")
+
+
 def test_a_signed_url_works_and_its_signature_is_never_shown(server):
     signed = server.files.url(f"{BUCKET}/set/one.tar")
     with benchlib.load(signed, **OPTIONS) as loader:
@@ -318,16 +331,34 @@ def test_a_signed_url_works_and_its_signature_is_never_shown(server):
     assert server.key not in "".join(traceback.format_exception(caught.value))
 
 
-def test_a_web_server_that_sends_only_whole_files(local):
-    handler = partial(http.server.SimpleHTTPRequestHandler, directory=local)
+@contextmanager
+def web_server(folder):
+    handler = partial(http.server.SimpleHTTPRequestHandler, directory=folder)
     with http.server.ThreadingHTTPServer((HOST, 0), handler) as web:
         threading.Thread(target=web.serve_forever, daemon=True).start()
-        url = f"http://{HOST}:{web.server_port}"
+        try:
+            yield f"http://{HOST}:{web.server_port}"
+        finally:
+            web.shutdown()
+
+
+def test_a_web_server_that_sends_only_whole_files(local):
+    with web_server(local) as url:
         with benchlib.load(f"{url}/files/", shuffle=False, **OPTIONS) as loader:
             assert (loader.classes, epoch_of(loader)) == (CLASSES, list(range(COUNT)))
         with pytest.raises(benchlib.BenchlibError, match="cannot send a part of a file"):
             benchlib.load(f"{url}/raw.h5")
-        web.shutdown()
+
+
+def test_another_of_fsspecs_systems(local):
+    memory = fsspec.filesystem("memory")
+    memory.put(str(local / "files"), "/set/files", recursive=True)
+    with benchlib.load("memory://set/files", shuffle=False, **OPTIONS) as loader:
+        assert epoch_of(loader) == list(range(COUNT))
+        memory.pipe("/set/files/ant/08.jpg", memory.cat("/set/files/ant/09.jpg"))
+        with pytest.raises(benchlib.BenchlibError, match=r"08\.jpg was changed"):
+            epoch_of(loader)
+    memory.rm("/set", recursive=True)
 
 
 def test_obstore_serves_plain_options_and_s3fs_the_rest(server, bucket):

@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import re
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from concurrent.futures import Future
 from typing import Any, NamedTuple, TypeVar
@@ -139,13 +140,18 @@ class Client:
             return await self._system._ls(url, detail=True)
 
         async def described(key: str, info: Mapping[str, Any]) -> Listed | None:
-            return None if info["type"] == "directory" else await self.look_up(key)
+            try:
+                return None if info["type"] == "directory" else await self.look_up(key)
+            except FileNotFoundError:
+                raise BenchlibError(
+                    f"{self._address}{key} is listed, but is not there. Mend the listing."
+                ) from None
 
         found, untagged = dict[str, Listed | None](), {}
         for info in await self._retried(folder, request):
             name = info["name"].removeprefix(prefix) if info["name"].startswith(prefix) else ""
             if self._address.is_web:  # a page also has links that sort it, or that lead elsewhere
-                name = "" if "?" in name or ".." in name.split("/") else unquote(name)
+                name = unquote(name) if re.fullmatch(r"[^./?#][^/?#]*/?", name) else ""
             if key := name.rstrip("/") and f"{folder}/{name}".strip("/"):
                 if name.endswith("/"):  # as some tools mark a folder
                     found[key] = None

@@ -9,8 +9,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from filelock import FileLock
-
 from benchlib.cache import cache_dir, growing
 from benchlib.system import scratch, scratch_name
 
@@ -62,15 +60,13 @@ class DiskCache:
         return None
 
     def _reserve(self, size: int) -> bool:
-        tally = self._folder / "used"
-        with FileLock(self._folder / "used.lock"), tally.open("a+b") as file:
-            file.seek(0)
-            used = int.from_bytes(file.read(8)) + -(-size // _BLOCK_BYTES) * _BLOCK_BYTES
-            if used > self.most_bytes or shutil.disk_usage(self._folder).free < _LEFT_FREE_BYTES:
+        """`used` has a byte for each block that is taken. Appending to it needs no lock."""
+        blocks, most = -(-size // _BLOCK_BYTES), self.most_bytes / _BLOCK_BYTES
+        with (self._folder / "used").open("ab", buffering=0) as tally:
+            if tally.tell() + blocks > most or shutil.disk_usage(self._folder).free < _LEFT_FREE_BYTES:
                 return False
-            file.truncate(0)
-            file.write(used.to_bytes(8))
-            return True
+            tally.write(bytes(blocks))
+            return tally.tell() <= most
 
     def put(self, piece: object, data: bytes) -> None:
         """A cache that cannot be written to only costs time."""
