@@ -52,6 +52,7 @@ lint: $(READY)
 	$(BIN)/mypy
 
 test: lint
+	$(BIN)/python -m compileall -q benchlib benchmarks  # the tests start hundreds of interpreters
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup --max-worker-restart 0
 	BENCHLIB_QUICK=1 $(BIN)/pytest --nbval --nbval-current-env --numprocesses 2 --dist loadscope \
 		$(NOTEBOOKS) $(RELEASED_NOTEBOOKS)

@@ -86,10 +86,12 @@ def _fork(parent: Connection, links: dict[int, Connection]) -> None:
 def serve(parent: Connection) -> None:
     """Until the parent hangs up or dies. No child outlives that, whether it runs or is stopped."""
     sys.path[:] = parent.recv()
+    gc.disable()  # collecting takes a good part of the imports' time
     import benchlib.bench.jobs  # noqa: F401 - and with it torch
 
     import_module("torchvision.transforms")
     gc.freeze()  # or a collection in each child would touch, and so copy, every object that was imported
+    gc.enable()
     parent.send(("result", None))
     links: dict[int, Connection] = {}
     try:

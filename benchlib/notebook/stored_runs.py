@@ -68,12 +68,11 @@ class StoredRuns:
     """For the compare.ipynb of version 0.1.0."""
 
     def __init__(self, arguments: Mapping[str, Any]) -> None:
-        given: list[Any] = [arguments.get(name) for name in ("results", "old", "new")]
-        results, old, new = given
-        self.tidy = collect_results(*results_folders(results, old, new), on_error="skip")
-        by_default = two_runs(self.tidy, old, new)
-        both_are_paths = old and new and Path(old).exists() and Path(new).exists()
-        self.old, self.new = (old, new) if both_are_paths else by_default
+        runs: list[Any] = [arguments.get("old"), arguments.get("new")]
+        self.tidy = collect_results(*results_folders(arguments.get("results"), *runs), on_error="skip")
+        self.old, self.new = (
+            runs if all(run and Path(run).exists() for run in runs) else two_runs(self.tidy, *runs)
+        )
         self._folder = Path(arguments.get("export_dir", default_folder()))
 
     def show_runs(self) -> None:

@@ -1,4 +1,4 @@
-"""A run's cases as typed values. results/README.md describes each field, as a file holds it."""
+"""A run's cases as typed values. docs/results.md describes each field, as a file holds it."""
 
 import json
 import math

@@ -1,4 +1,4 @@
-"""Results on disk. results/README.md has the schema."""
+"""Results on disk. docs/results.md has the schema."""
 
 import json
 import re

@@ -76,14 +76,14 @@ def test_recommend_keeps_the_sampler_and_collate_fn_and_its_code_runs(tmp_path):
     assert len(benchlib.read_results(tmp_path)) == len(advice.table)
 
 
-def test_diagnose_takes_a_dataset_and_the_notebook_shows_its_remedy(capsys):
+def test_diagnose_takes_a_dataset_and_the_notebook_shows_its_remedy(capsys, tree):
     scenes = Scenes()
     found = benchlib.diagnose(
         scenes, step=0.001, seconds=0.15, batch_size=8, workers=0, collate_fn=as_tuples, progress=False
     )
     assert found.advice.code in str(found)
     assert len(pasted(found.advice.code, scenes=scenes, as_tuples=as_tuples)) == 50
-    study = TrainingJob({"source": "demo", "step": 0.1, "epochs": 1, "budget_s": 1})
+    study = TrainingJob({"source": tree, "step": 0.1, "epochs": 1, "budget_s": 1})
     study.show(study.recommend(found))
     assert found.advice.why in capsys.readouterr().out
 

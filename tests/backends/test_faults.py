@@ -102,14 +102,6 @@ def test_damaged_machine_code_is_never_run(tmp_path, monkeypatch, damage):
     assert library._kept_in(tmp_path) == b"\x7fELF second"
 
 
-def test_what_an_interpreter_prints_at_its_start_stays_out_of_the_machine_code(tmp_path, monkeypatch):
-    (tmp_path / "sitecustomize.py").write_text("print('Welcome to the cluster')")
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    code = library._compile()
-    assert code.startswith(library._OBJECT_FILE_STARTS)
-    assert b"Welcome" not in code
-
-
 def test_nothing_linux_only_is_needed_at_import():
     script = """
 import os, pkgutil, sys, torch, torchvision

@@ -172,13 +172,15 @@ def test_a_damaged_jpeg_never_crashes_and_a_cut_one_is_never_delivered(data):
     assert torch.is_tensor(got) or got == layout.UNUSUAL
 
 
-def test_the_kernels_for_processors_without_avx2():
+def test_the_kernels_for_processors_without_avx2_and_an_interpreter_that_prints_at_its_start(tmp_path):
+    """One test for both, since compiling takes a minute."""
+    (tmp_path / "sitecustomize.py").write_text("print('Welcome to the cluster')")
     tests = [
         f"{__file__}::test_every_dtype_and_layout_shows_the_same_levels",
         f"{__file__}::test_any_crop_of_noise_is_within_a_level_of_pillows",
         f"{__file__}::test_decoding_only_the_crop_changes_no_pixel",
     ]
-    environment = {**os.environ, "NUMBA_CPU_NAME": "generic"}
+    environment = {**os.environ, "NUMBA_CPU_NAME": "generic", "PYTHONPATH": str(tmp_path)}
     done = subprocess.run(
         [sys.executable, "-m", "pytest", "-q", *tests],
         cwd=ROOT,
