@@ -130,9 +130,9 @@ def test_a_mutated_file_never_crashes_and_the_index_changes_no_pixel(index):
         {"optimize": True, "subsampling": 0},
     ]
     files = [encoded(scene(90, 120), quality=95, exif=turned_by(6), **kind) for kind in kinds]
-    files.append(encoded(scene(90, 120, 1), quality=99))
+    files += [encoded(scene(90, 120, 1), quality=99), encoded(scene(150, 200), quality=100)]
     for number in range(MUTATIONS):
-        data = mutated(files[number % 4], rng, rng.choice([250, 700, 10**6]))
+        data = mutated(files[number % len(files)], rng, rng.choice([250, 700, 10**6]))
         recipe = Recipe(size=int(rng.choice([2, 7, 40])))
         plain, indexed = (made(data, recipe, True, number, thread=thread) for thread in (None, index[0]))
         # Only the index's walk sees damage below the crop.

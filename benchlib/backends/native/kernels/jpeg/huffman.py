@@ -11,10 +11,11 @@ from benchlib.backends.native.kernels.simd import bytes_at, inlined, int64, ints
 
 _QUICK_BITS = 12  # codes up to this length are looked up at once
 # A table is int32: the entries by those bits; for each length, where its codes end among all 16-bit numbers
-# and what to add to one to get its place; and the entries by their place.
+# and what to add to one to get its place; the entries by their place; and room for `build_runs`.
 _ENDS = 1 << _QUICK_BITS
 _ADDED, _ENTRIES = _ENDS + 17, _ENDS + 34
-TABLE_BYTES = 4 * (_ENTRIES + 256 + 14)
+_RUNS = _ENTRIES + 256 + 14
+TABLE_BYTES = 4 * (_RUNS + _ENDS)
 _END_OF_BLOCK = 128  # as a move
 MOST_BLOCK_BYTES = 256  # of the data, that one block can take
 
@@ -53,6 +54,23 @@ def build_table(counts: int, is_dc: bool, dest: int) -> bool:
     return True
 
 
+@kernel
+def build_runs(address: int) -> None:
+    """Adds, for each value of the quick bits, what all the symbols that start in them do together.
+
+    That is their bits, their moves, and their moves before the last one. It is 0 if not even one code fits.
+    """
+    table = ints_at(address)
+    for window in range(_ENDS):
+        bits = moves = before_last = 0
+        while bits < _QUICK_BITS and moves < _END_OF_BLOCK:
+            entry = int64(table[window << bits & _ENDS - 1])
+            if not entry or 1 << bits + (entry & 63) > (entry >> 16) + 1 << _QUICK_BITS:  # its code is cut
+                break
+            bits, moves, before_last = bits + (entry & 63), moves + (entry >> 8 & 255), moves
+        table[_RUNS + window] = before_last << 20 | moves << 8 | bits
+
+
 @inlined
 def _look_up(table: int, bits: int) -> int:
     entry = int64(ints_at(table)[highest(bits, _QUICK_BITS)])
@@ -76,8 +94,13 @@ def _value(bits: int, entry: int) -> int:
 
 
 @inlined
-def read_block(data: int, position: int, dc_table: int, ac_table: int, block: int) -> tuple[int, int]:
-    """The position after it or FAILED, and its change of DC. Unless it is 0, `block` gets the rest."""
+def read_block(
+    data: int, position: int, dc_table: int, ac_table: int, block: int, by_runs: bool
+) -> tuple[int, int]:
+    """The position after it or FAILED, and its change of DC. Unless it is 0, `block` gets the rest.
+
+    With no block, `by_runs` passes several symbols at a time.
+    """
     bits = bits_from(data, position)
     entry = _look_up(dc_table, bits)
     if not entry:
@@ -87,6 +110,11 @@ def read_block(data: int, position: int, dc_table: int, ac_table: int, block: in
         # From the position before the last symbol, so that this load need not wait for its look-up.
         bits = bits_from(data, position) << (entry & 63)
         position += entry & 63
+        if by_runs:
+            entry = int64(ints_at(ac_table)[_RUNS + highest(bits, _QUICK_BITS)])
+            if entry and place + (entry >> 20) < 63:
+                place += entry >> 8 & 4095
+                continue
         entry = _look_up(ac_table, bits)
         if not entry:
             return FAILED, 0

@@ -12,7 +12,7 @@ import numpy as np
 
 from benchlib.backends.native.kernels.draws import mixed
 from benchlib.backends.native.kernels.jpeg.huffman import FAILED
-from benchlib.backends.native.kernels.jpeg.scan import Scan, skip_to
+from benchlib.backends.native.kernels.jpeg.scan import Scan, prepare_to_race, race_to, skip_to
 from benchlib.backends.native.kernels.layout import (
     INDEXING,
     RECORDS_FILE,
@@ -34,6 +34,7 @@ from benchlib.backends.native.kernels.simd import (
 )
 
 _LEAST_SCAN_BYTES = 4096  # below that, fetching a record costs what it saves
+_WORTH_A_RACE_BYTES = 20_000
 _BYTES_APART, _MOST_PER_ROW = 256, 24
 _HERE = os.SEEK_CUR
 
@@ -94,12 +95,15 @@ def _of_record(of_file: np.uint64, index: Index) -> np.int64:
 
 @kernel
 def _build(scan: Scan, index: Index) -> bool:
-    cursor = cursor_before(index, int64(0))
+    cursor, races = cursor_before(index, int64(0)), scan.size >= _WORTH_A_RACE_BYTES
+    if races:
+        prepare_to_race(scan)
     for number in range(index.count):
         dcs = shorts_at(index.record + 8 + 4 * index.count + 6 * number)
         ints_at(index.record + 8)[number] = cursor[1]
         dcs[0], dcs[1], dcs[2] = np.uint16(cursor[2]), np.uint16(cursor[3]), np.uint16(cursor[4])
-        cursor = skip_to(scan, cursor, min(scan.units, cursor[0] + index.apart))
+        stop = min(scan.units, cursor[0] + index.apart)
+        cursor = race_to(scan, cursor, stop) if races else skip_to(scan, cursor, stop)
         if cursor[1] == FAILED:
             return False
     return True

@@ -126,7 +126,7 @@ def unit_bytes(scan: Scan) -> int:
 
 
 @inlined
-def _walk(scan: Scan, cursor: Any, stop: int, dest: int, keeps: bool) -> Any:
+def _walk(scan: Scan, cursor: Any, stop: int, dest: int, keeps: bool, by_runs: bool) -> Any:
     unit, position, luma, blue, red = cursor
     tables, limit, left = longs_at(scan.tables), 8 * scan.size, scan.restart - unit % scan.restart
     while unit < stop:
@@ -135,7 +135,9 @@ def _walk(scan: Scan, cursor: Any, stop: int, dest: int, keeps: bool) -> Any:
                 return unit, FAILED, luma, blue, red
             component = max(0, number + 1 - scan.luma_blocks)
             dc_table, ac_table = tables[3 * component + DC_CODES], tables[3 * component + AC_CODES]
-            position, dc = huffman.read_block(scan.data, position, dc_table, ac_table, dest if keeps else 0)
+            position, dc = huffman.read_block(
+                scan.data, position, dc_table, ac_table, dest if keeps else 0, by_runs
+            )
             dc += luma if component == 0 else blue if component == 1 else red
             luma, blue, red = (
                 dc if component == 0 else luma,
@@ -156,10 +158,24 @@ def _walk(scan: Scan, cursor: Any, stop: int, dest: int, keeps: bool) -> Any:
 @kernel
 def skip_to(scan: Scan, cursor: Any, stop: int) -> Any:
     """The cursor at the unit `stop`. Its position is FAILED if the data is damaged."""
-    return _walk(scan, cursor, stop, int64(0), np.bool_(False))
+    return _walk(scan, cursor, stop, int64(0), np.bool_(False), np.bool_(False))
+
+
+@kernel
+def prepare_to_race(scan: Scan) -> None:
+    tables = longs_at(scan.tables)
+    for slot in range(AC_CODES, 3 * scan.components, 3):
+        if slot < 3 or tables[slot] != tables[slot - 3]:
+            huffman.build_runs(tables[slot])
+
+
+@kernel
+def race_to(scan: Scan, cursor: Any, stop: int) -> Any:
+    """`skip_to`, in about half the time once `prepare_to_race` has been called."""
+    return _walk(scan, cursor, stop, int64(0), np.bool_(False), np.bool_(True))
 
 
 @kernel
 def read_to(scan: Scan, cursor: Any, stop: int, dest: int) -> Any:
-    """Likewise, and puts the coefficients into `dest`, which must hold zeros and have a block to spare."""
-    return _walk(scan, cursor, stop, dest, np.bool_(True))
+    """As `skip_to`, and fills `dest` with coefficients. It must hold zeros, and have a block to spare."""
+    return _walk(scan, cursor, stop, dest, np.bool_(True), np.bool_(False))
