@@ -151,9 +151,9 @@ class Bucket:
             return data
         request, start = coming or (self._request(piece), piece.start)
         try:
-            data = request.result()[piece.start - start : piece.stop - start]
+            data = bytes(request.result()[piece.start - start : piece.stop - start])
         except CancelledError:  # a piece that shared its request was forgotten
-            data = self._request(piece).result()
+            data = bytes(self._request(piece).result())
         if cache and keep:
             cache.put(self._cached_as(piece), data)
         self._last = (piece, data) if coming else self._last

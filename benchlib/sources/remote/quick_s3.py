@@ -66,12 +66,12 @@ class QuickS3:
         }
         return keys | {"expires_at": datetime.now(UTC) + _RENEWED_AFTER}
 
-    def _get(self, key: str, start: int, stop: int) -> tuple[bytes, str]:
+    def _get(self, key: str, start: int, stop: int) -> tuple[Any, str]:
         answer = self._store.get(key, options={"range": (start, stop)})
-        version, data = (answer.meta["e_tag"] or "").strip('"'), bytes(answer.bytes())
+        version, data = (answer.meta["e_tag"] or "").strip('"'), memoryview(answer.bytes())
         self.has_worked = True
         return data, version
 
     async def get(self, key: str, start: int, stop: int) -> tuple[bytes, str]:
-        """With the object's version."""
+        """A buffer of the bytes, and the object's version."""
         return await self._loop.run_in_executor(self._threads, self._get, key, start, stop)
