@@ -19,7 +19,7 @@ from torch.utils.data import DataLoader, Dataset
 
 import benchlib
 from benchlib.bench.isolation import Isolation
-from benchlib.bench.jobs import time_remote, time_repeat
+from benchlib.bench.jobs import prepare, time_remote, time_repeat
 from benchlib.formats.source import open_source
 from benchlib.loading.plan import make_plan
 from benchlib.results.records import Repeat
@@ -105,7 +105,9 @@ def main(argv: Sequence[str] | None = None) -> None:
             if kind == "tar":
                 kept = make_plan(url, "native", {**remote, "disk_cache_gb": 100})
                 jobs["native on tar, kept on disk"] = partial(time_remote, kept.on(kept.source()))
-                jobs["native on local tar"] = partial(time_repeat, make_plan(path, "native", common).open)
+                local = make_plan(path, "native", common)
+                isolation.call(partial(prepare, local), WORKERS)  # builds its index, as a first epoch would
+                jobs["native on local tar"] = partial(time_repeat, local.open)
             if kind == "files":
                 dataset = ThroughFsspec([*plan.source().files()], remote["storage_options"])
                 plain = partial(_plain_rate, dataset, 2 * WORKERS)
