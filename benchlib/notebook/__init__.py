@@ -94,7 +94,7 @@ def save(ax: Axes, table: pd.DataFrame, name: str) -> None:
     folder.mkdir(exist_ok=True)
     figure = ax.get_figure(root=True)
     assert figure is not None
-    figure.savefig(folder / f"{name}.png", dpi=110)
+    figure.savefig(folder / f"{name}.png", dpi=110, bbox_inches="tight")
 
 
 def locations(table: pd.DataFrame) -> str:

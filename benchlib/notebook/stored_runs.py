@@ -67,6 +67,9 @@ def two_runs(runs: pd.DataFrame, old: str | None, new: str | None) -> tuple[str,
 class StoredRuns:
     """For the compare.ipynb of version 0.1.0."""
 
+    old: str
+    new: str
+
     def __init__(self, arguments: Mapping[str, Any]) -> None:
         runs: list[Any] = [arguments.get("old"), arguments.get("new")]
         self.tidy = collect_results(*results_folders(arguments.get("results"), *runs), on_error="skip")
