@@ -15,6 +15,7 @@ from benchlib.results.table import cases_of
 _RATES = ("warm", "cold", "remote")
 _ENDS = ("", "_low", "_high")
 _AS_FAST = 0.9  # of the best rate, which is about what a short run can tell apart
+_SURELY_SLOWER = 0.75  # of it. One lucky repeat does not make such a format a leader
 _POOR_MIX = 0.75
 
 
@@ -63,7 +64,8 @@ def readable(table: pd.DataFrame) -> pd.DataFrame:
 def _leaders(table: pd.DataFrame, rate: str) -> pd.Index:
     """The fastest, and those that cannot be told from it."""
     best = table.loc[table[rate].idxmax()]
-    close = (table[rate] >= _AS_FAST * best[rate]) | (table[f"{rate}_high"] >= best[f"{rate}_low"])
+    share, overlaps = table[rate] / best[rate], table[f"{rate}_high"] >= best[f"{rate}_low"]
+    close = (share >= _AS_FAST) | (overlaps & (share >= _SURELY_SLOWER))
     return table[close].sort_values(rate, ascending=False).index
 
 
@@ -102,10 +104,8 @@ def plot_rates(table: pd.DataFrame) -> Axes:
 
 
 def pick(table: pd.DataFrame, rate: str) -> str:
-    """Among the fastest, the one that mixes well and is quickest to write. Files need no writing."""
-    leaders = table.loc[_leaders(table, rate)]
-    poor = leaders["remote_quality" if rate == "remote" else "shuffle_quality"] < _POOR_MIX
-    return str(leaders.assign(poor=poor).sort_values(["poor", "convert_s"]).index[0])
+    """Among the fastest, the one that is quickest to write. Files need no writing."""
+    return str(table["convert_s"][_leaders(table, rate)].idxmin())
 
 
 def conclusion(table: pd.DataFrame) -> list[str]:

@@ -201,8 +201,8 @@ def test_the_choice_of_a_format_follows_from_the_rates():
         "repeats": 3,
     }
     table = pd.DataFrame(rates | ranges | about, ["files", "tar", "beton"])
-    table.attrs["emulated"] = True
+    table.attrs["emulated"], table.loc["files", "remote_high"] = True, 95  # in one lucky repeat
     warm, _, remote, *_, choice = formats.conclusion(table)
     assert "no format is clearly faster" in warm
     assert "(emulated), tar, beton lead with up to 90 images/s, 4.5x as fast as files" in remote
-    assert choice == "On local disk, store this dataset as tar. In a bucket, store it as beton."
+    assert choice == "On local disk, store this dataset as tar. In a bucket, store it as tar."
