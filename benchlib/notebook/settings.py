@@ -67,7 +67,6 @@ def parameters(**given: Any) -> dict[str, Any]:
             "sample": 64,
             "start": True,
             "formats": ["tar"],
-            "max_images": 200,
         }
         least |= {
             name: [v[0], v[-1]]

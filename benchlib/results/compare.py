@@ -47,8 +47,8 @@ def _machine(table: pd.DataFrame) -> str:
 def collect_results(*paths: str | os.PathLike[str], on_error: str = "raise") -> pd.DataFrame:
     """Every case of every run in these files and folders (default: your own runs), oldest first.
 
-    It has the columns of `run`, after `run`, `started`, `machine`, `finished`, `dataset` and `fingerprint`.
-    With `on_error="skip"`, files that cannot be read are left out, and listed in `attrs["skipped"]`.
+    It has the columns of `run`, after `run`, `started`, `machine`, `dataset` and `fingerprint`, and then
+    `finished`. With `on_error="skip"`, unreadable files are left out, and listed in `attrs["skipped"]`.
     """
     check_choice("on_error", on_error, ("raise", "skip"))
     files = dict.fromkeys(
@@ -68,14 +68,14 @@ def collect_results(*paths: str | os.PathLike[str], on_error: str = "raise") -> 
             "run": file.stem,
             "started": pd.Timestamp(table.attrs["started"]),
             "machine": _machine(table),
-            "finished": table.attrs["finished"],
         }
         about |= {
             "dataset": [d.name for d in datasets],
             "fingerprint": [d.fingerprint for d in datasets],
         }
+        last = {"finished": table.attrs["finished"], "path": str(file)}
         table.attrs = {}
-        tables.append(pd.concat([pd.DataFrame(about), table], axis=1).assign(path=str(file)))
+        tables.append(pd.concat([pd.DataFrame(about), table], axis=1).assign(**last))
     if not tables:
         raise BenchlibError("No results could be read.\n" + "\n".join(skipped))
     tidy = pd.concat(tables, ignore_index=True).sort_values("started", kind="stable", ignore_index=True)
