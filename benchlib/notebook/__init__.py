@@ -20,6 +20,7 @@ from benchlib.results import summary
 from benchlib.sources.options import SOURCE_OPTIONS
 from benchlib.sources.remote.address import holds_secrets
 
+_NARROW = 80  # characters of a table
 _RUN_ONLY = (
     "repeats", "seconds", "baseline", "cores", "timeout_s", "results_dir", "progress", "cache", "step",
     "ranks", "sample", "judge",
@@ -72,12 +73,20 @@ def verdict(table: pd.DataFrame, arguments: Mapping[str, Any]) -> str:
     return "\n".join(failed) or "No case failed: each one that ran passed verification."
 
 
+def _styled(shown: pd.DataFrame) -> str:
+    """Users' copies of earlier notebooks hold this very HTML, and nbval compares it."""
+    style = shown.style.hide(axis="index").format(str, escape="html").set_uuid("results")
+    return str(style.set_table_styles([{"selector": "td", "props": "white-space: nowrap"}]).to_html())
+
+
 def display(shown: pd.DataFrame) -> None:
     """As plain text too, which nbval compares, and with names never taken for HTML."""
     from IPython.display import publish_display_data
 
     text = shown.to_string(index=False)
-    publish_display_data({"text/html": tables(shown), "text/plain": text})
+    publish_display_data(
+        {"text/html": tables(shown) if text.find("\n") > _NARROW else _styled(shown), "text/plain": text}
+    )
     if os.environ.get("BENCHLIB_PRINT"):  # `make bench` passes on only what is printed
         print(f"\n{text}\n")
 
