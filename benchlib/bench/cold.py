@@ -29,6 +29,19 @@ def _libc() -> ctypes.CDLL:
     return ctypes.CDLL(None, use_errno=True)
 
 
+def _is_cached(file: int, page: int) -> bool:
+    """Tries to read without waiting. That starts a fetch, and a quick disk may finish it within the call."""
+    import resource  # Windows has none
+
+    byte = ctypes.create_string_buffer(1)
+    vector = (ctypes.c_size_t * 2)(ctypes.addressof(byte), 1)
+    blocks_read = resource.getrusage(resource.RUSAGE_THREAD).ru_inblock
+    # Not every Python has os.RWF_NOWAIT.
+    count = _libc().preadv2(file, vector, 1, ctypes.c_int64(page * mmap.PAGESIZE), _RWF_NOWAIT)
+    would_wait = count <= 0 and ctypes.get_errno() == errno.EAGAIN
+    return not would_wait and resource.getrusage(resource.RUSAGE_THREAD).ru_inblock == blocks_read
+
+
 def _cached_pages(file: int) -> tuple[int, int]:
     """How many of the pages that were looked at are cached, and how many those were."""
     stat = os.fstat(file)
@@ -40,14 +53,9 @@ def _cached_pages(file: int) -> tuple[int, int]:
             start, flags = np.frombuffer(mapped, np.uint8).ctypes.data, np.ones(pages, np.uint8)
             _libc().mincore(*map(ctypes.c_void_p, (start, stat.st_size, flags.ctypes.data)))
         return int(np.count_nonzero(flags & 1)), pages
-    probed, cached = range(0, pages, -(-pages // _PROBES)), 0
+    probed = range(0, pages, -(-pages // _PROBES))
     os.posix_fadvise(file, 0, 0, os.POSIX_FADV_RANDOM)
-    byte = ctypes.create_string_buffer(1)
-    vector = (ctypes.c_size_t * 2)(ctypes.addressof(byte), 1)
-    for page in probed:  # not every Python has os.RWF_NOWAIT
-        count = _libc().preadv2(file, vector, 1, ctypes.c_int64(page * mmap.PAGESIZE), _RWF_NOWAIT)
-        cached += count > 0 or ctypes.get_errno() != errno.EAGAIN
-    return cached, len(probed)
+    return sum(_is_cached(file, page) for page in probed), len(probed)
 
 
 def _evict_once(samples: Samples, files: Callable[[], Iterable[str]], flush: bool) -> float:

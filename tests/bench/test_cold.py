@@ -10,7 +10,7 @@ from benchlib.bench.jobs import time_repeat
 from benchlib.errors import Unavailable
 from benchlib.formats.source import open_source
 from benchlib.loading.plan import make_plan
-from tests.support import require_backend, require_disk
+from tests.support import put, require_backend, require_disk
 
 
 def cached_share(path):
@@ -29,6 +29,18 @@ def test_only_the_datasets_files_are_evicted(varied_tree, tmp_path, monkeypatch,
     monkeypatch.undo()
     assert sum(cached_share(file) for file in source.glob("*/*")) <= (0 if user == os.geteuid() else 3)
     assert {cached_share(file) for file in other.glob("*/*")} == {1}
+
+
+def test_a_page_that_the_probe_fetched_is_not_called_cached(tmp_path):
+    require_disk(tmp_path)
+    with open(put(tmp_path / "page", bytes(100)), "rb") as file:
+        os.fsync(file.fileno())
+        for _ in range(100):
+            os.pread(file.fileno(), 1, 0)  # waits for the last probe's fetch
+            assert cold._is_cached(file.fileno(), 0)
+            while cached_share(file.name):
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            assert not cold._is_cached(file.fileno(), 0)
 
 
 @pytest.mark.parametrize("user", [os.geteuid(), 54321])
