@@ -154,14 +154,15 @@ def test_a_bad_results_file_is_named(tmp_path, text, message):
         benchlib.read_results(tmp_path / "run.json")
 
 
-def test_the_committed_results_open_and_give_the_readmes_figures():
-    files = [file for file in (ROOT / "results").glob("*/2*.json") if file.parent.name != "local"]
-    readme = (ROOT / "README.md").read_text()
-    (file,) = [file for file in files if file.stem in readme]
+def test_the_reference_run_gives_the_figures_in_the_manual_and_the_readme():
+    manual, readme = ((ROOT / name).read_text() for name in ("docs/benchmarks.md", "README.md"))
+    (file,) = [file for file in (ROOT / "results").glob("*/2*.json") if file.stem in manual]
     assert json.loads(file.read_text())["finished"]
-    table = benchlib.read_results(file)
-    for rate in summary.ranked(table[table["workers"] == 2])["images_per_s"]:
-        assert f"| {rate:,.0f} |" in readme
+    table = summary.ranked(benchlib.read_results(file))
+    for rate in table["images_per_s"]:
+        assert f"| {rate:,.0f} |" in manual
+    for row in table[table["original_pixels"] & (table["speedup"] != 1)].iloc:
+        assert "| {speedup:.2f}x ({speedup_low:.2f} to {speedup_high:.2f}) |".format(**row) in readme
 
 
 def test_own_results_go_to_one_ignored_folder_from_anywhere_in_the_checkout(monkeypatch, tmp_path):
