@@ -70,7 +70,7 @@ def test_a_users_dataloader_is_diagnosed(even_tree):
     assert row["most_gain"] == pytest.approx(1 / row["utilisation"])
     assert list(found.stages) == ["read", "decode", "augment", "collate", "transfer"]
     assert found.stages["augment"].item() > 4
-    assert row["utilisation"] < 0.1
+    assert found.is_bottleneck
     assert (found.emulated, f"{row['utilisation']:.0%}" in str(found)) == (False, True)
     for plot, value in (
         (found.plot_utilisation, row["utilisation"]),
