@@ -31,6 +31,11 @@ class Joined(Rows):
                     )
             if repr(part.attributes) != repr(first.attributes):
                 raise BenchlibError(f"{part.path} is packed otherwise than {first.path}. Load them apart.")
+            if part.exif != first.exif and part.encoded(0):
+                raise BenchlibError(
+                    f"Only one of {first.path} and {part.path} was converted with exif=False. "
+                    "Convert both alike, or give exif=False."
+                )
         for name in (*_MUST_AGREE, "attributes", "reads", "exif", "x", "y"):
             setattr(self, name, getattr(first, name, None))
         self.format = first.format if isinstance(first, Rows) else "part"

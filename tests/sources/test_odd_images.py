@@ -136,6 +136,21 @@ def test_files_that_only_some_decoders_understand(tmp_path, backend):
     assert_delivered(tmp_path, backend, [pixels for _, pixels in files.values()])
 
 
+def test_files_that_disagree_on_turning_photos_upright_are_not_joined(tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    for name in ("a/1.jpg", "a/2.jpg", "b/1.jpg"):
+        put(tmp_path / "photos" / name, encoded(PICTURE, exif=exif))
+    for turns in (False, True):
+        benchlib.convert(
+            tmp_path / "photos", tmp_path / f"{turns}.h5", size=None, encoding="jpeg", exif=turns, workers=0
+        )
+    with pytest.raises(BenchlibError, match=r"False\.h5 and .*True\.h5 was converted with exif=False"):
+        benchlib.load(tmp_path / "*.h5")
+    images = stored(tmp_path / "*.h5", "native", exif=False)[0]
+    assert np.abs(np.asarray(images, int) - PIXELS).mean() < 5
+
+
 def test_dali_reads_usual_files_itself_and_names_one_that_it_fails_on(tmp_path):
     require_backend("dali")
     kinds = ("jpeg", "png", "bmp", "ppm", "tiff", "webp")
