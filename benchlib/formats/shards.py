@@ -136,9 +136,8 @@ class ShardStorage(ImageStorage):
             if self.encoding == "jpeg":
                 data = self.jpeg(samples, index, plain=False)[0]
             else:
-                image = self.fitted(samples.image(index))  # which also finds a bad file
-                unchanged = self.size is None and self.channels == samples.channels
-                if not (unchanged and (data := samples.encoded(index) or b"")):
+                image, original = self.picture_and_original(samples, index)  # which also finds a bad file
+                if not (data := original or b""):
                     image.save(buffer := io.BytesIO(), "PNG", compress_level=1)
                     data = buffer.getvalue()
             if len(data) > MOST_SAMPLE_BYTES:

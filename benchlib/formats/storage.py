@@ -152,14 +152,18 @@ class ImageStorage(Storage):
         }
         return [name for name, lost in losses.items() if lost]
 
+    def picture_and_original(self, samples: Samples, index: int) -> tuple[Image.Image, bytes | None]:
+        """A sample's fitted picture, and its stored bytes if they still give that picture."""
+        if self.size is None and self.channels == samples.channels:
+            return samples.item_and_bytes(index)
+        return self.fitted(samples.image(index)), None
+
     def jpeg(self, samples: Samples, index: int, *, plain: bool) -> tuple[bytes, Image.Image]:
         """A sample's encoded bytes and its picture. With `size=None` these are the original bytes.
 
         With `plain`, original bytes are kept only if a bare JPEG decoder reads them rightly.
         """
-        image = self.fitted(samples.image(index))
-        unchanged = self.size is None and self.channels == samples.channels
-        original = samples.encoded(index) if unchanged else None
+        image, original = self.picture_and_original(samples, index)
         if original and (not plain or is_plain_jpeg(original, exif=samples.exif)):
             return original, image
         buffer = io.BytesIO()

@@ -47,9 +47,9 @@ def _look(samples: Samples, indices: np.ndarray) -> list[tuple[int, int] | str]:
     found: list[tuple[int, int] | str] = []
     for index in samples.in_turn(indices):
         try:
-            size = samples.array(index).shape[1::-1]
-            check_intact(samples.encoded(index), samples.name(index))
-            found.append(size)
+            item, data = samples.item_and_bytes(index)
+            check_intact(data, samples.name(index))
+            found.append(item.size if samples.are_pictures else item.shape[1::-1])
         except BadImage as error:
             found.append(str(error))
     return found

@@ -20,8 +20,7 @@ def _bad_among(files: Samples, indices: range) -> list[int]:
     bad = []
     for index in files.in_turn(indices):
         try:
-            files.item(index)
-            check_intact(files.encoded(index), files.name(index))
+            check_intact(files.item_and_bytes(index)[1], files.name(index))
         except BadImage:
             bad.append(index)
     return bad

@@ -90,6 +90,11 @@ class Samples(ABC):
         """What a transform gets: the picture, or float32 (H, W, C)."""
         return self.image(index) if self.are_pictures else self.as_floats(self.array(index))
 
+    def item_and_bytes(self, index: int) -> tuple[Any, bytes | None]:
+        """`item` and `encoded`, from one read."""
+        data = self.encoded(index)
+        return self.decoded(index, data) if data else self.item(index), data
+
     def no_pictures(self, reader: str) -> Unavailable:
         return Unavailable(
             f"{self.path} holds {self.dtype.name} values in {self.channels} band{'s' * (self.channels > 1)}, "

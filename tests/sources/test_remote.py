@@ -186,6 +186,13 @@ def test_neighbours_come_in_one_request(bucket, name):
         assert len(bucket.gets) == 1
 
 
+@pytest.mark.parametrize("name", ["copy.tar", "copy.h5"])
+def test_a_conversion_fetches_each_file_once(bucket, tmp_path, name):
+    options = {"size": None, "encoding": "jpeg", "workers": 0, "storage_options": bucket.options}
+    benchlib.convert(f"s3://{BUCKET}/set/files", tmp_path / name, **options)
+    assert len({head.split()[1] for head in bucket.gets}) == len(bucket.gets) == COUNT
+
+
 def test_only_near_pieces_of_one_object_are_merged():
     pieces = [Piece("a", 0, 10), Piece("a", 20, 30), Piece("a", 10**6, 10**6 + 1), Piece("b", 30, 40)]
     assert [whole for whole, _ in merged(pieces[::-1])] == [Piece("a", 0, 30), *pieces[2:]]
