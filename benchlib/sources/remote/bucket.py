@@ -25,7 +25,11 @@ class Piece(NamedTuple):
     stop: int
 
 
-_NOTHING = Piece("", 0, 0), b""
+class _Connection(NamedTuple):
+    """Of one process."""
+
+    client: Client
+    coming: dict[Piece, tuple[Future[bytes], int]]  # each one's request, and where that starts
 
 
 def merged(pieces: Iterable[Piece]) -> Iterator[tuple[Piece, list[Piece]]]:
@@ -55,20 +59,22 @@ class Bucket:
         self._objects: dict[str, Listed] = {}
         self._names: dict[str, set[str]] = {}  # in each folder that has been listed
         self._folders = {""}
-        self._pid, self._last = 0, _NOTHING
+        self._connections: dict[int, _Connection] = {}  # by process id
 
     def __getstate__(self) -> dict[str, Any]:
-        listing = {name: vars(self)[name] for name in ("_objects", "_names", "_folders", "disk_cache")}
-        return vars(Bucket(self.address)) | listing
+        return vars(self) | {"_connections": {}}
 
     @property
     def _client(self) -> Client:
-        if self._pid != os.getpid():
-            never_collect(dict(vars(self)) if self._pid else None)
-            self._own = Client(self.address)
-            self._coming: dict[Piece, tuple[Future[bytes], int]] = {}  # each one's request, and its start
-            self._pid = os.getpid()
-        return self._own
+        if (pid := os.getpid()) not in self._connections:
+            never_collect([own for other, own in [*self._connections.items()] if other != pid] or None)
+            self._connections.setdefault(pid, _Connection(Client(self.address), {}))  # threads may race
+        return self._connections[pid].client
+
+    @property
+    def _coming(self) -> dict[Piece, tuple[Future[bytes], int]]:
+        own = self._connections.get(os.getpid())
+        return own.coming if own else {}
 
     def _answer(self, request: Coroutine[Any, Any, Result]) -> Result:
         future = self._client.start(request)
@@ -131,22 +137,21 @@ class Bucket:
 
     def expect(self, pieces: Iterable[Piece]) -> None:
         """Starts to fetch them. Each is kept until it is read, so the caller bounds the memory."""
-        cache, _ = self.disk_cache, self._client
+        cache = self.disk_cache
         wanted = {piece for piece in pieces if piece.start < piece.stop and piece not in self._coming}
         for whole, held in merged(p for p in wanted if not (cache and cache.has(self._cached_as(p)))):
-            self._coming |= dict.fromkeys(held, (self._request(whole), whole.start))
+            request = self._request(whole)  # first, since it makes the connection
+            self._coming.update(dict.fromkeys(held, (request, whole.start)))
 
     def expects(self, piece: Piece) -> bool:
-        return self._pid == os.getpid() and piece in self._coming
+        return piece in self._coming
 
     def read(self, piece: Piece, keep: bool = True) -> bytes:
         """With `keep`, it goes into the disk cache, if there is one."""
-        cache, size, _ = self.disk_cache, piece.stop - piece.start, self._client
+        cache, size = self.disk_cache, piece.stop - piece.start
         if size <= 0:
             return b""
         coming = self._coming.pop(piece, None)
-        if (last := self._last)[0] == piece and not coming:  # a conversion decodes an image, then copies it
-            return last[1]
         if cache and not coming and (data := cache.get(self._cached_as(piece), size)):
             return data
         request, start = coming or (self._request(piece), piece.start)
@@ -156,13 +161,10 @@ class Bucket:
             data = bytes(self._request(piece).result())
         if cache and keep:
             cache.put(self._cached_as(piece), data)
-        self._last = (piece, data) if coming else self._last
         return data
 
     def forget(self, pieces: Iterable[Piece]) -> None:
         """Calls off those that were expected and have not been read."""
-        self._last = _NOTHING
-        if self._pid == os.getpid():
-            for piece in pieces:
-                if coming := self._coming.pop(piece, None):
-                    coming[0].cancel()
+        for piece in pieces:
+            if coming := self._coming.pop(piece, None):
+                coming[0].cancel()
