@@ -44,10 +44,9 @@ class Location:
     root: Path | None = None  # of those images, if it was given
 
     @property
-    def remote_paths(self) -> list[RemotePath]:
-        """Those that its images lie in or below."""
-        paths: Sequence[object] = [self.root or self.path, *self.files]
-        return [path for path in paths if isinstance(path, RemotePath)]
+    def is_remote(self) -> bool:
+        """Whether its images are, which its table need not be."""
+        return any(map(is_remote, [self.root or self.path, *self.files]))
 
 
 def as_path(name: str, value: object) -> Path:

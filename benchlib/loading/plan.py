@@ -285,7 +285,7 @@ def make_plan(source: Source | Location, backend_name: str, options: Mapping[str
             f"sampling={settings.selection.sampling!r} needs shuffle=True. Leave out one of the two."
         )
     copied_for = settings.recipe if settings.recipe and settings.recipe.crops else None
-    if (cache_gb := shared.get("disk_cache_gb")) is not None and not where.remote_paths:
+    if (cache_gb := shared.get("disk_cache_gb")) is not None and not where.is_remote:
         raise BenchlibError("disk_cache_gb is for a URL, and the source is none. Leave it out.")
     plan = Plan(
         where,

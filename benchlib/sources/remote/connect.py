@@ -7,12 +7,11 @@ from urllib.parse import unquote
 from benchlib.errors import BenchlibError
 from benchlib.sources.remote.address import Address, is_url
 from benchlib.sources.remote.bucket import Bucket
-from benchlib.sources.remote.path import RemotePath
+from benchlib.sources.remote.path import RemotePath, is_remote
 
 
-def remote_paths_in(*values: Any) -> list[RemotePath]:
-    each = (one for value in values for one in (value if isinstance(value, list | tuple) else [value]))
-    return [one for one in each if isinstance(one, RemotePath)]
+def _has_remote_path(value: Any) -> bool:
+    return any(map(is_remote, value if isinstance(value, list | tuple) else [value]))
 
 
 def connected(source: Any, options: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
@@ -37,6 +36,6 @@ def connected(source: Any, options: Mapping[str, Any]) -> tuple[Any, dict[str, A
 
     source = path(source)
     rest |= {"root": path(rest["root"])} if "root" in rest else {}
-    if given and not remote_paths_in(source, rest.get("root")):
+    if given and not (_has_remote_path(source) or _has_remote_path(rest.get("root"))):
         raise BenchlibError("storage_options is for a URL, and the source is none. Leave it out.")
     return source, rest
