@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -18,6 +19,7 @@ from benchlib.system import atomic, remove
 
 # What the names of an entry's file, note, lock and unfinished files all start with.
 _KEY = re.compile(r"\.?([0-9a-f]{20})(\.|$)")
+_LEFT_FREE_BYTES = 1 << 30
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,11 @@ def cache_dir(part: str) -> Path:
             "Set BENCHLIB_CACHE to a folder that you can write to."
         ) from error
     return folder
+
+
+def has_room(folder: Path) -> bool:
+    """For what is kept only to save time, and so must never fill a disk."""
+    return shutil.disk_usage(folder).free > _LEFT_FREE_BYTES
 
 
 @contextmanager

@@ -5,7 +5,6 @@ ranks share both without a lock, since a record proves by its checksum that it i
 """
 
 import os
-import shutil
 import weakref
 from contextlib import suppress
 from pathlib import Path
@@ -14,13 +13,12 @@ from typing import Any
 import numpy as np
 
 from benchlib.backends.native.kernels import layout
-from benchlib.cache import cache_dir, growing, read_note, write_note
+from benchlib.cache import cache_dir, growing, has_room, read_note, write_note
 from benchlib.errors import BenchlibError
 from benchlib.sources.remote.disk_cache import downloads_folder
 from benchlib.sources.samples import Samples, digest
 
 _VERSION = 1
-_LEFT_FREE_BYTES = 1 << 30
 _STALE_BYTES = 1 << 20  # of records that serve no more, beyond as many as those that do
 
 
@@ -52,7 +50,7 @@ class JpegIndex:
             ):
                 thread[field] = file = os.open(path, os.O_RDWR | os.O_CREAT | more, 0o666)
                 weakref.finalize(thread, os.close, file)
-            thread[layout.TAKES_RECORDS] = shutil.disk_usage(self._folder).free > _LEFT_FREE_BYTES
+            thread[layout.TAKES_RECORDS] = has_room(self._folder)
 
     @property
     def disk_bytes(self) -> int:

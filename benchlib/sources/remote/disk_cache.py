@@ -4,16 +4,14 @@ Once it is full nothing is replaced: every epoch reads all samples, so no piece 
 """
 
 import hashlib
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from benchlib.cache import cache_dir, growing
+from benchlib.cache import cache_dir, growing, has_room
 from benchlib.system import scratch, scratch_name
 
 _BLOCK_BYTES = 4096  # that a file takes at least
-_LEFT_FREE_BYTES = 1 << 30
 
 _stand_ins: list[Path] = []
 
@@ -63,7 +61,7 @@ class DiskCache:
         """`used` has a byte for each block that is taken. Appending to it needs no lock."""
         blocks, most = -(-size // _BLOCK_BYTES), self.most_bytes / _BLOCK_BYTES
         with (self._folder / "used").open("ab", buffering=0) as tally:
-            if tally.tell() + blocks > most or shutil.disk_usage(self._folder).free < _LEFT_FREE_BYTES:
+            if tally.tell() + blocks > most or not has_room(self._folder):
                 return False
             tally.write(bytes(blocks))
             return tally.tell() <= most
