@@ -1,6 +1,5 @@
 """The steps of a case that run in a process of their own."""
 
-import math
 import os
 import time
 from collections.abc import Callable, Generator
@@ -130,8 +129,9 @@ def time_remote(
             loader.stop_epoch()
             traffic.wait_until_quiet()
             resources.wait_until_idle()
-            # The same samples again, as a cache that holds them all would serve a later epoch.
-            if 1e9 * (plan.disk_cache_gb or math.inf) >= loader.samples.disk_bytes:
+            # The same samples again, so that whatever a loader keeps serves as it would in a later epoch.
+            # A disk cache that is too small for all would hold just these, and so gets others.
+            if not plan.disk_cache_gb or 1e9 * plan.disk_cache_gb >= loader.samples.disk_bytes:
                 loader.set_epoch(epoch)
         requests, size = traffic.so_far()
         later = complete(clock.from_an_epochs_start(len(clock), seconds))
