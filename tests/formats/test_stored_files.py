@@ -17,7 +17,7 @@ def test_converted_files(name):
         assert epoch_of(loader) == list(range(COUNT))
 
 
-@pytest.mark.parametrize("name", ["v2/classes.tar", "v2/classes.parquet"])
+@pytest.mark.parametrize("name", ["v2/classes.tar", "v2/classes.parquet", "v2/classes.litdata"])
 def test_shards(name):
     with benchlib.load(STORED / name, shuffle=False, recipe=SMALL, workers=0) as loader:
         assert (loader.classes, epoch_of(loader)) == (CLASSES, list(range(COUNT)))
