@@ -4,9 +4,11 @@ import inspect
 import re
 import textwrap
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, ParamSpec, Protocol, TypeVar, cast, overload
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+Own = ParamSpec("Own")
+Other = ParamSpec("Other")
+Result = TypeVar("Result", covariant=True)
 
 _ENTRY = re.compile(r"^    (\w+): (.*(?:\n        .*)*)", re.MULTILINE)
 
@@ -21,10 +23,23 @@ def defaults(function: Callable[..., Any]) -> dict[str, Any]:
     return {p.name: p.default for p in parameters if p.default is not p.empty}
 
 
-def takes_options_of(other: Callable[..., Any]) -> Callable[[Function], Function]:
+class WithOptions(Protocol[Own, Other, Result]):
+    """Editors that do not run the code offer the arguments of both signatures."""
+
+    __name__: str
+
+    @overload
+    def __call__(self, *arguments: Own.args, **options: Own.kwargs) -> Result: ...
+    @overload
+    def __call__(self, *arguments: Other.args, **options: Other.kwargs) -> Result: ...
+
+
+def takes_options_of(
+    other: Callable[Other, Any],
+) -> Callable[[Callable[Own, Result]], WithOptions[Own, Other, Result]]:
     """For a function whose `**options` are `other`'s keywords. `help` and editors then show them."""
 
-    def complete(function: Function) -> Function:
+    def complete(function: Callable[Own, Result]) -> WithOptions[Own, Other, Result]:
         signature = inspect.signature(function)
         *own, options = signature.parameters.values()
         parameters = inspect.signature(other).parameters.values()
@@ -38,6 +53,6 @@ def takes_options_of(other: Callable[..., Any]) -> Callable[[Function], Function
         function.__doc__ = "\n".join(
             [inspect.getdoc(function) or "", "", f"Args, as in `{other.__name__}`:", *lines]
         )
-        return function
+        return cast("WithOptions[Own, Other, Result]", function)
 
     return complete
