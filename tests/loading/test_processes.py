@@ -117,3 +117,17 @@ def test_loaders_that_are_made_before_the_process_group_share_the_samples(tree, 
     python(script, tree, tmp_path)
     seen = [json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(2)]
     assert seen == [[3, *[list(range(rank, 23, 2))] * 3, 12] for rank in range(2)]
+
+
+def test_importing_ffcv_keeps_torchs_threads_and_compiles_nothing():
+    require_backend("ffcv")
+    script = """
+        import torch
+        from benchlib.loading.registry import BACKENDS
+
+        torch.set_num_threads(3)
+        BACKENDS["ffcv"].loader_class()
+        from ffcv.fields.rgb_image import IMAGE_MODES
+        print(torch.get_num_threads(), type(IMAGE_MODES).__name__)
+    """
+    assert python(script).split() == ["3", "dict"]

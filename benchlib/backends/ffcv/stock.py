@@ -12,7 +12,7 @@ from ffcv.loader import OrderOption
 from ffcv.transforms import NormalizeImage, RandomHorizontalFlip, ToTensor, ToTorchImage
 
 from benchlib.backends.ffcv import FfcvOptions
-from benchlib.backends.ffcv.loader import FfcvLoader, check_not_forked, torch_threads_kept
+from benchlib.backends.ffcv.loader import check_not_forked, torch_threads_kept
 from benchlib.errors import Unavailable
 from benchlib.formats.beton import Beton
 from benchlib.loading.epochs import Batches
@@ -77,7 +77,3 @@ class StockLoader(Loader):
             while made.is_alive():  # its thread ends only once it has room for what it has made
                 with suppress(Empty):
                     made.output_queue.get(timeout=0.01)
-
-
-def ffcv_loader(samples: Beton, settings: Settings, options: FfcvOptions) -> Loader:
-    return (StockLoader if options.variant == "stock" else FfcvLoader)(samples, settings, options)
