@@ -14,6 +14,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
+from weakref import WeakSet
 
 import fsspec
 
@@ -155,8 +156,16 @@ class Proxy(socketserver.ThreadingTCPServer):
         super().__init__((HOST, 0), _Connection)
         self.upstream, self.latency_s, self.fault_for = upstream, latency_s, fault_for
         self.port = self.server_address[1]
+        self.connections = WeakSet[socket.socket]()
         threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
+
+    def process_request(self, request: Any, client_address: Any) -> None:
+        self.connections.add(request)
+        super().process_request(request, client_address)
 
     def __exit__(self, *exception: Any) -> None:
         self.shutdown()
         self.server_close()
+        for connection in list(self.connections):  # clients keep theirs open, and each holds two threads
+            with suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
