@@ -15,6 +15,7 @@ from pathlib import Path
 import fsspec
 import h5py
 import numpy as np
+import psutil
 import pytest
 import torch
 
@@ -392,3 +393,15 @@ def test_the_storage_notebooks_copies_load_and_leave_nothing_behind(server, loca
 
 def test_a_file_url_is_a_local_path(tree):
     assert not benchlib.load(Path(tree).as_uri(), **OPTIONS).samples.is_remote
+
+
+def test_loaders_of_one_bucket_share_their_threads_and_connections(server):
+    def ports():
+        return {c.laddr.port for c in psutil.Process().net_connections() if c.raddr == (HOST, proxy.port)}
+
+    with Proxy(server.port, latency_s=0.02) as proxy:
+        for _ in range(12):
+            with Bucket(server, proxy).load("set/files", backend="native") as loader:
+                assert len(epoch_of(loader)) == COUNT
+        assert 0 < len(ports()) <= 2 * COUNT
+    assert sum(thread.name.startswith("benchlib-s3") for thread in threading.enumerate()) <= client.IN_FLIGHT

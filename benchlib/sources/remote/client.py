@@ -170,7 +170,7 @@ class Client:
         """None leaves it to s3fs, which follows a bucket to its region and tells errors apart."""
         try:
             client = await self._system.set_session()
-            self._quick = self._quick or quick_s3.QuickS3(self._address, client, IN_FLIGHT)
+            self._quick = quick_s3.shared(self._address.host, client, IN_FLIGHT)
             return await self._quick.get(key, start, stop)
         except Exception:
             self._tries_quick = bool(self._quick and self._quick.has_worked)

@@ -6,10 +6,9 @@ import sys
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
+from functools import cache
 from importlib.util import find_spec
 from typing import Any
-
-from benchlib.sources.remote.address import Address
 
 # The options of s3fs that obstore is told of. With any other, s3fs does all.
 _KNOWN = {"key", "secret", "token", "profile", "anon", "endpoint_url", "use_ssl", "client_kwargs"}
@@ -33,10 +32,15 @@ def can_serve(options: Mapping[str, Any]) -> bool:
     return known and not _was_inherited and find_spec("obstore") is not None
 
 
+@cache
+def _threads(count: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(count, "benchlib-s3")
+
+
 class QuickS3:
     """It goes where s3fs's own client goes, with that one's credentials, and never retries."""
 
-    def __init__(self, address: Address, client: Any, in_flight: int) -> None:
+    def __init__(self, bucket: str, client: Any, in_flight: int) -> None:
         """Make it on the thread of `client`'s loop."""
         from obstore.store import S3Store
 
@@ -45,14 +49,14 @@ class QuickS3:
             {"credential_provider": self._current} if self._credentials else {"skip_signature": True}
         )
         self._store = S3Store(
-            address.host,
+            bucket,
             endpoint=client.meta.endpoint_url,
             region=client.meta.region_name.replace("aws-global", "us-east-1"),
             client_options={"allow_http": client.meta.endpoint_url.startswith("http:")},
             retry_config={"max_retries": 0},
             **signing,
         )
-        self._threads = ThreadPoolExecutor(in_flight, "benchlib-s3")
+        self._threads = _threads(in_flight)
         self.has_worked = False
 
     def _current(self) -> Any:
@@ -75,3 +79,9 @@ class QuickS3:
     async def get(self, key: str, start: int, stop: int) -> tuple[bytes, str]:
         """A buffer of the bytes, and the object's version."""
         return await self._loop.run_in_executor(self._threads, self._get, key, start, stop)
+
+
+@cache
+def shared(bucket: str, client: Any, in_flight: int) -> QuickS3:
+    """One for all loaders, as `client` is. Python cannot collect it, and it keeps its connections open."""
+    return QuickS3(bucket, client, in_flight)
