@@ -51,9 +51,11 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+# Tests run side by side, so a thread that spins while it waits takes time from another.
+test: export OMP_WAIT_POLICY := passive
 test: lint
 	$(BIN)/python -m compileall -q benchlib benchmarks  # the tests start hundreds of interpreters
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup --max-worker-restart 0
+	$(BIN)/pytest -p no:nbval --numprocesses auto --maxprocesses 4 --dist loadgroup --max-worker-restart 0
 	BENCHLIB_QUICK=1 $(BIN)/pytest --nbval --nbval-current-env --numprocesses 2 --dist loadscope \
 		$(NOTEBOOKS) $(RELEASED_NOTEBOOKS)
 

@@ -1,3 +1,4 @@
+import gc
 import os
 
 import matplotlib
@@ -19,6 +20,13 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session", autouse=True)
 def _own_cache(tmp_path_factory):
     os.environ["BENCHLIB_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _libraries_left_alone():
+    """A collection that visits every imported library takes seconds, here and in each forked worker."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
