@@ -37,6 +37,8 @@ def containers(source: str, folder: Path, rounds: int) -> None:
         loaders = {
             k: stack.enter_context(benchlib.load(s, backend="native", workers=2)) for k, s in sources.items()
         }
+        for loader in loaders.values():  # or one that an earlier run indexed would lead the first round
+            loader.build_index()
         rates = rates_of({name: partial(_epoch, loader) for name, loader in loaders.items()}, rounds)
     for name in list(sources)[1:]:
         print(compare(rates, name, "class folders"), flush=True)
