@@ -113,7 +113,9 @@ def main(argv: Sequence[str] | None = None) -> None:
 
         def load(source: Any, backend: str) -> Any:
             options: dict[str, Any] = {"workers": WORKERS, "batch_size": BATCH_SIZE, "copy": False}
-            return stack.enter_context(benchlib.load(source, backend=backend, **options))
+            loader = stack.enter_context(benchlib.load(source, backend=backend, **options))
+            loader.build_index()  # or the first round would depend on what an earlier run left in the cache
+            return loader
 
         loaders = {name: load(args.source, name) for name in ("native", *args.peers)}
         loaders |= {f"plain {name}": Normalised(PLAIN[name](loaders[name])) for name in args.peers}
