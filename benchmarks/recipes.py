@@ -106,6 +106,7 @@ def _loaders(root: str, name: str, workers: int, stack: ExitStack) -> dict[str, 
                 root if several else dataset, backend=backend, recipe=recipe, workers=workers
             )
             loaders[backend] = stack.enter_context(loader)
+            loader.build_index()  # or the rates would depend on what an earlier run left in the cache
         except Unavailable as reason:
             print(f"  {reason}")
     return loaders
