@@ -129,7 +129,9 @@ def _decoder(case: CaseResult) -> str:
 def _bytes_read(case: CaseResult) -> dict[str, float]:
     """Per image: what the disk delivered with a cold cache; else what is stored; else what was asked for."""
     from_disk = [r.storage_bytes / r.images for r in case.repeats if r.storage_bytes]
-    asked = _median(r.read_bytes / r.images for r in case.repeats if r.read_bytes)
+    # Workers read ahead, so a batch's bytes may fall in the window before its own. In a total that evens out.
+    read = sum(r.read_bytes or 0 for r in case.repeats)
+    asked = read / sum(r.images for r in case.repeats if r.read_bytes is not None) if read else math.nan
     stored = case.disk_bytes and case.samples and case.disk_bytes / case.samples
     unmapped = case.status is Status.OK and case.format == "hdf5"  # so that every read is counted
     return {

@@ -38,7 +38,7 @@ def test_a_run_verifies_times_and_stores_every_case(varied_tree, tmp_path, monke
     timed = table[:3]
     assert sorted(timed["rank"]) == [1, 2, 3]
     assert not timed[list(COLUMNS)].drop(columns="read_amplification").isna().any().any()
-    assert 0.9 < table["read_amplification"][2] < 1.3
+    assert (timed["read_amplification"] > 0).tolist() == [False, False, True]
     assert ((timed["speedup_low"] <= timed["speedup"]) & (timed["speedup"] <= timed["speedup_high"])).all()
     rounds = np.array(timed["images_per_s_by_round"].tolist())
     assert timed["speedup"].tolist() == pytest.approx(np.sqrt((rounds / rounds[0]).prod(axis=1)).tolist())
@@ -57,6 +57,14 @@ def test_a_run_verifies_times_and_stores_every_case(varied_tree, tmp_path, monke
     assert str(varied_tree.parent) not in text
     assert benchlib.read_results(tmp_path).equals(table)
     assert len(benchlib.plot_samples(table).images) == 3
+
+
+def test_a_run_counts_what_an_hdf5_loader_reads(varied_tree, tmp_path):
+    path = benchlib.convert(varied_tree, tmp_path / "a.h5", size=40, encoding="raw")
+    # With no worker nothing is read ahead, so the bytes are those of the timed batches, however few.
+    options = {"image_size": 32, "batch_size": 65, "workers": 0, "repeats": 1, "seconds": 0.1}
+    table = benchlib.run(path, backend="hdf5", baseline=False, results_dir=tmp_path, **options)
+    assert 0.9 < table["read_amplification"].item() < 1.3
 
 
 def test_faulty_cases_fail_with_their_reasons_and_the_others_go_on(varied_tree, tmp_path, broken):

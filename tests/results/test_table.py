@@ -52,6 +52,17 @@ def table():
     )
 
 
+def test_bytes_that_were_read_a_window_early_do_not_change_the_amplification():
+    stored = case("hdf5", [32, 32, 64]) | {
+        "format": "hdf5",
+        "disk_bytes": 13_000,
+        "dataset": {"samples": 130},
+    }
+    for repeat, images_read in zip(stored["repeats"], [48, 48, 160], strict=True):
+        repeat["read_bytes"] = 100 * images_read
+    assert table_from([stored])["read_amplification"].item() == 1
+
+
 def test_figures_follow_from_the_raw_timings(table):
     row = table.loc[0]
     assert row[["images_per_s", "images_per_s_low", "images_per_s_high"]].tolist() == [100, 99, 104]
