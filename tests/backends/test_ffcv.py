@@ -13,7 +13,7 @@ from tests.support import COUNT, SMALL, coded_picture, epoch_of, label_of, requi
 
 pytestmark = [
     pytest.mark.xdist_group("ffcv-own"),
-    pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning"),  # Numba's, for stock FFCV
+    pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning"),  # Numba's, for plain FFCV
 ]
 
 

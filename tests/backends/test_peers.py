@@ -102,6 +102,15 @@ def test_stock_ffcv_gives_a_whole_epoch_after_a_break(tree):
         assert "do not follow from the seed" in loader.caveats[0]
 
 
+def test_stock_ffcv_leaves_the_users_numba_code_alone(tree):
+    require_backend("ffcv")
+    import numba
+
+    users_type = numba.uint8[::1]
+    benchlib.load(tree, backend="ffcv", variant="stock", recipe=SMALL).close()
+    assert users_type.mutable
+
+
 def test_a_result_says_what_a_library_cannot_keep(tree, tmp_path):
     options = {"shuffle": False, "workers": 2, "batch_size": 4, "image_size": 16, "results_dir": tmp_path}
     table = benchlib.run(tree, backend="webdataset", repeats=1, seconds=0.05, **options)

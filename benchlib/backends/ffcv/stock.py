@@ -1,6 +1,7 @@
 """`ffcv` with `variant="stock"`: FFCV's own operations and thread, as its examples have them."""
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from queue import Empty
 from typing import Any
 
@@ -9,6 +10,8 @@ import numba
 import numpy as np
 from ffcv.fields import decoders
 from ffcv.loader import OrderOption
+from ffcv.memory_managers import OSCacheManager
+from ffcv.pipeline.compiler import Compiler
 from ffcv.transforms import NormalizeImage, RandomHorizontalFlip, ToTensor, ToTorchImage
 
 from benchlib.backends.ffcv import FfcvOptions
@@ -20,6 +23,18 @@ from benchlib.loading.loader import Loader
 from benchlib.loading.settings import Settings
 from benchlib.recipes.geometry import Flip, RandomResizedCrop, ResizedCentreCrop
 from benchlib.recipes.steps import Step, sides
+from benchlib.system import swapped
+
+
+@contextmanager
+def numba_types_kept() -> Iterator[None]:
+    """To declare its reader's types, FFCV alters one that all Numba code shares. Numba can infer them."""
+    usual = Compiler.compile
+    with (
+        swapped(OSCacheManager, "state_type", numba.none),
+        swapped(Compiler, "compile", lambda code, signature=None: usual(code)),
+    ):
+        yield
 
 
 def _operation(step: Step) -> Any:
@@ -54,7 +69,7 @@ class StockLoader(Loader):
             samples.image_field: [*steps, ToTensor(), ToTorchImage()]
         }
         threads = min(max(1, settings.workers), numba.config.NUMBA_NUM_THREADS)
-        with torch_threads_kept():
+        with torch_threads_kept(), numba_types_kept():
             self._ffcv = ffcv.Loader(
                 str(samples.path),
                 self.batch_size,
