@@ -12,8 +12,6 @@ READY := .venv/.ready
 # compare.ipynb shows the two newest runs, so it goes before the others add theirs.
 NOTEBOOKS := $(patsubst %,notebooks/%.ipynb,compare bench storage chunking diagnose explore compression sampling)
 
-RELEASED_NOTEBOOKS := $(wildcard tests/stored/notebooks-*/*.ipynb)
-
 .PHONY: setup bench lab test test-gpu test-browser test-install lint notebooks clean
 
 setup: $(READY)
@@ -57,7 +55,7 @@ test: lint
 	$(BIN)/python -m compileall -q benchlib benchmarks  # the tests start hundreds of interpreters
 	$(BIN)/pytest -p no:nbval --numprocesses auto --maxprocesses 4 --dist loadgroup --max-worker-restart 0
 	BENCHLIB_QUICK=1 $(BIN)/pytest --nbval --nbval-current-env --numprocesses 2 --dist loadscope \
-		$(NOTEBOOKS) $(RELEASED_NOTEBOOKS)
+		$(NOTEBOOKS)
 
 # For a machine with a GPU, whose own $(PYTHON) it uses. docs/development.md lists the few libraries needed.
 test-gpu:

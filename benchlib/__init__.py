@@ -6,8 +6,5 @@ use, so that `import benchlib` loads no heavy library.
 
 import lazy_loader
 
-from benchlib import compat as _compat
-
 __version__ = "0.1.0"
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
-_compat.install()

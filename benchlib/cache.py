@@ -34,12 +34,12 @@ class Entry:
 
 
 def cache_dir(part: str) -> Path:
-    base = os.environ.get("BENCHLIB_CACHE") or Path("~/.cache/benchlib").expanduser()
-    # On macOS and Windows, version 0.1.0 kept its cache in Linux's place.
-    if not os.environ.get("BENCHLIB_CACHE") and (os.environ.get("XDG_CACHE_HOME") or not os.path.isdir(base)):
+    """Returns that folder of the cache, and makes it if it is missing."""
+    base = os.environ.get("BENCHLIB_CACHE")
+    if not base:
         from platformdirs import user_cache_path
 
-        base = user_cache_path("benchlib", appauthor=False)
+        base = str(user_cache_path("benchlib", appauthor=False))
     folder = Path(base).expanduser().absolute() / part
     try:
         folder.mkdir(parents=True, exist_ok=True)

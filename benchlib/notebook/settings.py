@@ -73,9 +73,7 @@ def parameters(**given: Any) -> dict[str, Any]:
             for name in ("chunk", "compression")
             if isinstance(v := parsed.get(name), list)
         }
-        if (
-            "step" in parsed or parsed.get("backend") == "all"
-        ):  # today's bench.ipynb shows that the others run
+        if "step" in parsed:  # bench.ipynb shows that the others run
             least["backend"] = ["pytorch", "native"]
         parsed |= {name: value for name, value in least.items() if name in parsed}
     return {name: value for name, value in parsed.items() if value != "auto" or name == "backend"}

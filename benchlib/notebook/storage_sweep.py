@@ -1,22 +1,16 @@
 """The data of chunking.ipynb and compression.ipynb."""
 
-from collections.abc import Mapping
 from typing import Any
 
-import pandas as pd
-
 from benchlib.bench.cases import as_list
-from benchlib.bench.runner import run
-from benchlib.errors import BenchlibError, check_int, counted
+from benchlib.errors import check_int, counted
 from benchlib.formats.conversions import converted
 from benchlib.formats.hdf5.codecs import SHUFFLE, parse_codec
 from benchlib.formats.hdf5.format import HDF5
 from benchlib.formats.hdf5.read import Hdf5Images
 from benchlib.formats.hdf5.write import Hdf5Storage
 from benchlib.formats.source import open_source
-from benchlib.notebook import check
 from benchlib.order.chunked import smallest_ring
-from benchlib.results.summary import not_timed
 from benchlib.sources.options import SOURCE_OPTIONS
 from benchlib.sources.samples import Part, spread
 
@@ -75,35 +69,3 @@ def largest(values: Any) -> int:
 
 def first_codec(compression: Any) -> Any:
     return next((codec for codec in as_list("compression", compression) if parse_codec(codec)), None)
-
-
-class StorageSweep:
-    """For the chunking.ipynb and compression.ipynb of version 0.1.0."""
-
-    def __init__(self, arguments: Mapping[str, Any]) -> None:
-        check(
-            {"backend": "hdf5", **{name: value for name, value in arguments.items() if name != "max_images"}}
-        )
-        self._copy = copy = PlainCopy(**arguments)
-        self.options = {"backend": "hdf5", "source": copy.path, **copy.options}
-        self.options["compression"] = copy.codecs(self.options["compression"])
-        if not copy.are_pictures and "encoding" in self.options:
-            self.options = {k: v for k, v in self.options.items() if k != "quality"} | {"encoding": "raw"}
-
-    def __repr__(self) -> str:
-        return repr(self._copy)
-
-    def run(self, **changes: Any) -> pd.DataFrame:
-        """A case that fails is an error here, since the comparisons need all of them."""
-        table = run(**{**self.options, **changes})
-        if (table["status"] == "failed").any():
-            raise BenchlibError("\n".join(not_timed(table[table["status"] == "failed"])))
-        return table
-
-    def on_largest_chunk(self, **changes: Any) -> pd.DataFrame:
-        return self.run(**{name: largest(self.options[name]) for name in ("chunk", "workers")} | changes)
-
-    def with_small_buffers(self) -> pd.DataFrame:
-        sizes = self._copy.small_buffers(largest(self.options["chunk"]), self.options["batch_size"])
-        options = {"order": "chunk-aware", "buffer_mb": sizes, "preshuffle": [False, True]}
-        return self.on_largest_chunk(compression=first_codec(self.options["compression"]), **options)

@@ -1,7 +1,5 @@
 """Which runs compare.ipynb looks at, and where it exports them."""
 
-import os
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +7,6 @@ import pandas as pd
 
 from benchlib.errors import BenchlibError
 from benchlib.notebook import display
-from benchlib.results.compare import collect_results
-from benchlib.results.export import export_results
 from benchlib.results.store import default_folder, runs_in
 from benchlib.results.summary import label
 from benchlib.results.table import read_results
@@ -62,27 +58,3 @@ def two_runs(runs: pd.DataFrame, old: str | None, new: str | None) -> tuple[str,
         print("The run that was given as old is the later one, so the two have changed places.")
         earlier, later = later, earlier
     return each["path"][earlier], each["path"][later]
-
-
-class StoredRuns:
-    """For the compare.ipynb of version 0.1.0."""
-
-    old: str
-    new: str
-
-    def __init__(self, arguments: Mapping[str, Any]) -> None:
-        runs: list[Any] = [arguments.get("old"), arguments.get("new")]
-        self.tidy = collect_results(*results_folders(arguments.get("results"), *runs), on_error="skip")
-        self.old, self.new = (
-            runs if all(run and Path(run).exists() for run in runs) else two_runs(self.tidy, *runs)
-        )
-        self._folder = Path(arguments.get("export_dir", default_folder()))
-
-    def show_runs(self) -> None:
-        show_runs(self.tidy)
-
-    def export(self, changes: pd.DataFrame) -> str:
-        tables = {"results.csv": self.tidy, "changes.csv": changes, "report.html": [changes, self.tidy]}
-        return "\n".join(
-            os.path.relpath(export_results(table, self._folder / name)) for name, table in tables.items()
-        )

@@ -69,9 +69,7 @@ class ImageFiles(Samples):
                 stats.extend((stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
             except OSError:  # a dangling link stays in, to be named or skipped like any unreadable file
                 stats.extend((0, 0, 0))
-        # Copies of TIFFs from version 0.1.0 may hold misread pixels, and must not be found in the cache.
-        rules: list[object] = ["TIFF rules 2"] * (b".tif" in self.names.lower())
-        rules += [self.targets.stamp] * (self.targets.kind != "class")
+        rules = [self.targets.stamp] * (self.targets.kind != "class")
         stamp = digest(
             str(self.path), self.names, self.labels, stats.tobytes(), self.classes, self.exif, *rules
         )

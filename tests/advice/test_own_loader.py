@@ -19,7 +19,6 @@ from benchlib import BenchlibError
 from benchlib.advice.pasting import Paster
 from benchlib.advice.remedies import SETTINGS, Native, Tuned
 from benchlib.bench.measure import time_loader
-from benchlib.notebook.training_job import TrainingJob
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -86,21 +85,15 @@ def test_recommend_keeps_the_sampler_and_collate_fn_and_its_code_runs(tmp_path):
     assert len(benchlib.read_results(tmp_path)) == len(advice.table)
 
 
-def test_diagnose_takes_a_dataset_and_the_notebook_shows_its_remedy(capsys, tree, monkeypatch):
+def test_diagnose_gives_a_dataset_a_remedy_only_if_it_is_too_slow(monkeypatch):
     scenes = Scenes()
-    found = benchlib.diagnose(
-        scenes, step=0.001, seconds=0.15, batch_size=8, workers=0, collate_fn=as_tuples, progress=False
-    )
+    options = {"batch_size": 8, "workers": 0, "collate_fn": as_tuples, "progress": False}
+    found = benchlib.diagnose(scenes, step=0.001, seconds=0.15, repeats=1, **options)
     assert found.advice.code in str(found)
     assert len(pasted(found.advice.code, scenes=scenes, as_tuples=as_tuples)) == 50
-    study = TrainingJob({"source": tree, "step": 0.1, "epochs": 1, "budget_s": 1})
-    study.show(study.recommend(found))
-    assert found.advice.why in capsys.readouterr().out
 
     monkeypatch.setattr("benchlib.advice.diagnosis_plots.PASS_MARK", 0)  # any loader keeps up
-    fed = benchlib.diagnose(DataLoader(Stream(), 2), step=0.05, seconds=0.1, repeats=1)
-    study.show(study.recommend(fed))
-    assert (fed.advice, "No remedies" in capsys.readouterr().out) == (None, True)
+    assert benchlib.diagnose(DataLoader(Stream(), 2), step=0.05, seconds=0.1, repeats=1).advice is None
 
 
 def test_every_setting_has_code_that_gives_the_same_samples():

@@ -11,7 +11,7 @@ from torchvision.transforms import v2
 import benchlib
 from benchlib import BenchlibError, Recipe
 from benchlib.backends.native.bands import BandLoader
-from benchlib.notebook.storage_sweep import StorageSweep
+from benchlib.notebook.storage_sweep import PlainCopy
 from benchlib.results import compression
 from tests.regression.test_split import write
 from tests.support import (
@@ -133,14 +133,9 @@ def test_a_run_skips_the_backends_that_cannot_take_them_and_a_sweep_shuffles_byt
         ["skipped", "ok"],
         True,
     )
-    options = {
-        "compression": [None, "lzf"],
-        "chunk": 8,
-        "encoding": ["raw", "jpeg"],
-        "size": 64,
-        "max_images": 50,
-    }
-    table = StorageSweep({"source": tmp_path / "a.h5", **options, **quick}).run()
+    plain = PlainCopy(tmp_path / "a.h5", 50, 64, **quick)
+    codecs = plain.codecs([None, "lzf"])
+    table = benchlib.run(plain.path, backend="hdf5", compression=codecs, chunk=8, **plain.options)
     assert compression.readable(table)["codec"].tolist() == ["none", "lzf", "shuffle+lzf"]
 
 

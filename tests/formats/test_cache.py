@@ -101,10 +101,12 @@ def test_what_a_killed_conversion_left_is_listed_and_cleared(tree):
     assert benchlib.list_cache().empty
 
 
-def test_a_cache_in_the_place_of_earlier_releases_is_still_found(tmp_path, monkeypatch):
+def test_the_cache_is_in_the_systems_usual_place(tmp_path, monkeypatch):
     for name in ("BENCHLIB_CACHE", "XDG_CACHE_HOME"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("HOME", str(tmp_path))
     assert cache_dir("demo") == tmp_path / ".cache" / "benchlib" / "demo"
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "other"))
     assert cache_dir("demo") == tmp_path / "other" / "benchlib" / "demo"
+    monkeypatch.setenv("BENCHLIB_CACHE", str(tmp_path / "own"))
+    assert cache_dir("demo") == tmp_path / "own" / "demo"

@@ -12,7 +12,6 @@ import torch
 
 import benchlib
 from benchlib import notebook
-from benchlib.notebook import settings
 from tests.named_files import write_small_datasets
 from tests.support import ROOT, require_backend, require_disk, table_from
 
@@ -151,21 +150,3 @@ def test_compare_runs_without_torch(tmp_path, monkeypatch):
 
 def test_a_recipe_called_none_is_not_the_default():
     assert notebook.parameters(recipe="none", size="none") == {"recipe": "none", "size": None}
-
-
-@pytest.mark.parametrize(
-    "released", sorted(ROOT.glob("tests/stored/notebooks-*/*")), ids=lambda path: path.name
-)
-def test_every_released_parameter_is_still_accepted(released, monkeypatch):
-    (defaults,) = [
-        c.source for c in nbformat.read(released, 4).cells if "parameters" in c.metadata.get("tags", [])
-    ]
-    exec(defaults, given := {})
-    given.pop("__builtins__")
-    monkeypatch.setattr(settings, "_injected_names", lambda: list(given))
-    cells = [
-        c.source for c in nbformat.read(ROOT / "notebooks" / released.name, 4).cells if c.cell_type == "code"
-    ]
-    exec(cells[0], variables := {})
-    exec(re.search(r"(?s).*?notebook\.tidy\(.*?\);?(\n|$)", cells[1])[0], variables := variables | given)
-    assert not [name for name in given if variables[name] == "auto" and name in variables.get("shown", [])]
