@@ -8,10 +8,12 @@ from hypothesis import settings
 from PIL import Image
 
 import benchlib
+from benchlib.bench.isolation import keep_host
 from benchlib.loading.registry import BACKENDS
 from tests.broken import BROKEN
 from tests.support import write_coded_tree
 
+keep_host()
 matplotlib.use("Agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")

@@ -160,7 +160,7 @@ class Benchmark:
                         turns.admit(entry, block_s[entry])
             for repeat in range(repeats):
                 if repeat and not any(entry in turns for entry in entries):
-                    self._isolation.close()  # a new interpreter, so that repeats share no memory layout
+                    self._isolation.end_host()  # so that repeats share no memory layout
                 # A new order each time spreads any drift of the machine over all cases.
                 for index in np.random.default_rng(repeat).permutation(len(entries)):
                     if entries[index] not in turns:

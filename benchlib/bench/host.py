@@ -12,13 +12,14 @@ import time
 import traceback
 from collections.abc import Generator
 from contextlib import suppress
-from importlib import import_module
+from importlib import import_module, invalidate_caches
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle
 
 import cloudpickle
 
 from benchlib import progress
+from benchlib.bench.isolation import JobOrder
 from benchlib.errors import BenchlibError, Unavailable, WrongData
 from benchlib.parallel import exit_with
 
@@ -34,7 +35,7 @@ def _confine(cores: range) -> None:
     torch.set_num_threads(len(cores))
 
 
-def _do_job(parent: Connection, job: bytes, cores: range) -> None:
+def _do_job(parent: Connection, order: JobOrder) -> None:
     me, last_beat = os.getpid(), 0.0
 
     def beat(text: str) -> None:
@@ -45,8 +46,13 @@ def _do_job(parent: Connection, job: bytes, cores: range) -> None:
 
     progress.listener = beat
     try:
-        _confine(cores)
-        result = cloudpickle.loads(job)()
+        os.environ.clear()
+        os.environ.update(order.environment)
+        os.chdir(order.folder)
+        sys.path[:] = order.import_path
+        invalidate_caches()
+        _confine(order.cores)
+        result = cloudpickle.loads(order.pickled_work)()
         for part in result if isinstance(result, Generator) else [result]:
             parent.send(("result", part))
     except Unavailable as error:
@@ -66,7 +72,7 @@ def _kill(child: int) -> None:
 
 
 def _fork(parent: Connection, links: dict[int, Connection]) -> None:
-    (job, cores), link, host = parent.recv(), Connection(recv_handle(parent)), os.getpid()
+    order, link, host = parent.recv(), Connection(recv_handle(parent)), os.getpid()
     if child := os.fork():
         with suppress(OSError):  # from both sides, since either may run first
             os.setpgid(child, child)
@@ -78,7 +84,7 @@ def _fork(parent: Connection, links: dict[int, Connection]) -> None:
             other.close()
         exit_with(host, whole_group=True)  # if the host is killed, the system continues its stopped children
         link.send(("started", os.getpid()))
-        _do_job(link, job, cores)
+        _do_job(link, order)
     finally:
         os._exit(0)
 

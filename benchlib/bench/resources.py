@@ -11,6 +11,8 @@ from typing import NamedTuple
 
 import psutil
 
+from benchlib.bench.isolation import idle_host_pids
+
 
 class Usage(NamedTuple):
     """Running totals."""
@@ -59,9 +61,13 @@ class Resources:
         """`forked` says that its parent has imported libraries for it, and has other children too."""
         self._me, self._forked = psutil.Process(), forked
 
+    def _processes(self) -> list[psutil.Process]:
+        idle = idle_host_pids()
+        return [self._me, *(child for child in self._me.children(recursive=True) if child.pid not in idle)]
+
     def usage(self) -> Usage:
         cpu_s, read_bytes, storage_bytes = 0.0, 0, 0
-        for process in (self._me, *self._me.children(recursive=True)):
+        for process in self._processes():
             with suppress(psutil.Error, AttributeError):  # it has ended, or the system counts no reads
                 times = process.cpu_times()
                 cpu_s += times.user + times.system + times.children_user + times.children_system
@@ -86,7 +92,7 @@ class Resources:
         if self._forked:
             return memory_of_forked(self._me.pid)
         total = 0
-        for process in (self._me, *self._me.children(recursive=True)):
+        for process in self._processes():
             with suppress(psutil.Error):
                 info = process.memory_full_info()
                 total += getattr(info, "pss", info.uss)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from benchlib.arguments import PATHS, argument_of
+from benchlib.bench.isolation import keep_host
 from benchlib.errors import check_names
 from benchlib.limits import usable_cores
 from benchlib.signatures import defaults, explanations
@@ -87,6 +88,7 @@ def tidy(
     Returns any further parameters that papermill set. `others` names those that may be, or is the function
     that takes them.
     """
+    keep_host()  # a notebook runs several benchmarks, and is run again
     usual, known = (defaults(others), [*explanations(others), "plugin"]) if callable(others) else ({}, others)
     check_names("parameter", injected := _injected_names(), list(dict.fromkeys([*shown, *known])))
     parsed = parameters(**{name: variables[name] for name in (*shown, *injected)})

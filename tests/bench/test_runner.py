@@ -1,7 +1,9 @@
 import json
+import os
 import signal
 import subprocess
 import sys
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,6 +13,8 @@ import pytest
 import torch
 
 import benchlib
+from benchlib.bench.isolation import Isolation
+from benchlib.bench.resources import Resources
 from benchlib.loading.registry import BACKENDS
 from benchlib.results.table import COLUMNS
 from tests.support import ROOT, eventually, running
@@ -152,3 +156,21 @@ def test_measure_takes_a_users_dataloader_or_any_iterable():
     assert once.loc[0, ["case", "repeats", "noisy"]].tolist() == ["mine", 1, True]
     with pytest.raises(benchlib.BenchlibError, match=r"benchlib\.run"):
         benchlib.measure("photos/")
+
+
+def test_benchmarks_share_a_host_that_follows_the_callers_surroundings(tmp_path, monkeypatch):
+    def surroundings():
+        return os.getppid(), os.getcwd(), os.environ.get("COLOUR")
+
+    with Isolation(30) as isolation:
+        host, _, colour = isolation.call(surroundings, 1)
+        sleeper = isolation.start(lambda: time.sleep(100), 1)
+        assert eventually(lambda: psutil.Process(host).children())
+    assert (colour, sleeper.pid) == (None, None)
+    assert eventually(lambda: not psutil.Process(host).children(), 5)
+    assert host not in [process.pid for process in Resources()._processes()]
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("COLOUR", "red")
+    with Isolation(30) as isolation:
+        assert isolation.call(surroundings, 1) == (host, str(tmp_path), "red")
