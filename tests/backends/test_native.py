@@ -1,5 +1,6 @@
 """What the `native` backend does beyond the contract."""
 
+from tests.support import put
 import json
 import os
 import shutil
@@ -232,20 +233,19 @@ def test_a_file_that_shrinks_under_the_loader_is_an_error(tree, tmp_path, name):
 
 
 @pytest.mark.parametrize("encoding", ["raw", "jpeg"])
-@settings(max_examples=150)
-@given(st.data(), st.integers(1, 255))
-def test_a_beton_with_a_changed_byte_loads_or_is_an_error(tree, tmp_path_factory, encoding, data, change):
-    path = tmp_path_factory.getbasetemp() / f"{encoding}.beton"
-    content = bytearray(
-        (path if path.exists() else benchlib.convert(tree, path, size=9, encoding=encoding)).read_bytes()
-    )
-    content[data.draw(st.integers(2100, 4000) | st.integers(len(content) - 800, len(content) - 1))] ^= change
-    path.with_stem("changed").write_bytes(content)
-    try:
-        with load(path.with_stem("changed"), workers=0) as loader:
-            assert all_images(loader).shape == (COUNT, 3, 16, 16)
-    except BenchlibError as error:
-        assert "changed.beton" in str(error)  # noqa: PT017 - either outcome is right
+def test_a_beton_with_a_changed_byte_loads_or_is_an_error(tree, tmp_path, encoding):
+    whole = benchlib.convert(tree, tmp_path / "a.beton", size=9, encoding=encoding).read_bytes()
+    rng, shapes, errors = np.random.default_rng(0), [], []
+    for place in rng.choice([*range(2100, 4000), *range(len(whole) - 800, len(whole))], 150):
+        content = bytearray(whole)
+        content[place] ^= int(rng.integers(1, 256))
+        try:
+            with load(put(tmp_path / "changed.beton", content), workers=0) as loader:
+                shapes.append(all_images(loader).shape)
+        except BenchlibError as error:
+            errors.append(str(error))
+    assert set(shapes) == {(COUNT, 3, 16, 16)}
+    assert {"changed.beton" in error for error in errors} == {True}
 
 
 def test_a_chunk_that_does_not_decompress_is_an_error(tmp_path):

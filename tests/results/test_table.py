@@ -134,7 +134,7 @@ def test_plots_show_the_tables_figures_and_what_is_read(table):
     ax = plt.subplots()[1]
     assert benchlib.plot_throughput(table, ax) is ax
     assert [bar.get_width() for bar in ax.patches] == [400, 100]
-    assert all("original files" in tick.get_text() for tick in ax.get_yticklabels())
+    assert {"original files" in tick.get_text() for tick in ax.get_yticklabels()} == {True}
     assert "failed" in [text.get_text() for text in ax.texts]
     scaling = benchlib.plot_scaling(table)
     assert [list(lines[0].get_ydata()) for lines in scaling.containers] == [[250, 400], [50, 100]]
