@@ -91,5 +91,5 @@ class BrokenLoader(PytorchLoader):
             ctypes.string_at(0)
         if self.fault == "hangs" or (self.fault == "hangs-once-timed" and self._has_been_timed()):
             helper = subprocess.Popen(["sleep", "100"])
-            Path(f"{self.log}.pids").write_text(f"{os.getppid()} {os.getpid()} {helper.pid}")
+            Path(f"{self.log}.pids").write_text(f"{os.getpid()} {helper.pid}")
             time.sleep(100)

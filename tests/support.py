@@ -3,7 +3,9 @@
 import io
 import os
 import subprocess
+import tempfile
 import time
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -15,6 +17,8 @@ from PIL import Image
 
 import benchlib
 from benchlib import Recipe
+from benchlib.bench.isolation import Isolation
+from benchlib.limits import usable_cores
 from benchlib.loading.registry import BACKENDS
 from benchlib.results.records import CaseResult
 from benchlib.results.table import table_of
@@ -138,3 +142,30 @@ def eventually(condition, seconds=30):
     while not condition() and time.monotonic() < deadline:
         time.sleep(0.02)
     return condition()
+
+
+def in_fresh_process(work, *arguments):
+    """What `work` returns in a process that has imported PyTorch, and has done nothing else."""
+    with Isolation(timeout_s=120) as isolation:
+        return isolation.call(partial(work, *arguments), usable_cores())
+
+
+def on_ranks(count, work, folder):
+    """What `work` returns on each rank of a new gloo process group."""
+
+    def as_rank(rank):
+        os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+        torch.distributed.init_process_group("gloo", f"file://{store}", rank=rank, world_size=count)
+        result = work()
+        torch.distributed.barrier()
+        return result
+
+    store = Path(tempfile.mkdtemp(dir=folder), "store")
+    with Isolation(timeout_s=200) as isolation:
+        jobs = [isolation.start(partial(as_rank, rank), usable_cores()) for rank in range(count)]
+        results = {}
+        while len(results) < count:  # in turn, so that one rank's error does not leave the others waiting
+            for rank in set(range(count)) - results.keys():
+                for result in jobs[rank].listen(0.05):
+                    results[rank] = result
+        return [results[rank] for rank in range(count)]

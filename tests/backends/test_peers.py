@@ -1,5 +1,7 @@
 """WebDataset, LitData, Hugging Face datasets, SPDL and stock FFCV, beyond the loader contract."""
 
+from functools import partial
+from tests.support import on_ranks
 import json
 import os
 import subprocess
@@ -13,7 +15,7 @@ from torchvision import transforms
 import benchlib
 from benchlib.bench.cases import expand
 from benchlib.results.summary import conclusion
-from tests.loading.test_distributed import launch
+from tests.loading.test_distributed import epochs_of
 from tests.support import COUNT, PEERS, ROOT, SMALL, all_images, epoch_of, require_backend
 
 
@@ -52,8 +54,7 @@ def test_it_resumes_in_mid_epoch(tree, peer):
 
 def test_two_ranks_share_the_samples(tree, tmp_path):
     cases = [{"backend": name, "split": split} for name in PEERS for split in ("train", "val")]
-    launch(2, tree, tmp_path, cases)
-    ranks = [json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(2)]
+    ranks = on_ranks(2, partial(epochs_of, tree, cases), tmp_path)
     for case, first, second in zip(cases, *ranks, strict=True):
         samples = sorted(first["samples"] + second["samples"])
         if case["split"] == "val":

@@ -1,17 +1,30 @@
 """Workers that start afresh, and loaders that live through a fork."""
 
 import json
+import os
 import re
+import signal
 import subprocess
 import sys
 import textwrap
 import threading
 
 import pytest
+import torch
 
 import benchlib
 from benchlib import BenchlibError
-from tests.support import CPU_BACKENDS, ROOT, eventually, require_backend, running
+from benchlib.loading.registry import choose_backend
+from tests.support import (
+    CPU_BACKENDS,
+    ROOT,
+    SMALL,
+    epoch_of,
+    eventually,
+    in_fresh_process,
+    require_backend,
+    running,
+)
 
 
 def python(script, *arguments):
@@ -66,32 +79,31 @@ def test_workers_under_forkserver_end_when_their_owner_is_killed(tree):
 
 
 @pytest.mark.parametrize("backend", CPU_BACKENDS)
-def test_a_loader_that_was_used_before_a_fork_works_on_both_sides(tree, backend):
-    require_backend(backend)
-    script = """
-        import os, signal, sys, benchlib, torch
-        from tests.support import SMALL
-        from tests.support import epoch_of
+def test_a_loader_that_was_used_before_a_fork_works_on_both_sides(tree, tmp_path, backend):
+    def outcome(work):
+        try:
+            return str(work())
+        except BenchlibError as error:
+            return str(error)
 
+    def fork_in_an_epoch():
         torch.set_num_threads(1)  # PyTorch's own threads survive no fork
-        loader = benchlib.load(sys.argv[1], backend=sys.argv[2], recipe=SMALL, batch_size=4, workers=2)
+        loader = benchlib.load(tree, backend=backend, recipe=SMALL, batch_size=4, workers=2)
         begun = iter(loader)
         next(begun)
-        if not os.fork():
+        if not (child := os.fork()):
             signal.alarm(30)
-            for work in (lambda: next(begun), lambda: len(set(epoch_of(loader)))):
-                try:
-                    print(work(), flush=True)
-                except benchlib.BenchlibError as error:
-                    print(error, flush=True)
+            outcomes = [outcome(lambda: next(begun)), outcome(lambda: len(set(epoch_of(loader))))]
+            (tmp_path / "child").write_text("\n".join(outcomes))
             loader.close()
             os._exit(0)
-        print(os.wait()[1], len(list(begun)), len(set(epoch_of(loader))))
-    """
-    old_epoch, new_epoch, parent = python(script, tree, backend).splitlines()[-3:]
+        return os.waitpid(child, 0)[1], len(list(begun)), len(set(epoch_of(loader)))
+
+    require_backend(backend)
+    assert in_fresh_process(fork_in_an_epoch) == (0, 5, 23)
+    old_epoch, new_epoch = (tmp_path / "child").read_text().splitlines()
     assert "before a fork" in old_epoch
     assert "by spawn" in new_epoch if backend == "ffcv" else new_epoch == "23"
-    assert parent == "0 5 23"
 
 
 def test_loaders_that_are_made_before_the_process_group_share_the_samples(tree, tmp_path):
@@ -120,14 +132,12 @@ def test_loaders_that_are_made_before_the_process_group_share_the_samples(tree, 
 
 
 def test_importing_ffcv_keeps_torchs_threads_and_compiles_nothing():
-    require_backend("ffcv")
-    script = """
-        import torch
-        from benchlib.loading.registry import BACKENDS
-
+    def import_ffcv():
         torch.set_num_threads(3)
-        BACKENDS["ffcv"].loader_class()
+        choose_backend("ffcv", "files", {}).loader_class()
         from ffcv.fields.rgb_image import IMAGE_MODES
-        print(torch.get_num_threads(), type(IMAGE_MODES).__name__)
-    """
-    assert python(script).split() == ["3", "dict"]
+
+        return torch.get_num_threads(), type(IMAGE_MODES).__name__
+
+    require_backend("ffcv")
+    assert in_fresh_process(import_ffcv) == (3, "dict")
