@@ -12,7 +12,7 @@ READY := .venv/.ready
 # compare.ipynb shows the two newest runs, so it goes before the others add theirs.
 NOTEBOOKS := $(patsubst %,notebooks/%.ipynb,compare bench storage chunking diagnose explore compression sampling)
 
-.PHONY: setup bench lab test test-gpu test-browser test-install lint notebooks clean
+.PHONY: setup bench lab test test-all durations test-gpu test-browser test-install lint notebooks clean
 
 setup: $(READY)
 
@@ -50,12 +50,13 @@ lint: $(READY)
 	$(BIN)/mypy
 
 # Tests run side by side, so a thread that spins while it waits takes time from another.
-test: export OMP_WAIT_POLICY := passive
-test: lint
-	$(BIN)/python -m compileall -q benchlib benchmarks  # the tests start hundreds of interpreters
-	$(BIN)/pytest -p no:nbval --numprocesses auto --maxprocesses 4 --dist loadgroup --max-worker-restart 0
-	BENCHLIB_QUICK=1 $(BIN)/pytest --nbval --nbval-current-env --numprocesses 2 --dist loadscope \
-		$(NOTEBOOKS)
+test test-all durations: export OMP_WAIT_POLICY := passive
+test-all: MORE := --all
+durations: MORE := --record-durations
+test test-all durations: lint
+	$(BIN)/python -m compileall -q benchlib benchmarks tests  # the tests start dozens of interpreters
+	$(BIN)/pytest --nbval --nbval-current-env --numprocesses auto --maxprocesses 4 --dist loadgroup \
+		--max-worker-restart 0 $(MORE) tests $(NOTEBOOKS)
 
 # For a machine with a GPU, whose own $(PYTHON) it uses. docs/development.md lists the few libraries needed.
 test-gpu:

@@ -28,6 +28,8 @@ from benchmarks import (
 from tests.named_files import write_small_datasets
 from tests.support import ROOT, coded_picture, encoded, put, require, require_backend
 
+pytestmark = pytest.mark.slow
+
 
 def test_the_overhead_benchmark(varied_tree, capsys):
     require_backend("dali")

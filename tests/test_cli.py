@@ -108,10 +108,10 @@ def test_diagnose_and_recommend(tree, tmp_path, capsys):
 
 
 def test_doctor_says_how_to_get_what_is_missing(monkeypatch):
-    for name in ("ffcv", "dali-cpu", "dali-gpu"):
+    for name in [name for name, backend in BACKENDS.items() if backend.requires and name != "webdataset"]:
         monkeypatch.setitem(BACKENDS, name, replace(BACKENDS[name], requires="not_installed"))
     found = {what: (well, details) for well, what, details in doctor.findings()}
-    assert found["backend native"] == (True, "ready")
+    assert found["backend native"] == found["backend webdataset"] == (True, "ready")
     assert found["backend dali-cpu"] == (
         False,
         "dali-cpu is not installed. To get it: pip install nvidia-dali-cuda120",

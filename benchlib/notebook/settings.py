@@ -65,7 +65,9 @@ def parameters(**given: Any) -> dict[str, Any]:
             "seeds": 2,
             "steps": 50,
             "budget_s": 1,
-            "sample": 64,
+            "sample": 40,
+            "max_images": 100,
+            "batch_size": 16,
             "start": True,
             "formats": ["tar"],
         }

@@ -55,10 +55,30 @@ CASES = {
 EVERY_SAMPLE = list(range(COUNT))
 
 
-@pytest.fixture(scope="module", params=[pytest.param(n, marks=pytest.mark.xdist_group(n)) for n in CASES])
+# Each library once. What does not depend on how the data is stored is tested on these alone.
+LIBRARIES = ["pytorch-textbook", "pytorch-fast", "hdf5", "ffcv", "dali-cpu", "dali-gpu", *PEERS, "native"]
+
+
+@pytest.fixture(scope="module")
 def case(request):
     require_backend(CASES[request.param]["backend"])
     return CASES[request.param]
+
+
+def pytest_generate_tests(metafunc):
+    names = getattr(metafunc.function, "cases", CASES)
+    grouped = [pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in names]
+    metafunc.parametrize("case", grouped, indirect=True, scope="module")
+
+
+def only_for(*names):
+    """Runs a test on those cases alone."""
+
+    def limit(test):
+        test.cases = names
+        return test
+
+    return limit
 
 
 def shuffles_truly(case):
@@ -128,6 +148,7 @@ def test_a_break_is_followed_by_a_whole_new_epoch(loader):
     assert torch.equal(all_images(loader), expected)
 
 
+@only_for("native")  # the base class sees to it
 def test_a_superseded_iterator_raises_rather_than_ending_early(loader):
     old = iter(loader)
     next(old)
@@ -141,6 +162,7 @@ def test_kept_batches_never_change(loader):
     assert all(torch.equal(a, b) for batch, copies in kept for a, b in zip(batch, copies, strict=True))
 
 
+@only_for("pytorch-textbook", "pytorch-fast", "ffcv", "dali-cpu", "dali-gpu", "spdl", "webdataset", "native")
 def test_augmentation_is_drawn_per_image_and_as_torchvision_draws_it(loader):
     pixels = torch.cat([pixels_of(all_images(loader)) for _ in range(20)])
     # The ramps in green and blue show how much of the width and height each crop covers.
@@ -155,6 +177,7 @@ def test_augmentation_is_drawn_per_image_and_as_torchvision_draws_it(loader):
     assert 0.28 < area.mean() < 0.5
 
 
+@only_for(*LIBRARIES)
 def test_loading_leaves_the_callers_random_streams_alone(loader):
     torch_state, numpy_state = torch.get_rng_state(), np.random.get_state()[1].copy()
     epoch_of(loader)
@@ -162,6 +185,7 @@ def test_loading_leaves_the_callers_random_streams_alone(loader):
     assert (np.random.get_state()[1] == numpy_state).all()
 
 
+@only_for(*LIBRARIES, "hdf5-chunk-aware", "native-chunk-aware")
 def test_another_seed_no_workers_drop_last_and_reused_buffers(tree, case):
     options = {"seed": 5, "workers": 0, "drop_last": True, "copy": False, "dtype": "float16"}
     with load(tree, case, **options) as loader:
@@ -183,6 +207,7 @@ def test_evaluation_is_in_order_unaugmented_and_works_for_a_batch_of_one(tree, c
         assert torch.equal(all_images(loader), all_images(loader))
 
 
+@only_for(*LIBRARIES[1:])
 def test_recipe_none_gives_the_stored_pixels(even_tree, tmp_path, case):
     # An HDF5 source, so that every other backend also shows that it converts without loss.
     source = benchlib.convert(even_tree, tmp_path / "even.h5", size=None)

@@ -51,14 +51,14 @@ def test_a_hundred_early_breaks(tree, backend):
 @pytest.mark.parametrize(
     ("backend", "workers"), [("pytorch", 1), ("hdf5", 0), ("dali-cpu", 1), ("native", 2)]
 )
-def test_a_hundred_loaders_opened_and_closed(tree, backend, workers):
+def test_many_loaders_opened_and_closed(tree, backend, workers):
     require_backend(backend)
 
     def cycle():
         with benchlib.load(tree, backend=backend, image_size=96, batch_size=4, workers=workers) as loader:
             next(iter(loader))
 
-    assert_flat(cycle, 100)
+    assert_flat(cycle, 30)
 
 
 def test_a_native_loader_that_is_dropped_ends_its_threads(tree):

@@ -166,12 +166,14 @@ def test_a_damaged_jpeg_never_crashes_and_a_cut_one_is_never_delivered(data):
         made(bytes(content[: data.draw(st.integers(1, len(content) - 1))]), Recipe(size=8), True)
         == layout.UNUSUAL
     )
+    assert torch.is_tensor(made(bytes(content), Recipe(size=8), True))
     for _ in range(3):
         content[data.draw(st.integers(0, 700))] = data.draw(st.integers(0, 255))
     got = made(bytes(content), Recipe(size=8), True)
     assert torch.is_tensor(got) or got == layout.UNUSUAL
 
 
+@pytest.mark.slow
 def test_the_kernels_for_processors_without_avx2_and_an_interpreter_that_prints_at_its_start(tmp_path):
     """One test for both, since compiling takes a minute."""
     (tmp_path / "sitecustomize.py").write_text("print('Welcome to the cluster')")

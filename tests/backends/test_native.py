@@ -1,6 +1,5 @@
 """What the `native` backend does beyond the contract."""
 
-from tests.support import put
 import json
 import os
 import shutil
@@ -21,7 +20,18 @@ import benchlib
 from benchlib import BenchlibError
 from benchlib.formats.hdf5 import write as hdf5_write
 from benchlib.sources import turbojpeg
-from tests.support import CLASSES, COUNT, ROOT, SMALL, all_images, coded_picture, epoch_of, real_data, require
+from tests.support import (
+    CLASSES,
+    COUNT,
+    ROOT,
+    SMALL,
+    all_images,
+    coded_picture,
+    epoch_of,
+    put,
+    real_data,
+    require,
+)
 
 PIXELS = np.random.default_rng(0).integers(0, 4, (200, 6, 5, 3), np.uint8)
 

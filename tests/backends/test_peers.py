@@ -1,11 +1,9 @@
 """WebDataset, LitData, Hugging Face datasets, SPDL and stock FFCV, beyond the loader contract."""
 
-from functools import partial
-from tests.support import on_ranks
-import json
 import os
 import subprocess
 import sys
+from functools import partial
 from itertools import islice
 
 import pytest
@@ -16,7 +14,7 @@ import benchlib
 from benchlib.bench.cases import expand
 from benchlib.results.summary import conclusion
 from tests.loading.test_distributed import epochs_of
-from tests.support import COUNT, PEERS, ROOT, SMALL, all_images, epoch_of, require_backend
+from tests.support import COUNT, PEERS, ROOT, SMALL, all_images, epoch_of, on_ranks, require_backend
 
 
 @pytest.fixture(params=PEERS)

@@ -1,5 +1,7 @@
 """Each step against torchvision's or timm's own: its pixels at fixed parameters, and its distribution."""
 
+from functools import cache, lru_cache
+
 import numpy as np
 import pytest
 import torch
@@ -30,6 +32,7 @@ def photo(tmp_path_factory):
     return file
 
 
+@cache
 def whole(*parts):
     """The resize changes nothing, and tells the shape to backends that must know it."""
     return v1.Compose([v1.Resize(SHAPE), *parts, v1.ToTensor()])
@@ -43,6 +46,7 @@ def ours(photo, backend, transform, count):
         return 255 * torch.cat([images for images, _ in loader])
 
 
+@lru_cache(maxsize=4)
 def theirs(photo, transform, count):
     picture = Image.open(photo).convert("RGB")
     with seeded(0):
@@ -216,8 +220,12 @@ def largest_difference(got, wanted):
 
 @pytest.mark.parametrize(
     ("backend", "name"),
-    [(backend, name) for backend in ("native", "pytorch") for name in CONTINUOUS]
-    + [("dali-cpu", name) for name in CONTINUOUS_IN_DALI],
+    [
+        (backend, name)
+        for name in CONTINUOUS
+        for backend in ("native", "pytorch", "dali-cpu")
+        if backend != "dali-cpu" or name in CONTINUOUS_IN_DALI
+    ],
 )
 def test_random_parameters_have_their_distribution(photo, backend, name):
     transform = CONTINUOUS[name]

@@ -1,17 +1,23 @@
 import os
 import subprocess
 import sys
+import time
 
 import pytest
 
 import benchlib
 from benchlib.bench.team import together
 from benchlib.results.records import Repeat
+from tests.advice.test_diagnose import plainly
 from tests.support import ROOT
 
 PLUGIN = """
-import os, time, torch, benchlib
-from tests.advice.test_diagnose import plainly
+import benchlib
+from tests.bench.test_ranks import uneven
+
+benchlib.register_backend("uneven", uneven, options=["crash"])
+"""
+
 
 def uneven(samples, settings, batches, epoch, crash):
     for batch in plainly(samples, settings, batches, epoch):
@@ -20,11 +26,27 @@ def uneven(samples, settings, batches, epoch, crash):
             time.sleep(0.1)
         yield batch
 
-benchlib.register_backend("uneven", uneven, options=["crash"])
-"""
+
+def check_ranks(table, count):
+    sound, crashed = table.iloc
+    assert (sound["ranks"], sound["slowest_rank"]) == (count, 1)
+    assert sound["images_per_s_slowest_rank"] <= 80  # it sleeps 0.1 s for 8 images
+    assert sound["images_per_s"] == pytest.approx(sum(sound["images_per_s_by_rank"]))
+    assert crashed["status"] == "failed"
+    assert crashed["reason"].startswith("rank 1: AssertionError: rank 1 gives up")
 
 
-def test_three_ranks_under_torchrun_report_each_rank_and_fail_together(varied_tree, tmp_path):
+def test_two_ranks_are_each_reported_and_fail_together(varied_tree, tmp_path, register):
+    register("uneven", uneven, options=["crash"])
+    options = {"repeats": 1, "seconds": 0.3, "image_size": 16, "batch_size": 8, "workers": 0}
+    table = benchlib.run(
+        varied_tree, backend="uneven", crash=[False, True], ranks=2, results_dir=tmp_path, **options
+    )
+    check_ranks(table, 2)
+
+
+@pytest.mark.slow
+def test_the_command_under_torchrun_reports_once(varied_tree, tmp_path):
     (tmp_path / "uneven.py").write_text(PLUGIN)
     torchrun = ["torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=3"]
     flags = "--plugin uneven --backend uneven --crash false,true --baseline false --repeats 1 --seconds 0.3"
@@ -35,11 +57,7 @@ def test_three_ranks_under_torchrun_report_each_rank_and_fail_together(varied_tr
     assert done.returncode == 1, done.stderr
     assert done.stdout.count("total of 3 ranks") == 1, done.stderr
     assert len(list(tmp_path.glob("results/local/*/*.json"))) == 1
-    sound, crashed = benchlib.read_results(tmp_path / "results").iloc
-    assert (sound["ranks"], sound["slowest_rank"]) == (3, 1)
-    assert sound["images_per_s_slowest_rank"] <= 80  # it sleeps 0.1 s for 8 images
-    assert sound["images_per_s"] == pytest.approx(sum(sound["images_per_s_by_rank"]))
-    assert (crashed["status"], crashed["reason"]) == ("failed", "rank 1: AssertionError: rank 1 gives up")
+    check_ranks(benchlib.read_results(tmp_path / "results"), 3)
 
 
 def test_the_total_is_the_sum_of_the_ranks_rates():

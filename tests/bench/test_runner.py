@@ -75,7 +75,7 @@ def test_faulty_cases_fail_with_their_reasons_and_the_others_go_on(varied_tree, 
     reasons = {
         "raises": "ValueError: a deliberate error",
         "segfaults": "killed by SIGSEGV",
-        "hangs": "no progress for 6 s",
+        "hangs": "no progress for 4 s",
         "labels-rolled": "wrong data",
         "wrong-later": "wrong data",  # only from the third epoch on, which the clock reaches
     }
@@ -83,7 +83,7 @@ def test_faulty_cases_fail_with_their_reasons_and_the_others_go_on(varied_tree, 
     options = {
         "repeats": 3,
         "seconds": 0.3,
-        "timeout_s": 6,
+        "timeout_s": 4,
         "results_dir": tmp_path,
         "log": str(log),
         **broken,
@@ -107,7 +107,13 @@ def test_faulty_cases_fail_with_their_reasons_and_the_others_go_on(varied_tree, 
     assert table["repeats"][-2:].tolist() == [3, 3]
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL, signal.SIGHUP])
+@pytest.mark.parametrize(
+    "stop",
+    [
+        signal.SIGINT,
+        *(pytest.param(kill, marks=pytest.mark.slow) for kill in (signal.SIGKILL, signal.SIGHUP)),
+    ],
+)
 def test_stopping_a_run_keeps_what_is_done_and_leaves_no_process(varied_tree, tmp_path, stop, request):
     script = f"""
 import signal, benchlib

@@ -28,6 +28,7 @@ def papermill(name, folder, **parameters):
     return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
 
 
+@pytest.mark.slow
 def test_one_backend_on_own_data_with_a_list_of_workers(varied_tree, tmp_path):
     (tmp_path / "2024_01").symlink_to(varied_tree)  # a name that papermill takes for a number
     require_backend("dali")
@@ -56,10 +57,24 @@ def test_one_backend_on_own_data_with_a_list_of_workers(varied_tree, tmp_path):
         assert next(iter(loader))[0].shape == (64, 3, 32, 32)
 
 
-def test_a_misspelt_parameter_fails_with_the_choices(tmp_path):
-    done = papermill("bench.ipynb", tmp_path, bakend="dali")
-    assert done.returncode != 0
+def test_papermill_gives_a_path_as_typed_and_a_misspelt_parameter_fails(tmp_path):
+    cells = [
+        nbformat.v4.new_code_cell("source = None", metadata={"tags": ["parameters"]}),
+        nbformat.v4.new_code_cell(
+            "from benchlib import notebook\n"
+            "notebook.tidy(globals(), 'source', others=['bakend'])\n"
+            "print(source)"
+        ),
+        nbformat.v4.new_code_cell("notebook.tidy(globals(), 'source', others=['backend'])"),
+    ]
+    metadata = nbformat.read(NOTEBOOKS[0], 4).metadata
+    nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata=metadata), tmp_path / "in.ipynb")
+    done = papermill(tmp_path / "in.ipynb", tmp_path, source="2024_01", bakend="dali")
     assert "Unknown parameter 'bakend'. Did you mean 'backend'? Choices: source, backend" in done.stderr
+    outputs = [
+        out for cell in nbformat.read(tmp_path / "out.ipynb", 4).cells for out in cell.get("outputs", [])
+    ]
+    assert outputs[0]["text"] == "2024_01\n"
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without CUDA")
@@ -123,6 +138,7 @@ def test_every_parameter_is_passed_on_and_documented(path):
     assert len(names) <= 10
 
 
+@pytest.mark.slow
 def test_two_ranks_on_a_named_dataset(tmp_path):
     root = write_small_datasets(tmp_path / "data")
     options = {"backend": "native", "baseline": "false", "batch_size": 4, "repeats": 1, "seconds": 0.1}
@@ -135,6 +151,7 @@ def test_two_ranks_on_a_named_dataset(tmp_path):
     assert eval(re.search(r"loader = (.*)", conclusion)[1]).classes[0] == "c0"
 
 
+@pytest.mark.slow
 def test_compare_runs_without_torch(tmp_path, monkeypatch):
     for name in ("torch", "torchvision", "numba", "h5py"):
         (tmp_path / f"{name}.py").write_text("raise ImportError('not installed')")

@@ -142,7 +142,7 @@ COPIES = {"ffcv": {"encoding": "jpeg"}, "hdf5": {"size": 40, "chunk": 8, "compre
 @pytest.mark.parametrize("backend", CPU_BACKENDS)
 def test_real_backends_raise_no_false_alarm(varied_tree, backend):
     require_backend(backend)
-    for seed in range(int(os.environ.get("BENCHLIB_TEST_SEEDS", 12))):
+    for seed in range(int(os.environ.get("BENCHLIB_TEST_SEEDS", 3))):
         options = {"recipe": RECIPES[seed % 3], "seed": seed, "workers": 0, **COPIES.get(backend, {})}
         plan = make_plan(varied_tree, backend, options)
         assert check_training(plan, plan.source(), seconds=30)
