@@ -2,9 +2,11 @@
 
 import difflib
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from numbers import Integral, Real
 from typing import Any
+
+_LONGEST_EXCERPT = 200
 
 
 def printable(text: object) -> str:
@@ -67,3 +69,15 @@ def check_bool(name: str, value: object) -> None:
 def counted(count: int, thing: str) -> str:
     """ "1 image", or "2,000 images"."""
     return f"{count:,} {thing}" + ("" if count == 1 else "es" if thing.endswith(("s", "ch")) else "s")
+
+
+def excerpt(value: object) -> str:
+    """Returns the repr of a user's value, cut short if it is long."""
+    text = repr(value[: _LONGEST_EXCERPT + 1] if isinstance(value, str) else value)
+    return text if len(text) <= _LONGEST_EXCERPT else f"{text[:_LONGEST_EXCERPT]}..."
+
+
+def listed(names: Sequence[object], most: int = 10) -> str:
+    """Returns the first names with commas between them, and how many more there are."""
+    shown = ", ".join(str(name)[:_LONGEST_EXCERPT] for name in names[:most])
+    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
