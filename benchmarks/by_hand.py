@@ -3,13 +3,14 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch  # noqa: F401 - before DALI
 
+from benchlib.formats.source import open_source
 from benchlib.recipes.recipe import Recipe
-from benchlib.sources.folder import scan
+from benchlib.sources.image_files import ImageFiles
 
 MEAN, STD = 255 * np.array(Recipe().mean), 255 * np.array(Recipe().std)
 
@@ -93,7 +94,7 @@ def dali_by_hand(root: Path, batch_size: int, workers: int) -> ByHand:
     from nvidia.dali import Pipeline, fn
     from nvidia.dali.plugin.pytorch import DALIClassificationIterator, LastBatchPolicy
 
-    files = scan(root, "train")
+    files = cast(ImageFiles, open_source(root))
     names = [files.name(index) for index in range(len(files))]
     pipeline = Pipeline(batch_size=batch_size, num_threads=workers, device_id=None)
     with pipeline:

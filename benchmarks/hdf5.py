@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import h5py
 import numpy as np
@@ -13,9 +13,9 @@ from torchvision import datasets, transforms
 
 import benchlib
 from benchlib.formats.hdf5.codecs import filter_arguments, parse_codec
-from benchlib.formats.location import locate
+from benchlib.formats.source import open_source
 from benchlib.results.summary import workers_text
-from benchlib.sources.folder import scan
+from benchlib.sources.image_files import ImageFiles
 from benchlib.sources.samples import spread
 from benchmarks.rounds import arguments, compare, rates_of
 
@@ -78,7 +78,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--read-size", type=int, default=128)
     parser.add_argument("--only", choices=("convert", "read"))
     args = parser.parse_args(argv)
-    files = scan(locate(args.source).path, "train")
+    files = cast(ImageFiles, open_source(args.source))
     warnings.filterwarnings("ignore", "Batches from")
 
     with tempfile.TemporaryDirectory() as folder:

@@ -6,6 +6,7 @@ from functools import partial
 
 import h5py
 import numpy as np
+import pandas
 import PIL.Image
 import pytest
 import torch
@@ -40,7 +41,15 @@ def test_the_code_runs(page, even_tree, tmp_path, monkeypatch):
     monkeypatch.setattr(benchlib, "recommend", partial(benchlib.recommend, budget_s=0.5))
     monkeypatch.setitem(BACKENDS, "threads", BACKENDS["pytorch"])  # so that it is removed afterwards
     dataset = datasets.ImageFolder("photos", transforms.PILToTensor())
-    names = {"benchlib": benchlib, "torch": torch, "h5py": h5py, "io": io, "PIL": PIL, "device": "cpu"}
+    names = {
+        "benchlib": benchlib,
+        "torch": torch,
+        "h5py": h5py,
+        "io": io,
+        "pandas": pandas,
+        "PIL": PIL,
+        "device": "cpu",
+    }
     names |= {"my_dataset": dataset, "my_loader": torch.utils.data.DataLoader(dataset, batch_size=8)}
     for block in blocks(page):
         exec(compile(block, str(page), "exec"), names)

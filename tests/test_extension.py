@@ -20,18 +20,19 @@ from benchlib.loading.registry import BACKENDS
 from benchlib.recipes.geometry import Flip, Rotate
 from benchlib.recipes.steps import Step
 from benchlib.sources.arrays import Arrays
+from benchlib.sources.columns import Column, Columns
 from benchlib.sources.decode import to_array
-from benchlib.sources.targets import Targets
+from benchlib.sources.listing import Listing
 from tests.support import COUNT, CPU_BACKENDS, SMALL, all_images, epoch_of, require_backend, stored
 
 
-def open_npz(path, options):
-    with np.load(path) as stored_arrays:
-        targets = Targets(stored_arrays["labels"], stored_arrays["classes"].tolist())
-        return Arrays(path, stored_arrays["pixels"], targets)
+def list_npz(path, options):
+    with np.load(path) as arrays:
+        labels = Column("label", arrays["labels"], class_names=arrays["classes"].tolist())
+        return Listing(Arrays(path, arrays["pixels"]), Columns.of(path, labels), options.y)
 
 
-def write_npz(samples, path, storage, workers):
+def write_npz(samples, path, storage, workers, record):
     pixels = [to_array(storage.fitted(samples.image(index))) for index in storage.rows(len(samples))]
     with path.open("wb") as file:
         np.savez(
@@ -41,7 +42,7 @@ def write_npz(samples, path, storage, workers):
 
 @pytest.fixture
 def npz(monkeypatch):
-    monkeypatch.setitem(FORMATS, "npz", Format("npz", open_npz, write_npz, ImageStorage, (".npz",)))
+    monkeypatch.setitem(FORMATS, "npz", Format("npz", list_npz, write_npz, ImageStorage, (".npz",)))
 
 
 @pytest.mark.parametrize("backend", ["native", "hdf5", "dali-cpu"])

@@ -39,16 +39,17 @@ class _Streams(IterableDataset):
     seed: int
 
     def _samples(self, rows: np.ndarray) -> Iterator[tuple[int, bytes]]:
-        from webdataset.tariterators import group_by_keys, tar_file_expander
+        from webdataset.tariterators import tar_file_iterator
 
         shards = self.shards
         starts_anew = (np.diff(shards.shard_of[rows]) != 0) | (np.diff(rows) <= 0)
         for run in np.split(rows, np.flatnonzero(starts_anew) + 1) if len(rows) else ():
-            wanted, extensions = {shards.key(row): row for row in run.tolist()}, shards.x.split(";")
+            wanted = {shards.member_name(row): row for row in run.tolist()}
             with shards.open_shard(shards.shard_of[run[0]], in_order=True) as stream:
-                for sample in group_by_keys(tar_file_expander([{"url": stream.name, "stream": stream}])):
-                    if (row := wanted.pop(sample["__key__"], None)) is not None:
-                        yield row, next(sample[ending] for ending in extensions if ending in sample)
+                # By file, since its `group_by_keys` would merge images whose names have dots.
+                for member in tar_file_iterator(stream, skip_meta=None):
+                    if (row := wanted.pop(member["fname"], None)) is not None:
+                        yield row, member["data"]
                     if not wanted:
                         break
 

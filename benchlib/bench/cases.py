@@ -23,7 +23,7 @@ from benchlib.sources.datasets import OPAQUE
 from benchlib.sources.remote.connect import connected
 from benchlib.sources.samples import Samples
 
-_NEVER_AXES = ("subset", "sampler")  # whose one value may be a list
+_NEVER_AXES = ("subset", "sampler", "classes")  # whose one value may be a list
 _FOR_ALL = (*COMMON, *SHARED)
 
 

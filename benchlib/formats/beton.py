@@ -7,7 +7,7 @@ import json
 import math
 import re
 import struct
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -17,19 +17,19 @@ from PIL import Image
 
 from benchlib.errors import BenchlibError
 from benchlib.formats.format import Format
+from benchlib.formats.record import Record, hashes_in, read_record, recorded_kind
 from benchlib.formats.storage import ImageStorage, describe
-from benchlib.formats.version import read_record, version_for, write_record
 from benchlib.parallel import ordered_map, spans
 from benchlib.progress import ConversionBar
+from benchlib.sources.columns import Column, Columns
 from benchlib.sources.decode import from_array, with_channels
 from benchlib.sources.extents import ENCODED, RGB, Extents
-from benchlib.sources.label_column import label_column
-from benchlib.sources.left_out import without_empty_targets
+from benchlib.sources.listing import Listing
 from benchlib.sources.local_files import FileVersions, open_bytes, read_at
 from benchlib.sources.options import SourceOptions
 from benchlib.sources.remote.path import ByteRange, fetching
-from benchlib.sources.samples import Samples, file_stamp
-from benchlib.sources.targets import Targets, recorded_kind, targets_of
+from benchlib.sources.samples import Samples, digest, file_stamp
+from benchlib.sources.targets import Targets
 
 JPEG, RAW = 0, 1
 
@@ -40,6 +40,7 @@ _ARRAY_ARGUMENTS = struct.Struct("<32QQ")  # its shape, and the length of the JS
 _ALLOCATION = np.dtype([("sample", "<u8"), ("offset", "<u8"), ("size", "<u8")])
 _IMAGE = np.dtype([("mode", "u1"), ("width", "<u2"), ("height", "<u2"), ("offset", "<u8")])
 _FLOAT_FIELD, _INT_FIELD, _IMAGE_FIELD, _ARRAY_FIELD = 0, 1, 2, 4
+_NUMBERS = (_FLOAT_FIELD, _INT_FIELD, _ARRAY_FIELD)
 _SPAN = np.dtype([("offset", "<u8"), ("size", "<u8")])
 # What each sample's row holds for FFCV's field types: float, int, image, bytes, array, JSON, tensor.
 _ROW_TYPES = dict(enumerate(("<f8", "<i8", _IMAGE, _SPAN, "<u8", _SPAN, "<u8")))
@@ -58,8 +59,7 @@ class Beton(Samples):
     format = "beton"
 
     def __init__(self, path: Path, options: SourceOptions) -> None:
-        x, y, more = options.x, options.y, (options.target or "") + "unlabelled" * options.unlabelled
-        self.path, self.stamp, self.disk_bytes = path, f"{file_stamp(path)}{x}{y}{more}", path.stat().st_size
+        self.path, self.disk_bytes = path, path.stat().st_size
         self.versions = FileVersions(path)
         with self.open() as file:
             version, field_count, _, count, table_at = _HEADER.unpack(self._read(file, 0, _HEADER.size))
@@ -74,20 +74,16 @@ class Beton(Samples):
             self._require(len(kinds) == field_count, "two fields have one name")
             self._require(set(kinds.values()) <= set(_ROW_TYPES), "it has a field of a custom type")
             self.fields = list(kinds)
-            self.x = self.image_field = self._field(kinds, [_IMAGE_FIELD], "x", x, "image")
+            self.x = self.image_field = self._image_field(kinds, options.x)
             row = _row_type(list(kinds.values()))
             rows = np.frombuffer(self._read(file, _HEADER.size + len(described), count * row.itemsize), row)
             columns = {name: rows[f"f{number}"] for number, name in enumerate(self.fields)}
             self.images = columns[self.image_field]
             self.sizes = self._checked_sizes(file, table_at)
             self.record = self._record(file, table_at)
-            self.targets, self.without_target = Targets.unlabelled(count), np.zeros(count, bool)
-            if not options.unlabelled:
-                self._read_labels(file, fields, columns, options)
-            if options.group:
-                self.groups = columns[
-                    self._field(kinds, [_INT_FIELD], "group", options.group, "group")
-                ].astype(object)
+        self._fields = {name: (*fields[name], columns[name]) for name in fields if kinds[name] in _NUMBERS}
+        self.targets, self.stamp = Targets.unlabelled(count), digest(file_stamp(path), self.x)
+        self.stored_hashes = hashes_in([self.record], count)
         self.channels = self.record.get("channels", 3)
         self.shapes_differ = any(np.ptp(self.images[side]) for side in ("width", "height"))
         longest = int(max(self.images["width"].max(), self.images["height"].max()))
@@ -104,42 +100,6 @@ class Beton(Samples):
         self._require(len(data) == size, "it was cut short")
         return data
 
-    def _read_labels(
-        self,
-        file: BinaryIO,
-        fields: dict[str, tuple[int, bytes]],
-        columns: dict[str, Any],
-        options: SourceOptions,
-    ) -> None:
-        y, kinds = options.y, {name: kind for name, (kind, _) in fields.items()}
-        whole = y is None and options.target in (None, "class") and _INT_FIELD in kinds.values()
-        wanted = [_INT_FIELD] if whole else [_INT_FIELD, _FLOAT_FIELD, _ARRAY_FIELD]
-        names = [
-            self._field(kinds, wanted, "y", one, "label") for one in (y if isinstance(y, tuple) else [y])
-        ]
-        self.y = ", ".join(names)
-        self.other_columns = tuple(
-            name for name in kinds if name not in names and kinds[name] != _IMAGE_FIELD
-        )
-        if whole:  # raises for an index
-            label_column(self.y, columns[self.y], dict.fromkeys(self.other_columns, False), self.path)
-        arrays = [name for name in names if kinds[name] == _ARRAY_FIELD]
-        values = [self._arrays(file, fields[n][1], columns[n]) if n in arrays else columns[n] for n in names]
-        kind, classes = (
-            recorded_kind(self.record, options.target),
-            self.record.get("classes") or names * (len(names) > 1),
-        )
-        if kind == "class" and self.record and not arrays:
-            self._require(
-                values[0].max() < len(classes),
-                f"sample {values[0].argmax()} has the label {values[0].max()}, but there are {len(classes)} "
-                "classes",
-            )
-        several = isinstance(y, tuple) or bool(arrays and self.record)
-        self.targets, self.without_target = targets_of(
-            np.column_stack(values), kind, f"{self.y} in {self.path}", classes, several
-        )
-
     def _arrays(self, file: BinaryIO, arguments: bytes, offsets: np.ndarray) -> np.ndarray:
         *shape, length = _ARRAY_ARGUMENTS.unpack_from(arguments)
         described = re.fullmatch(
@@ -152,15 +112,26 @@ class Beton(Samples):
             data = b"".join(self._read(file, offset, size) for offset in offsets.tolist())
         return np.frombuffer(data, dtype).reshape(len(offsets), -1)
 
-    def _field(self, kinds: dict[str, int], wanted: list[int], argument: str, given: Any, usual: str) -> str:
-        candidates = [name for name in kinds if kinds[name] in wanted]
-        choice = given or (candidates[0] if len(candidates) == 1 else usual)
+    def _image_field(self, kinds: dict[str, int], x: str | None) -> str:
+        candidates = [name for name in kinds if kinds[name] == _IMAGE_FIELD]
+        choice = x or (candidates[0] if len(candidates) == 1 else "image")
         if choice not in candidates:
             raise BenchlibError(
-                f"{self.path} has no {usual} field {choice!r}. Its fields of that type: "
-                f"{', '.join(candidates) or 'none'}. Choose with {argument}=."
+                f"{self.path} has no image field {choice!r}. Its fields of that type: "
+                f"{', '.join(candidates) or 'none'}. Choose with x=."
             )
         return choice
+
+    def _column(self, name: str) -> Column:
+        kind, arguments, values = self._fields[name]
+        if kind == _ARRAY_FIELD:
+            with self.open() as file:
+                values = self._arrays(file, arguments, values)
+        return Column(name, values, None, self.record.get("classes", ()), recorded_kind(self.record))
+
+    def columns(self) -> Columns:
+        readers = {name: partial(self._column, name) for name in self._fields}
+        return Columns(str(self.path), readers, row_name=self.name)
 
     def _checked_sizes(self, file: BinaryIO, table_at: int) -> np.ndarray:
         """Each image's size in bytes. FFCV's compiled code would follow a bad offset anywhere."""
@@ -247,7 +218,7 @@ def _label_field(labels: np.ndarray) -> tuple[int, bytes]:
     return _ARRAY_FIELD, _ARRAY_ARGUMENTS.pack(labels.shape[1], *[0] * 31, len(described)) + described
 
 
-def write_beton(samples: Samples, path: Path, storage: BetonStorage, workers: int) -> None:
+def write_beton(samples: Samples, path: Path, storage: BetonStorage, workers: int, record: Record) -> None:
     count, order = len(samples), storage.rows(len(samples))
     (kind, arguments), labels = _label_field(samples.labels), samples.labels[order]
     rows, beside = np.zeros(count, _row_type([_IMAGE_FIELD, kind])), labels[0].nbytes * (kind == _ARRAY_FIELD)
@@ -274,16 +245,17 @@ def write_beton(samples: Samples, path: Path, storage: BetonStorage, workers: in
                         file.write(labels[row].tobytes())
                         rows["f1"][row], table[row, 1] = offset + len(data), (row, offset + len(data), beside)
                     offset, row = offset + len(data) + beside, row + 1
-        record = write_record(version_for(samples), **samples.targets.to_record(), **asdict(storage)).encode()
-        file.write(record + _TRAILER.pack(len(record), _MAGIC))
+        text = json.dumps(record).encode()
+        file.write(text + _TRAILER.pack(len(text), _MAGIC))
         table_at = file.tell()
         file.write(table.tobytes())
         file.seek(0)
         file.write(_HEADER.pack(_VERSION, 2, page, count, table_at) + fields + rows.tobytes())
 
 
-def _open(path: Path, options: SourceOptions) -> Beton:
-    return without_empty_targets(beton := Beton(path, options), beton.without_target, options.on_error)
+def _list(path: Path, options: SourceOptions) -> Listing:
+    beton = Beton(path, options)
+    return Listing(beton, beton.columns(), options.y)
 
 
-BETON = Format("beton", _open, write_beton, BetonStorage, (".beton",))
+BETON = Format("beton", _list, write_beton, BetonStorage, (".beton",))

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 
 from benchlib.cache import Entry, cache_dir, derived, discard, entries, size_of
 from benchlib.formats.convert import write, write_shards
+from benchlib.formats.file_source import open_whole
 from benchlib.formats.format import Format
 from benchlib.formats.location import Source, as_path
+from benchlib.formats.record import NEWEST_VERSION
 from benchlib.formats.shards import shards_for
 from benchlib.formats.storage import Storage
-from benchlib.formats.version import version_for
 from benchlib.sources.catalogue import DATASETS
-from benchlib.sources.options import SourceOptions
 from benchlib.sources.remote.connect import connected
 from benchlib.sources.samples import Samples, digest
 
@@ -38,15 +38,15 @@ class Conversion:
 
 
 def _write_copy(source: Samples, format: Format, storage: Storage, path: Path) -> None:
-    if not format.open_shards:
+    if not format.list_shards:
         return write(source, path, format, storage)
     path.mkdir()
     paths = [path / f"{number:06}{format.suffixes[0]}" for number in range(shards_for(source))]
-    write_shards(source, paths, format, storage, None)
+    write_shards(source, paths, format, storage)
 
 
 def converted(source: Samples, format: Format, storage: Storage, folder: str = "converted") -> Conversion:
-    key = digest(version_for(source), source.stamp, format.name, asdict(storage))
+    key = digest(NEWEST_VERSION, source.stamp, format.name, asdict(storage))
     entry = derived(
         cache_dir(folder) / f"{key}{(*format.suffixes, f'.{format.name}')[0]}",
         partial(_write_copy, source, format, storage),
@@ -55,15 +55,8 @@ def converted(source: Samples, format: Format, storage: Storage, folder: str = "
         options=asdict(storage),
         samples=len(source),
     )
-    if format.open_shards:
-        samples = format.open_shards(entry.path, sorted(entry.path.iterdir()), SourceOptions())
-    else:
-        samples = (
-            format.open_copy(entry.path, source)
-            if format.open_copy
-            else format.open(entry.path, SourceOptions())
-        )
-    samples.skipped = source.skipped
+    samples = format.open_copy(entry.path, source) if format.open_copy else open_whole(format, entry.path)
+    samples.skipped, samples.split = source.skipped, source.split
     return Conversion(samples, entry.note["convert_s"], entry.reused)
 
 

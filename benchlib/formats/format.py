@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from benchlib.formats.record import Record
 from benchlib.formats.storage import Storage
+from benchlib.sources.listing import Listing
 from benchlib.sources.options import SourceOptions
 from benchlib.sources.samples import Samples
 
@@ -13,13 +15,23 @@ from benchlib.sources.samples import Samples
 @dataclass(frozen=True)
 class Format:
     name: str
-    open: Callable[[Path, SourceOptions], Samples]
-    # To a path, with its `options` and that many workers. None for a format that is only read.
-    write: Callable[[Samples, Path, Any, int], None] | None
+    # Lists one file. None for a format that has `list_shards` instead.
+    list_file: Callable[[Path, SourceOptions], Listing] | None
+    # Writes to a path, with its `options`, that many workers and benchlib's record. None if it is only read.
+    write: Callable[[Samples, Path, Any, int, Record], None] | None
     options: type[Storage] = Storage
     suffixes: tuple[str, ...] = ()  # of its files. Without any, it is a folder
     recognises: Callable[[Path], bool] | None = None  # a file of another suffix
-    # If a copy lacks something that its source has.
+    # Opens a copy that stores no labels, given the samples that it was made from.
     open_copy: Callable[[Path, Samples], Samples] | None = None
-    # If it has shards: from their name and their files. Other formats' files are opened in turn, and joined.
-    open_shards: Callable[[Path, Sequence[Path], SourceOptions], Samples] | None = None
+    # Lists several shards as one. It gets what the user called them, and their files.
+    list_shards: Callable[[Path, Sequence[Path], SourceOptions], Listing] | None = None
+    # Returns the values of `x` for a file that holds a set of images for each of several splits.
+    image_sets: Callable[[Path], list[str]] | None = None
+
+    def listing(self, source: Path, files: Sequence[Path], options: SourceOptions) -> Listing:
+        """Lists some shards of `source`, or one of its files."""
+        if self.list_shards:
+            return self.list_shards(source, files, options)
+        assert self.list_file is not None
+        return self.list_file(files[0], options)

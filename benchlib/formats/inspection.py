@@ -93,7 +93,7 @@ def inspect(path: Source, *, x: str | None = None, y: Any = None, **options: Any
 
     Args:
         path: Whatever `load` takes.
-        split: train, val or test.
+        split: train, val, test or all.
         root: Where a table's images are, or where a named dataset is kept.
         x: The column, dataset or field with the images, where several could be.
         y: The one with the labels, a list of columns, or a second file.

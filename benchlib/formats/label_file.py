@@ -1,19 +1,21 @@
 """Labels in a second file: HDF5, `.npy` or a table, with a row for each image."""
 
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from benchlib.errors import BenchlibError
-from benchlib.formats.hdf5.file import is_hdf5, open_file, reading
-from benchlib.formats.hdf5.labels import LabelDatasets, groups_in
+from benchlib.formats.hdf5.columns import columns_in
+from benchlib.formats.hdf5.file import Handle, is_hdf5, reading
 from benchlib.sources import tables
+from benchlib.sources.columns import Column, Columns
+from benchlib.sources.listing import Listing
 from benchlib.sources.local_files import open_bytes
 from benchlib.sources.options import SourceOptions
 from benchlib.sources.remote.address import is_url
-from benchlib.sources.table_targets import target_columns, targets_in
-from benchlib.sources.targets import Targets, targets_of
+from benchlib.sources.samples import Samples
 
 _SUFFIXES = (".h5", ".hdf5", ".nc", ".npy", *tables.SUFFIXES)
 
@@ -43,40 +45,32 @@ class LabelFile:
         if rows != count:
             raise BenchlibError(f"{self.path} has {rows:,} labels, but there are {count:,} images. Check y.")
 
-    def _of_npy(self, options: SourceOptions, count: int) -> tuple[Targets, np.ndarray]:
+    def _of_npy(self, count: int) -> Columns:
         try:
             with open_bytes(self.path) as file:
                 values = np.atleast_1d(np.load(file, allow_pickle=False))
         except (ValueError, EOFError, OSError) as error:
             raise BenchlibError(f"Cannot read {self.path}: {error}. Save it as numbers or text.") from error
         self._check_length(len(values), count)
-        if options.group or self.column:
+        if self.column:
             raise BenchlibError(f"{self.path} has no columns to choose from. Keep the labels in a table.")
-        if values.dtype.kind in "US" and values.size == count and options.target in (None, "class"):
+        if values.dtype.kind in "US" and values.size == count:
             names = np.char.decode(values, errors="surrogateescape") if values.dtype.kind == "S" else values
-            classes, numbers = np.unique(names.reshape(-1), return_inverse=True)
-            return Targets.of_classes(numbers, classes.tolist()), np.zeros(count, bool)
+            return Columns.of(self.path, Column.of_texts(self.path.stem, names.reshape(-1).tolist()))
         if values.dtype.kind not in "biuf":
             raise BenchlibError(
                 f"{self.path} holds {values.dtype}, shaped {values.shape}. Save it as numbers."
             )
-        return targets_of(values, options.target, str(self.path))
+        return Columns.of(self.path, Column(self.path.stem, values))
 
-    def read(self, options: SourceOptions, count: int) -> tuple[Targets, np.ndarray, np.ndarray | None]:
-        """The targets, which rows have none, and the groups if they are asked for and it has them."""
+    def listing(self, samples: Samples, options: SourceOptions) -> Listing:
+        """Returns those samples with this file's columns."""
         if self.path.suffix.lower() == ".npy":
-            return *self._of_npy(options, count), None
+            return Listing(samples, self._of_npy(len(samples)), self.path.stem)
         if not is_hdf5(self.path):
-            self._check_length(len(table := tables.read_table(self.path)), count)
-            group = table.column("group", options.group) if table.has(options.group) else None
-            found = targets_in(table, target_columns(table, self.column, [group or ""]), options.target)
-            return *found, table.text(group).to_numpy(object) if group else None
-        with reading(self.path), open_file(self.path) as file:
-            labels = LabelDatasets(file, self.path, self.column, count, kind=options.target)
-            self._check_length(len(labels.datasets[0]), count)
-            groups = (
-                groups_in(file, self.path, options.group, count)
-                if options.group and options.group in file
-                else None
-            )
-            return *labels.read(count, options.target), groups
+            self._check_length(len(table := tables.read_table(self.path)), len(samples))
+            return Listing(samples, table.columns(), self.column)
+        with reading(self.path), closing(Handle(self.path)) as handle:
+            named = [name for name in (self.column, options.group) if name and name in handle.file]
+            columns = columns_in(handle, len(samples), "", named, {})
+        return Listing(samples, columns, self.column)

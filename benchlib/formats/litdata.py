@@ -1,6 +1,7 @@
 """LitData's chunks, in a folder with their labels. LitData itself writes and reads them."""
 
 import asyncio
+import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,8 +13,10 @@ from PIL import Image
 from benchlib.cache import growing
 from benchlib.errors import BenchlibError
 from benchlib.formats.format import Format
+from benchlib.formats.record import Record, hashes_in, read_record
 from benchlib.formats.shards import ShardStorage, image_files_in_turn, shards_for
-from benchlib.formats.version import NEWEST_VERSION, read_record, write_record
+from benchlib.sources.columns import Column, Columns
+from benchlib.sources.listing import Listing
 from benchlib.sources.local_files import FileVersions, download, open_bytes
 from benchlib.sources.options import SourceOptions
 from benchlib.sources.remote.disk_cache import downloads_folder
@@ -72,6 +75,7 @@ class LitDataChunks(Samples):
             ) from error
         self.reads, self.exif, self.channels = about["reads"], about["exif"], about["channels"]
         self._files = sorted(file for file in self.chunks.iterdir() if file.suffix == ".bin")
+        self.stored_hashes = hashes_in([about], len(self))
         self._versions = [*map(FileVersions, self._files)]
         self.disk_bytes = sum(file.stat().st_size for file in self._files)
         self.stamp = digest(*map(file_stamp, [path / "about.json", path / "labels.npy", *self._files]))
@@ -102,7 +106,7 @@ class LitDataChunks(Samples):
             versions.check(opening=True)
 
 
-def _write(samples: Samples, path: Path, storage: ShardStorage, workers: int) -> None:
+def _write(samples: Samples, path: Path, storage: ShardStorage, workers: int, record: Record) -> None:
     """Not with `optimize`, which deletes folders of its own choice in the system's temporary folder."""
     (path / "chunks").mkdir(parents=True)
     chunks = max(shards_for(samples), samples.disk_bytes // _CHUNK_BYTES)
@@ -114,14 +118,15 @@ def _write(samples: Samples, path: Path, storage: ShardStorage, workers: int) ->
     writer.done()
     writer._merge_no_wait()  # `merge` would wait for every rank to write
     np.save(path / "labels.npy", samples.labels[storage.rows(len(samples))])
-    about = {"reads": storage.reads(samples), "exif": samples.exif, "channels": storage.channels}
-    (path / "about.json").write_text(write_record(NEWEST_VERSION, **about, classes=samples.classes))
+    (path / "about.json").write_text(json.dumps({**record, "reads": storage.reads(samples)}))
 
 
-def _open(path: Path, options: SourceOptions) -> Samples:
-    if given := next((n for n in ("x", "y", "target", "unlabelled") if getattr(options, n)), None):
-        raise BenchlibError(f"{path} has one image and one target for each sample. Leave out {given}.")
-    return LitDataChunks(path)
+def _list(path: Path, options: SourceOptions) -> Listing:
+    if options.x is not None:
+        raise BenchlibError(f"{path} has one image for each sample. Leave out x.")
+    chunks = LitDataChunks(path)
+    labels = Column("label", chunks.labels, None, chunks.classes, chunks.targets.kind)
+    return Listing(chunks, Columns.of(path, labels), options.y)
 
 
-LITDATA = Format("litdata", _open, _write, ShardStorage, (".litdata",))
+LITDATA = Format("litdata", _list, _write, ShardStorage, (".litdata",))

@@ -4,30 +4,35 @@ import glob
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, cast
 
 from benchlib.cache import cache_dir
-from benchlib.errors import BenchlibError
+from benchlib.errors import BenchlibError, listed
 from benchlib.formats.files import FILES
 from benchlib.formats.format import Format
 from benchlib.formats.litdata import LITDATA
 from benchlib.formats.parquet import PARQUET, holds_images
 from benchlib.formats.table import FORMATS, format_by_suffix, known_suffixes
+from benchlib.formats.tar import TAR
 from benchlib.sources import tables
 from benchlib.sources.catalogue import DATASETS, dataset_info
 from benchlib.sources.datasets import OPAQUE, image_folder_in, is_dataset
 from benchlib.sources.demo import demo_folder
-from benchlib.sources.folder import has_image_extension, visible_entries
+from benchlib.sources.folder import walk
 from benchlib.sources.local_files import open_bytes
-from benchlib.sources.options import SPLIT_NAMES
+from benchlib.sources.meaning.parts import with_sides
+from benchlib.sources.meaning.split_words import sides_in
 from benchlib.sources.remote.address import is_url
 from benchlib.sources.remote.path import RemotePath, is_remote
 from benchlib.sources.samples import ARRAYS
 
 Source = str | os.PathLike[str]
 _MOST_IN_BRACES = 1_000_000
+# A repository of shards may have a few pictures for its readme, at its top or in such a folder.
+_FOR_ILLUSTRATIONS = ("assets", "docs", "figures", "figs", "media", "static")
+_MOST_ILLUSTRATIONS = 8
 
 
 @dataclass(frozen=True)
@@ -42,6 +47,7 @@ class Location:
     table: Any = field(default=None, compare=False)  # a file or DataFrame that names the images
     table_id: object = None
     root: Path | None = None  # of those images, if it was given
+    is_list: bool = False  # of files, each of which the user named
 
     @property
     def is_remote(self) -> bool:
@@ -104,24 +110,40 @@ def _files_matching(path: Path) -> Iterator[Path]:
             yield file
 
 
-def _shards_in(folder: Path, depth: int = 2) -> list[Path] | None:
-    """None if it has images, or folders that are not for shards."""
-    shards = []
-    for entry in visible_entries(folder):
-        if entry.is_dir():
-            below = (
-                _shards_in(folder / entry.name, depth - 1)
-                if depth and entry.name.lower() in ("data", *SPLIT_NAMES)
-                else None
-            )
-            if below is None:
-                return None
-            shards += below
-        elif has_image_extension(entry.name):
-            return None
-        elif (format := format_by_suffix(Path(entry.name))) and format.open_shards:
-            shards.append(folder / entry.name)
-    return _in_natural_order(shards)
+def _data_files_in(folder: Path) -> list[Path]:
+    """Returns the shards in a folder, or its HDF5 and beton files for each split."""
+    files: list[Path] = []
+    pictures = 0
+    for path, contents in walk(folder):
+        if contents.images:
+            pictures += len(contents.images)
+            illustrates = not path or path[0].lower() in _FOR_ILLUSTRATIONS
+            if pictures > _MOST_ILLUSTRATIONS or not illustrates:
+                return []
+        files += [
+            folder / "/".join((*path, name)) for name in contents.others if format_by_suffix(Path(name))
+        ]
+    # img2dataset puts a Parquet table beside each tar, and a table may name the images of a folder.
+    shards = [file for file in files if file.suffix.lower() in TAR.suffixes]
+    shards = shards or [file for file in files if file.suffix.lower() in PARQUET.suffixes]
+    if shards and _format_of(shards[0]):
+        _refuse_several_datasets(folder, shards)
+        return _in_natural_order(shards)
+    of_splits = files and not pictures and all(part.side for part in with_sides(files))
+    return _in_natural_order(files) if of_splits and _format_of(files[0]) else []
+
+
+def _refuse_several_datasets(folder: Path, shards: Sequence[Path]) -> None:
+    """A Hugging Face repository has a folder for each of its configurations, each with its own splits."""
+    homes = {
+        "/".join(name for name in path.parts[:-1] if not sides_in(name))
+        for path in (shard.relative_to(folder) for shard in shards)
+        if "train" in sides_in(str(path))
+    }
+    if len(homes) > 1:
+        raise BenchlibError(
+            f"{folder} has a training split in each of {listed(sorted(homes))}. Give one of them."
+        )
 
 
 def _format_of(path: Path) -> Format | None:
@@ -181,9 +203,11 @@ def locate(source: Any, root: Source | None = None) -> Location:
         )
     if isinstance(source, list | tuple) and source:
         paths = [as_path("source", one) for one in source]
-        return _of_files(paths[0], [file for path in paths for file in _files_matching(path)], folder)
+        files = [file for path in paths for file in _files_matching(path)]
+        return replace(_of_files(paths[0], files, folder), is_list=True)
     named = isinstance(source, str) and source.lower() in DATASETS and not os.path.lexists(source)
-    if named or (folder and not as_path("source", source).suffix):
+    is_name = folder is not None and not as_path("source", source).suffix
+    if named or (is_name and (str(source).lower() in DATASETS or not as_path("source", source).exists())):
         if is_remote(folder) or is_remote(source):
             raise BenchlibError("With a URL, root= is for a table. Give the URL of the data as the source.")
         name = dataset_info(str(source)).name.lower()
@@ -197,6 +221,11 @@ def locate(source: Any, root: Source | None = None) -> Location:
         return _of_files(path, list(_files_matching(path)), folder)
     if (path := path.resolve()).suffix in LITDATA.suffixes:
         return Location(path, LITDATA.name, path.name, files=(path,))
-    if (shards := _shards_in(path)) and _format_of(shards[0]):
+    if shards := _data_files_in(path):
         return _of_files(path, shards, folder)
+    if folder is not None:
+        raise BenchlibError(
+            f"root= is for a table or a dataset's name, and {path} is a folder that holds its own images. "
+            "Leave it out."
+        )
     return Location(path, FILES.name, path.name)

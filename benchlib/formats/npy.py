@@ -11,13 +11,14 @@ from numpy.lib import format as npy
 from benchlib.errors import BenchlibError
 from benchlib.formats.format import Format
 from benchlib.formats.label_file import LabelFile
+from benchlib.sources.columns import Columns
 from benchlib.sources.extents import Blocks, Extents, coding_of
-from benchlib.sources.left_out import without_empty_targets
+from benchlib.sources.listing import Listing
 from benchlib.sources.local_files import FileVersions, changed, open_bytes, read_at
 from benchlib.sources.options import SourceOptions
 from benchlib.sources.remote.path import ByteRange
 from benchlib.sources.rows import Rows
-from benchlib.sources.samples import Samples, digest, file_stamp
+from benchlib.sources.samples import digest, file_stamp
 from benchlib.sources.targets import Targets
 
 
@@ -43,15 +44,7 @@ class NpyImages(Rows):
         except ValueError as error:
             raise BenchlibError(f"Cannot read {path}: {error}. Save it again.") from error
         self._describe_rows(shape, dtype, options.axes, str(path))
-        self.targets, self.without_target = Targets.unlabelled(shape[0]), np.zeros(shape[0], bool)
-        if labels := LabelFile.named_by(options.y, path):
-            self.y = str(options.y)
-            self.targets, self.without_target, self.groups = labels.read(options, shape[0])
-        if options.x is not None or not (labels or options.unlabelled):
-            raise BenchlibError(
-                f"{path} is one array. Give no x, and the file of its labels as y, or unlabelled=True."
-            )
-        self.stamp = digest(file_stamp(path), self.targets.stamp, self.layout)
+        self.targets, self.stamp = Targets.unlabelled(shape[0]), digest(file_stamp(path), self.layout)
 
     def _open(self) -> BinaryIO:
         try:
@@ -89,8 +82,13 @@ class NpyImages(Rows):
         self._versions.check()
 
 
-def _open(path: Path, options: SourceOptions) -> Samples:
-    return without_empty_targets(images := NpyImages(path, options), images.without_target, options.on_error)
+def _list(path: Path, options: SourceOptions) -> Listing:
+    images, labels = NpyImages(path, options), LabelFile.named_by(options.y, path)
+    if options.x is not None or not (labels or options.unlabelled):
+        raise BenchlibError(
+            f"{path} is one array. Give no x, and the file of its labels as y, or unlabelled=True."
+        )
+    return labels.listing(images, options) if labels else Listing(images, Columns(str(path)))
 
 
-NPY = Format("npy", _open, None, suffixes=(".npy",))
+NPY = Format("npy", _list, None, suffixes=(".npy",))

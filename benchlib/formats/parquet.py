@@ -3,7 +3,6 @@
 import json
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -12,10 +11,10 @@ import numpy as np
 
 from benchlib.errors import BenchlibError
 from benchlib.formats.format import Format
+from benchlib.formats.record import Record, read_record
 from benchlib.formats.shards import Sharded, ShardStorage, image_files_in_turn, too_large
-from benchlib.formats.version import NEWEST_VERSION, read_record, write_record
 from benchlib.sources.extents import Blocks, Extents
-from benchlib.sources.left_out import without_empty_targets
+from benchlib.sources.listing import Folders, Listing
 from benchlib.sources.local_files import open_bytes
 from benchlib.sources.options import SourceOptions
 from benchlib.sources.remote.path import ByteRange, fetching
@@ -49,12 +48,25 @@ def _image_columns(schema: Any) -> dict[str, str]:
     return {f.name: f"{f.name}.bytes" for f in structs} | {f.name: f.name for f in schema if is_bytes(f.type)}
 
 
+def _holds_no_bytes(metadata: Any, column: str) -> bool:
+    chunks = [
+        chunk
+        for group in map(metadata.row_group, range(metadata.num_row_groups))
+        for chunk in map(group.column, range(group.num_columns))
+        if chunk.path_in_schema == column
+    ]
+    counts = [chunk.statistics and chunk.statistics.null_count for chunk in chunks]
+    return bool(metadata.num_rows) and None not in counts and sum(counts) == metadata.num_rows
+
+
 def holds_images(path: Path) -> bool:
-    """If not, it may be a table that names them."""
+    """Returns False for a Parquet file without the bytes of images, which may be a table that names them."""
     import pyarrow.parquet
 
     with _reading(path), open_bytes(path) as file:
-        return bool(_image_columns(pyarrow.parquet.read_schema(file)))
+        parquet = pyarrow.parquet.ParquetFile(file, pre_buffer=False)
+        columns = _image_columns(parquet.schema_arrow).values()
+        return not all(_holds_no_bytes(parquet.metadata, column) for column in columns)
 
 
 def _class_names(schema: Any) -> dict[str, list[str]]:
@@ -88,6 +100,7 @@ class ParquetShards(Sharded):
         super().__init__(path, shards)
         self._metadata: list[Any] = []
         self._last: tuple[int, Any] = (-1, None)
+        self._records: list[Record] = []
         frames, keys, names = zip(*(self._read_columns(n, options) for n in range(len(shards))), strict=True)
         if other := next((s for s, own in zip(shards, names, strict=True) if own != names[0]), None):
             raise BenchlibError(f"{other} names its classes otherwise than {shards[0]}. Load them apart.")
@@ -100,8 +113,18 @@ class ParquetShards(Sharded):
         self._row_of = self.rows - (lengths.cumsum() - lengths)[self._group_of]
         self.shard_of = np.repeat(np.arange(len(shards), dtype=np.int32), [*map(len, keys)])
         self.keys = pd.concat(keys).array
-        table = Table(pd.concat(frames, ignore_index=True).reindex(range(len(self.keys))), str(path))
-        self.without_target = self._describe(table, options, names[0])
+        self._describe(self._records, options)
+        self._fields = pd.concat(frames, ignore_index=True).reindex(range(len(self.keys))), names[0]
+
+    def listing(self, options: SourceOptions) -> Listing:
+        frame, class_names = vars(self).pop("_fields")
+        columns = self.columns(Table(frame, str(self.path)), "label", class_names)
+        paths = self.keys.tolist()
+        in_folders = any("/" in path for path in paths)
+        folders = (
+            Folders.of((path.rpartition("/")[0] for path in paths), is_tree=False) if in_folders else None
+        )
+        return Listing(self, columns, options.y, folders)
 
     def _read_columns(self, number: int, options: SourceOptions) -> tuple[Any, Any, dict[str, list[str]]]:
         """All but images, a key for each row, and the names of classes by column."""
@@ -119,8 +142,8 @@ class ParquetShards(Sharded):
             self.x, self._column = chosen[0], images[chosen[0]]
             self._metadata.append(parquet.metadata)
             self._check_sizes(parquet.metadata, shard)
-            if b"benchlib" in (schema.metadata or {}):
-                self.record = read_record(schema.metadata[b"benchlib"], shard)
+            noted = (schema.metadata or {}).get(b"benchlib")
+            self._records.append(read_record(noted, shard) if noted else {})
             with fetching(
                 _ranges_without(images.values(), parquet.metadata, shard) if self.is_remote else ()
             ):
@@ -196,9 +219,8 @@ class ParquetShards(Sharded):
         self._last = (-1, None)
 
 
-def _open_shards(path: Path, shards: Sequence[Path], options: SourceOptions) -> Samples:
-    samples = ParquetShards(path, shards, options)
-    return without_empty_targets(samples, samples.without_target, options.on_error)
+def _list(path: Path, shards: Sequence[Path], options: SourceOptions) -> Listing:
+    return ParquetShards(path, shards, options).listing(options)
 
 
 def _label_column(targets: Targets) -> tuple[Any, dict[str, Any]]:
@@ -213,16 +235,16 @@ def _label_column(targets: Targets) -> tuple[Any, dict[str, Any]]:
     return pyarrow.list_(pyarrow.float32()), {"feature": value, "_type": "Sequence"}
 
 
-def _write(samples: Samples, path: Path, storage: ShardStorage, workers: int) -> None:
+def _write(samples: Samples, path: Path, storage: ShardStorage, workers: int, record: Record) -> None:
     import pyarrow
     import pyarrow.parquet
 
     label_type, label_feature = _label_column(samples.targets)
-    record = write_record(NEWEST_VERSION, exif=samples.exif, **samples.targets.to_record(), **asdict(storage))
     features = {"info": {"features": {"image": {"_type": "Image"}, "label": label_feature}}}
     image_type = pyarrow.struct({"bytes": pyarrow.binary(), "path": pyarrow.string()})
     schema = pyarrow.schema(
-        {"image": image_type, "label": label_type}, {"huggingface": json.dumps(features), "benchlib": record}
+        {"image": image_type, "label": label_type},
+        {"huggingface": json.dumps(features), "benchlib": json.dumps(record)},
     )
     files = image_files_in_turn(samples, storage, workers)
     # Images are compressed already, and no two are alike.
@@ -237,11 +259,4 @@ def _write(samples: Samples, path: Path, storage: ShardStorage, workers: int) ->
             writer.write_table(pyarrow.table({"image": images, "label": labels}, schema))
 
 
-PARQUET = Format(
-    "parquet",
-    lambda path, options: _open_shards(path, [path], options),
-    _write,
-    ShardStorage,
-    (".parquet",),
-    open_shards=_open_shards,
-)
+PARQUET = Format("parquet", None, _write, ShardStorage, (".parquet",), list_shards=_list)

@@ -1,6 +1,7 @@
 """What tar and Parquet share: image files in a series of shards, and how those are written."""
 
 import io
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,18 +12,28 @@ import numpy as np
 from PIL import Image
 
 from benchlib.errors import BenchlibError
+from benchlib.formats.record import Record, hashes_in, recorded_kind
 from benchlib.formats.storage import ImageStorage, describe
 from benchlib.parallel import ordered_map, spans
 from benchlib.progress import ConversionBar
+from benchlib.sources.columns import Columns
 from benchlib.sources.local_files import FileVersions, open_bytes
 from benchlib.sources.options import SourceOptions
 from benchlib.sources.samples import MOST_SAMPLE_BYTES, Samples, digest, file_stamp
-from benchlib.sources.table_targets import target_columns, targets_in
 from benchlib.sources.tables import Table
-from benchlib.sources.targets import Targets, recorded_kind
+from benchlib.sources.targets import Targets
 
 _IMAGES_PER_TASK = 32
 _LEAST_SHARDS, _SHARD_BYTES = 8, 128 << 20
+_OWN_KEYS = (
+    "format_version",
+    "target",
+    "name_hashes",
+    "source",
+    "split",
+    "written",
+    "shard",
+)  # may differ among shards
 _EXTENSIONS = {"JPEG": "jpg", "MPO": "jpg", "TIFF": "tif"}
 
 
@@ -37,41 +48,35 @@ class Sharded(Samples):
 
     are_originals = shapes_differ = True
     shard_of: np.ndarray
-    keys: Any  # a pandas array of text
+    keys: Any  # a pandas array of text or bytes
     per_sample: tuple[str, ...] = ("shard_of", "keys")  # the attributes that have a row for each
 
     def __init__(self, path: Path, shards: Sequence[Path]) -> None:
         self.path, self.shards, self._versions = path, list(shards), [*map(FileVersions, shards)]
         self.disk_bytes = sum(shard.stat().st_size for shard in shards)
 
-    def _describe(self, table: Table, options: SourceOptions, names: Mapping[str, list[str]]) -> np.ndarray:
-        """From the `record`, and a row per sample with its other fields. Returns which have no target.
-
-        `names` has the classes of each column that numbers them.
-        """
+    def _describe(self, records: Sequence[Record], options: SourceOptions) -> None:
+        """Takes in benchlib's record of each shard, which is empty in a shard from elsewhere."""
+        shared = [{key: value for key, value in record.items() if key not in _OWN_KEYS} for record in records]
+        if other := next((s for s, own in zip(self.shards, shared, strict=True) if own != shared[0]), None):
+            raise BenchlibError(f"{other} is from another conversion than {self.shards[0]}. Load them apart.")
+        self.record, self.records = records[0], records
         size, self.channels = self.record.get("size"), self.record.get("channels", 3)
         self.exif = options.exif and self.record.get("exif", True)
-        self.reads = (
-            describe(size, "jpeg" if self.record["encoding"] == "jpeg" else "PNG")
-            if size
-            else "original bytes"
-        )
+        self.reads = ShardStorage(size, encoding=self.record.get("encoding", "raw")).reads(self)
         self.are_originals = not size
-        self.targets, empty = Targets.unlabelled(len(table)), np.zeros(len(table), bool)
-        group = options.group and table.column("group", options.group)
-        self.groups = table.text(group).to_numpy(object) if group else None
-        if not options.unlabelled:
-            y = target_columns(
-                table, options.y or (next(iter(names)) if len(names) == 1 else None), [group or ""]
-            )
-            ours = self.record if y in ("cls", "label", "target") else {}
-            kind = recorded_kind(ours, options.target)
-            self.targets, empty = targets_in(
-                table, y, kind, [*(ours.get("classes") or names.get(str(y), []))]
-            )
-            self.y, self.other_columns = str(y), tuple(name for name in table.columns if name != y)
-        self.stamp = digest(*map(file_stamp, self.shards), self.x, self.targets.stamp, self.exif)
-        return empty
+        self.targets = Targets.unlabelled(len(self.shard_of))
+        self.stored_hashes = hashes_in(list(records), len(self))
+        self.stamp = digest(*map(file_stamp, self.shards), self.x, self.exif)
+
+    def columns(self, table: Table, label: str, class_names: Mapping[str, Sequence[str]]) -> Columns:
+        """Returns the shards' other fields. `label` is the one that benchlib writes its target into."""
+        kind = recorded_kind(self.record)
+        if kind is None:
+            columns = table.columns(class_names=class_names)
+        else:
+            columns = table.columns(class_names={label: self.record["classes"]}, kinds={label: kind})
+        return replace(columns, row_name=self.name)
 
     def open_shard(self, number: int, in_order: bool = False) -> BinaryIO:
         try:
@@ -83,7 +88,8 @@ class Sharded(Samples):
         return self.decoded(index, self.encoded(index) or b"")
 
     def key(self, index: int) -> str:
-        return str(self.keys[index])
+        key = self.keys[index]
+        return os.fsdecode(key) if isinstance(key, bytes) else str(key)
 
     def name(self, index: int) -> str:
         return f"{self.key(index)} in {self.shards[self.shard_of[index]]}"

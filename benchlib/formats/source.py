@@ -1,131 +1,105 @@
 """From what a user calls a source to its samples."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from benchlib.errors import BenchlibError
-from benchlib.formats.beton import Beton
-from benchlib.formats.files import finished
-from benchlib.formats.label_file import LabelFile
+from benchlib.formats.file_source import file_parts
+from benchlib.formats.files import FILES
 from benchlib.formats.location import Location, Source, locate
 from benchlib.formats.table import FORMATS
 from benchlib.sources.bad_files import without_bad_files
-from benchlib.sources.catalogue import DATASETS
+from benchlib.sources.band_files import as_bands_if_no_pictures
 from benchlib.sources.datasets import OPAQUE, Opaque, files_of
-from benchlib.sources.folder import scan, warn_if_all_are_training_images
-from benchlib.sources.image_table import open_image_table
-from benchlib.sources.joined import Joined
-from benchlib.sources.left_out import carved
-from benchlib.sources.misreads import check_labels
-from benchlib.sources.options import SPLIT_FOLDERS, SPLIT_NAMES, SourceOptions
+from benchlib.sources.folder_source import folder_parts
+from benchlib.sources.image_files import ImageFiles
+from benchlib.sources.image_table import list_table, list_table_labels
+from benchlib.sources.listing import Listing
+from benchlib.sources.meaning.decide import carved, samples_of_split
+from benchlib.sources.meaning.labels import with_classes
+from benchlib.sources.meaning.other_splits import SourceParts
+from benchlib.sources.meaning.parts import Part, parts_and_siblings
+from benchlib.sources.meaning.split_words import SPLIT_OF_SIDE
+from benchlib.sources.misreads import check_brightness
+from benchlib.sources.options import SourceOptions
 from benchlib.sources.remote.connect import connected
 from benchlib.sources.rows import Rows
 from benchlib.sources.samples import Samples
-from benchlib.sources.targets import Targets
+from benchlib.sources.tables import is_frame
 
 
-def _ready_made_beton(root: Path, name: str, train: bool) -> Path | None:
-    wanted = f"{name}_{'train' if train else 'test'}_ffcv.beton"
-    beside = list(root.iterdir()) if root.is_dir() else []
-    below = [
-        p for folder in beside if folder.name.lower() == name and folder.is_dir() for p in folder.iterdir()
-    ]
-    return next((path for path in (*beside, *below) if path.name.lower() == wanted), None)
+def _table_parts(where: Location) -> SourceParts:
+    def list_own(paths: Sequence[Path], options: SourceOptions) -> Listing:
+        return list_table(where.table, where.root, options)
+
+    def list_other(paths: Sequence[Path], options: SourceOptions) -> Listing:
+        return list_table_labels(paths[0], options)
+
+    if is_frame(where.table):
+        return SourceParts(Path("the DataFrame"), [Part(where.path)], (), list_own, list_other)
+    own, beside = parts_and_siblings([where.table], where.table, are_files=True)
+    return SourceParts(where.table, own, beside, list_own, list_other)
 
 
-def _open_named(root: Path, name: str, options: SourceOptions) -> Samples:
-    from benchlib.sources import imagenet, named  # these import torch
-
-    train = options.split == "train"
-
-    def originals() -> Samples:
-        if name == "imagenet":
-            return scan(imagenet.imagenet_folder(root, train), "train" if train else "val", exif=options.exif)
-        return named.open_small(name, root, train)
-
-    present = imagenet.on_disk(root, train) if name == "imagenet" else named.on_disk(name, root, train)
-    path = _ready_made_beton(root, name, train)
-    if path is None or (present and not options.prefer_beton):
-        return originals()
-    beton = Beton(path, SourceOptions())
-    beton.channels = DATASETS[name].channels
-    if not beton.record:
-        beton.targets = Targets(beton.labels, originals().classes if present else named.known_classes(name))
-    if beton.labels.max() >= len(beton.classes):
-        raise BenchlibError(
-            f"{path} has more than {len(beton.classes)} classes, so it is not {name}. Rename it."
-        )
-    return beton
-
-
-def _shards_of_split(where: Location, split: str) -> Sequence[Path]:
-    """In a folder, their names say which split they are of."""
-    if not where.path.is_dir() or where.files == (where.path,):
-        return where.files or [where.path]
-    words = {
-        file: set(re.split("[^a-z]+", str(file.relative_to(where.path)).lower())) for file in where.files
-    }
-    if not (present := SPLIT_NAMES & set().union(*words.values())):
-        warn_if_all_are_training_images(where.path, split)
-        return where.files
-    if not (name := next((name for name in SPLIT_FOLDERS[split] if name in present), None)):
-        raise BenchlibError(
-            f"{where.path} has no shards for split={split!r}, only: {', '.join(sorted(present))}."
-        )
-    return [file for file in where.files if name in words[file]]
-
-
-def _open_files(where: Location, options: SourceOptions) -> Samples:
-    format, files = FORMATS[where.format], _shards_of_split(where, options.split)
-    if format.open_shards:
-        return format.open_shards(where.path, files, options)
-    if len(files) == 1:
-        return format.open(files[0], options)
-    if options.swmr or LabelFile.named_by(options.y, files[0]):
-        raise BenchlibError(
-            f"With mode='swmr' or labels in a second file, give one file and not {where.name}."
-        )
-    parts = [format.open(file, options) for file in files]
-    if len({part.targets.kind for part in parts}) > 1 and not options.target:  # one has only whole numbers
-        parts = [format.open(file, replace(options, target="float")) for file in files]
-    return Joined(where.path, parts)
-
-
-def _open(where: Location, options: SourceOptions) -> Samples:
+def _parts_of(where: Location, options: SourceOptions) -> SourceParts:
     if where.table is not None:
-        return finished(open_image_table(where.table, where.root, options))
-    if not (where.dataset or where.given_id):
-        if not FORMATS[where.format].suffixes:
-            return FORMATS[where.format].open(where.path, options)
-        check_labels(samples := _open_files(where, options))
-        return samples
+        return _table_parts(where)
+    if where.format == FILES.name:
+        return folder_parts(where.path, options)
+    parts = file_parts(FORMATS[where.format], where.path, where.files or [where.path], options)
+    splits = sorted({SPLIT_OF_SIDE[part.side] for part in parts.own if part.side})
+    if where.is_list and len(splits) > 1 and options.split is None:
+        raise BenchlibError(
+            f"The files in the list are of several splits: {', '.join(splits)}. Say which to load with "
+            "split=, or give split='all'."
+        )
+    return parts
+
+
+def _open_labelled(where: Location, options: SourceOptions) -> Samples:
+    """Opens a named dataset or an ImageFolder, which know their own labels."""
     for name in ("x", "y", "target", "group", "unlabelled"):
         if getattr(options, name) not in (None, False):
             raise BenchlibError(
                 f"{name}= is for folders, files and tables, and {where.name} is none. Leave it out."
             )
-    return (
-        _open_named(where.path, where.dataset, options)
-        if where.dataset
-        else files_of(where.given, options.exif)
-    )
+    if where.dataset:
+        from benchlib.formats.named_source import open_named  # it imports torch
+
+        samples = open_named(where.path, where.dataset, options)
+    else:
+        samples = files_of(where.given, options.exif)
+        samples.split = options.split or "train"
+    if options.classes:
+        return samples.with_targets(with_classes(samples.targets, options.classes, where.name), samples.y)
+    return samples
 
 
-def open_source(source: Any, split: str = "train", *, root: Source | None = None, **given: Any) -> Samples:
-    """`given` has fields of `SourceOptions`, and perhaps `storage_options`."""
+def _open(where: Location, options: SourceOptions) -> Samples:
+    if where.dataset or where.given_id:
+        return _open_labelled(where, options)
+    samples = samples_of_split(_parts_of(where, options), options)
+    if isinstance(samples, ImageFiles) and (samples := as_bands_if_no_pictures(samples)).are_pictures:
+        check_brightness(samples)
+    return samples
+
+
+def open_source(
+    source: Any, split: str | None = None, *, root: Source | None = None, **given: Any
+) -> Samples:
+    """Returns the labelled samples of one split. `given` has `SourceOptions` and `storage_options`."""
     source, given = connected(source, {**given, "root": root})
-    root = given.pop("root")
-    options, where = SourceOptions(split, **given), locate(source, root)
+    where = locate(source, given.pop("root"))
+    options = replace(SourceOptions(split, **given), is_frame=is_frame(where.table))
     if where.format == OPAQUE:
-        return Opaque(where.given)
-    samples = _open(where, replace(options, split="train") if options.val_fraction else options)
+        opaque = Opaque(where.given)
+        opaque.split = split or "train"
+        return opaque
+    samples = _open(where, options)
     if options.axes and not isinstance(samples, Rows):
         raise BenchlibError(f"axes= is for arrays in HDF5 or .npy, and {where.name} has none. Leave it out.")
-    if options.group and samples.groups is None:
-        raise BenchlibError(f"{where.name} has no column {options.group!r} for group. Leave it out.")
     if options.val_fraction:
         samples = carved(samples, split, options.val_fraction)
     return without_bad_files(samples) if options.on_error == "skip" else samples

@@ -1,4 +1,4 @@
-"""Tar shards in WebDataset's convention: the files of a sample share their name up to the first dot."""
+"""Tar shards: in WebDataset's convention, where a sample's files share their name, or of plain folders."""
 
 import io
 import json
@@ -6,7 +6,6 @@ import os
 import posixpath
 import tarfile
 from collections.abc import Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,15 +13,17 @@ import numpy as np
 
 from benchlib.errors import BenchlibError
 from benchlib.formats.format import Format
+from benchlib.formats.record import Record, read_record
 from benchlib.formats.shards import Sharded, ShardStorage, image_files_in_turn
 from benchlib.formats.tar_index import AT, KEY, RECORD_MARK, SIZE, index_of
-from benchlib.formats.version import NEWEST_VERSION, read_record, write_record
 from benchlib.limits import usable_cores
 from benchlib.parallel import ordered_map
 from benchlib.progress import Bar
 from benchlib.sources.extents import Extents
-from benchlib.sources.left_out import without_rows
+from benchlib.sources.listing import Folders, Listing
 from benchlib.sources.local_files import changed, read_at
+from benchlib.sources.meaning.label_column import is_like_a_label
+from benchlib.sources.meaning.split_words import side_of
 from benchlib.sources.options import SourceOptions
 from benchlib.sources.remote.path import ByteRange
 from benchlib.sources.samples import Samples, spread_over_landmarks
@@ -34,34 +35,52 @@ if TYPE_CHECKING:
 _MANY_BYTES = 1 << 30  # to index, for which processes are worth starting
 
 
-def _parsed(text: object) -> dict[str, Any]:
+def _texts(cells: "pd.Series") -> "pd.Series":
+    """Decodes a column of the index. Most have few different cells, each of which is decoded once."""
+    import pandas as pd
+
+    places, distinct = cells.factorize()
+    texts = [cell.decode(errors="surrogateescape") for cell in distinct.tolist()]
+    return pd.Series(np.array([*texts, None], object)[places], dtype=object)
+
+
+def _parsed(text: object, name: str) -> dict[str, Any]:
     try:
         value = json.loads(text) if isinstance(text, str) else {}
-    except ValueError:
+    except (ValueError, RecursionError):
         return {}  # so it has no target, which is reported with its name
-    return value if isinstance(value, dict) else {"json": value}
+    return value if isinstance(value, dict) else {name: value}
 
 
 def _fields(index: "pd.DataFrame", options: SourceOptions) -> "pd.DataFrame":
-    """The small members, what their JSON holds, and the folder that a sample is in."""
+    """Returns the small members of each sample. A JSON member gives a column for each of its keys."""
     import pandas as pd
 
-    fields = index[[name for name in index if name != KEY and not name.startswith((AT, SIZE))]]
+    fields = {name: index[name] for name in index if name != KEY and not name.startswith((AT, SIZE))}
+    jsons = {name: fields.pop(name) for name in list(fields) if name.rpartition(".")[2] == "json"}
     asked = [*np.atleast_1d(options.y or ()).tolist(), *filter(None, [options.group])]
-    if "cls" in fields and set(asked) <= set(fields):
-        return fields.drop(columns="json", errors="ignore")
-    if "json" in fields:
-        inner = pd.DataFrame([*map(_parsed, fields.pop("json"))])
-        fields = fields.join(inner[inner.columns.difference(fields.columns, sort=False)])
-    folders = index[KEY].map(lambda key: posixpath.basename(posixpath.dirname(key)))
-    return fields.assign(folder=folders) if folders.nunique() > 1 and "folder" not in fields else fields
+    needs_no_json = "cls" in fields and set(asked) <= set(fields)
+    fields = {name: _texts(cells) for name, cells in fields.items()}
+    for name, cells in jsons.items():
+        first = _parsed(_texts(cells.dropna()[:1])[0], name)
+        if needs_no_json and not any(isinstance(cell, str) and side_of(cell) for cell in first.values()):
+            continue  # it says no split, and parsing a million takes seconds
+        inner = pd.DataFrame([_parsed(text, name) for text in _texts(cells)], dtype=object)
+        fields |= {key: _as_numbers_if_all_are(inner[key]) for key in inner if key not in fields}
+    return pd.DataFrame(fields, index=index.index)
+
+
+def _as_numbers_if_all_are(cells: "pd.Series") -> "pd.Series":
+    is_numeric = all(isinstance(cell, int | float) for cell in cells.dropna())
+    return cells.infer_objects() if is_numeric else cells
 
 
 class TarShards(Sharded):
-    format, per_sample = "tar", (*Sharded.per_sample, "starts", "sizes")
+    format, per_sample = "tar", (*Sharded.per_sample, "starts", "sizes", "extension_of")
 
     def __init__(self, path: Path, shards: Sequence[Path], options: SourceOptions) -> None:
         import pandas as pd
+        import pyarrow
         import pyarrow.parquet
 
         super().__init__(path, shards)
@@ -70,22 +89,55 @@ class TarShards(Sharded):
             for file in ordered_map(index_of, shards, workers):
                 tables.append(pyarrow.parquet.ParquetFile(file).read(use_threads=False))
                 bar.update()
-        records = [json.loads(table.schema.metadata[b"record"]) for table in tables]
-        self.record = read_record(records[0], shards[0]) if records[0] else {}
-        if other := next(
-            (shard for shard, text in zip(shards, records, strict=True) if text != records[0]), None
-        ):
-            raise BenchlibError(f"{other} is from another conversion than {shards[0]}. Load them apart.")
-        index = pd.concat([table.to_pandas(use_threads=False) for table in tables], ignore_index=True)
+        abouts = [json.loads(table.schema.metadata[b"about"]) for table in tables]
+        as_arrow = {pyarrow.binary(): pd.ArrowDtype(pyarrow.binary())}.get
+        whole = pyarrow.concat_tables(tables, promote_options="default")
+        index = whole.to_pandas(use_threads=False, types_mapper=as_arrow)
         self.shard_of = np.repeat(np.arange(len(shards), dtype=np.int32), [*map(len, tables)])
         self.keys = index[KEY].array
         self._choose_images(index, options.x)
-        table = Table(_fields(index, options).set_axis(index[KEY]), str(path))
-        self.without_target = self._describe(table, options, {})
+        texts = [about["record"] for about in abouts]
+        self._describe(
+            [read_record(text, shard) if text else {} for text, shard in zip(texts, shards, strict=True)],
+            options,
+        )
+        self._listed = index, abouts
+
+    def listing(self, options: SourceOptions) -> Listing:
+        index, abouts = vars(self).pop("_listed")
+        fields = _fields(index, options)
+        label = "cls" if "cls" in fields else "target"
+        columns = self.columns(Table(fields, str(self.path)), label, {})
+        y = "cls" if options.y is None and "cls" in fields else options.y
+        tables = [table for about in abouts for table in about["tables"]]
+        if tables and y is None and not options.unlabelled and not any(map(is_like_a_label, columns.names)):
+            raise BenchlibError(
+                f"{self.path} has the table {tables[0]}, which may hold its labels and splits. Unpack it and "
+                "give that folder, or take its folders for the classes with y='folder'."
+            )
+        names = [name for about in abouts for name in about["folders"]]
+        folders = None
+        if not self.record:
+            parents = _texts(index[KEY].map(posixpath.dirname)) if any(names) else [""] * len(self)
+            folders = Folders.of(parents, is_tree=True, empty=names)
+        return Listing(
+            self, columns, y, folders, self.starts < 0, lambda row: f"{self.name(row)} has no image"
+        )
+
+    def member_name(self, index: int) -> str:
+        """Returns the path of a sample's image in its shard."""
+        return f"{self.key(index)}.{self._extensions[self.extension_of[index]]}"
+
+    def lasting_name(self, index: int) -> str:
+        """In a tar of class folders, it is the name that the same folders on disk give."""
+        if self.folders_above_classes is None:
+            return self.key(index)
+        names = [name for name in self.member_name(index).split("/") if name not in ("", ".", "..")]
+        return "/".join(names[self.folders_above_classes :])
 
     def _choose_images(self, index: "pd.DataFrame", x: str | None) -> None:
         kinds = [name.removeprefix(AT) for name in index if name.startswith(AT)]
-        chosen = [kind for kind in kinds if x is None or kind in str(x).lower().split(";")]
+        chosen = [kind for kind in kinds if x is None or kind.lower() in str(x).lower().split(";")]
         if not chosen:
             raise BenchlibError(
                 f"{self.path} has no images{f' with the extension {x}' * bool(x)}. It has: "
@@ -96,7 +148,8 @@ class TarShards(Sharded):
             raise BenchlibError(
                 f"{self.name(several.argmax())} has several images. Choose with x= from: {', '.join(kinds)}."
             )
-        self.x = ";".join(chosen)
+        self.x, self._extensions = ";".join(chosen), chosen
+        self.extension_of = starts.notna().to_numpy().argmax(axis=1).astype(np.int32)
         self.starts, self.sizes = (part.max(axis=1).fillna(-1).to_numpy(np.int64) for part in (starts, sizes))
 
     def encoded(self, index: int) -> bytes:
@@ -126,19 +179,13 @@ class TarShards(Sharded):
         )
 
 
-def _open_shards(path: Path, shards: Sequence[Path], options: SourceOptions) -> Samples:
-    samples = TarShards(path, shards, options)
-
-    def problem(row: int) -> str:
-        return f"{samples.name(row)} has no {'image' if samples.starts[row] < 0 else 'target'}"
-
-    return without_rows(samples, samples.without_target | (samples.starts < 0), problem, options.on_error)
+def _list(path: Path, shards: Sequence[Path], options: SourceOptions) -> Listing:
+    return TarShards(path, shards, options).listing(options)
 
 
-def _write(samples: Samples, path: Path, storage: ShardStorage, workers: int) -> None:
-    record = write_record(NEWEST_VERSION, exif=samples.exif, **samples.targets.to_record(), **asdict(storage))
+def _write(samples: Samples, path: Path, storage: ShardStorage, workers: int, record: Record) -> None:
     with tarfile.open(
-        path, "w", format=tarfile.PAX_FORMAT, pax_headers={"comment": RECORD_MARK + record}
+        path, "w", format=tarfile.PAX_FORMAT, pax_headers={"comment": RECORD_MARK + json.dumps(record)}
     ) as archive:
         for index, data, extension in image_files_in_turn(samples, storage, workers):
             label = samples.labels[index]
@@ -156,12 +203,12 @@ def _write(samples: Samples, path: Path, storage: ShardStorage, workers: int) ->
 
 TAR = Format(
     "tar",
-    lambda path, options: _open_shards(path, [path], options),
+    None,
     _write,
     ShardStorage,
     (".tar",),
     recognises=lambda path: path.name.lower().endswith(
         (".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar.zst")
     ),
-    open_shards=_open_shards,
+    list_shards=_list,
 )

@@ -12,7 +12,7 @@ from benchlib.sources.options import SOURCE_OPTIONS
 
 # The options that every backend takes, and their defaults.
 COMMON: dict[str, Any] = {
-    "split": "train",
+    "split": None,
     "root": None,
     "recipe": None,
     "image_size": None,

@@ -35,7 +35,7 @@ class EpochLoader(ABC):
     def __init__(self, batch_size: int, drop_last: bool) -> None:
         self.batch_size, self._drop_last = batch_size, drop_last
         self._next_epoch = 0
-        self._closed = False
+        self.closed = False
         self._running: weakref.ref[Batches] | None = None
         self._pid = os.getpid()
 
@@ -94,7 +94,7 @@ class EpochLoader(ABC):
 
     def _begin(self, resume: tuple[int, int] = (0, 0)) -> Iterator[Any]:
         """`resume` is an epoch, and how many of its batches to leave out."""
-        if self._closed:
+        if self.closed:
             raise BenchlibError("This loader is closed. Make a new one.")
         self.stop_epoch()
         self._join_ranks()
@@ -137,7 +137,7 @@ class EpochLoader(ABC):
 
     def close(self) -> None:
         """Ends all threads and processes, and closes all files."""
-        self._closed = True
+        self.closed = True
         self.stop_epoch()
         self._release()
 

@@ -112,6 +112,11 @@ class Loader(ResumableLoader):
         return _reopened, (cloudpickle.dumps(self._reopen), state, self._next_epoch)
 
     @property
+    def source(self) -> Samples:
+        """The user's samples, of which `samples` may be a converted copy."""
+        return self._origin.source
+
+    @property
     def dataset(self) -> Any:
         origin = self._origin
         whole = origin.dataset
@@ -226,7 +231,7 @@ class Loader(ResumableLoader):
                 batch = settings.batch_transform(*batch)
         if settings.with_index:
             parts = batch if isinstance(batch, tuple | list) else (batch,)
-            batch = (*parts, torch.tensor(self._origin.in_source(indices), device=self.device))
+            batch = (*parts, torch.tensor(self._origin.in_given_rows(indices), device=self.device))
         if settings.pin_memory and self.device.type == "cpu" and torch.cuda.is_available():
             batch = each_array(pinned, batch)
         return batch

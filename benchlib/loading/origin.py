@@ -24,6 +24,11 @@ class Origin:
     def in_source(self, stored: np.ndarray) -> np.ndarray:
         return stored if self._rows is None else self._rows[stored]
 
+    def in_given_rows(self, stored: np.ndarray) -> np.ndarray:
+        """Returns the samples' rows among all that the user gave, whatever the source has left out."""
+        indices = self.in_source(stored)
+        return indices if self.source.given is None else self.source.given.rows[indices]
+
     def as_stored(self, indices: np.ndarray) -> np.ndarray:
         return indices if self._rows is None else self._places[indices]
 
@@ -32,7 +37,7 @@ class Names(Sequence[str]):
     """Made when asked for, since a million strings would take 100 MB."""
 
     def __init__(self, source: Samples) -> None:
-        self._source = source
+        self._source = source.given.whole if source.given else source
 
     def __len__(self) -> int:
         return len(self._source)

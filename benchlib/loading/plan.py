@@ -38,6 +38,7 @@ from benchlib.sources.remote.connect import connected
 from benchlib.sources.remote.disk_cache import DiskCache
 from benchlib.sources.rows import Rows
 from benchlib.sources.samples import Part, Samples
+from benchlib.sources.tables import is_frame
 
 # For the other options of a backend, None asks for the default.
 _NONE_IS_A_VALUE = ("size", "chunk", "compression")
@@ -69,6 +70,7 @@ class Plan:
     format_asked: bool = False
     recipe_given: bool = False
     disk_cache_gb: float | None = None
+    shuffle_given: bool = False
     stand_in: Samples | None = None  # the source, already opened, or something that is loaded in its place
 
     @property
@@ -89,7 +91,11 @@ class Plan:
 
     def on(self, source: Samples) -> "Plan":
         """For its source once that is open, or for something that is loaded in its place."""
-        return replace(self, stand_in=source, settings=suited(self.settings, source, self.recipe_given))
+        settings = self.settings
+        if settings.split == "train" and source.split != "train":  # no split was given, and its name says one
+            shuffle = settings.shuffle and self.shuffle_given
+            settings = replace(settings, split=source.split, augment=bool(settings.users), shuffle=shuffle)
+        return replace(self, stand_in=source, settings=suited(settings, source, self.recipe_given))
 
     def source(self) -> Samples:
         if self.stand_in is not None:
@@ -268,7 +274,11 @@ def make_plan(source: Source | Location, backend_name: str, options: Mapping[str
         **{name: common.pop(name) for name in SOURCE_OPTIONS},
         swmr=follows_writer,
         prefer_beton=needs_beton and not storage_options,
+        is_chosen="subset" in shared or "sampler" in shared,
+        is_frame=is_frame(where.table),
     )
+    shuffle_given = common["shuffle"] is not None or "order" in own or "sampling" in shared
+    common["split"] = common["split"] or "train"
     recipe_given = common["recipe"] is not None or common["image_size"] is not None
     common["recipe"] = resolve_recipe(
         where.dataset if common["recipe"] is None else common["recipe"], common.pop("image_size")
@@ -299,5 +309,6 @@ def make_plan(source: Source | Location, backend_name: str, options: Mapping[str
         format_asked,
         recipe_given,
         None if cache_gb is None else check_positive("disk_cache_gb", cache_gb),
+        shuffle_given,
     )
     return _with_transform(plan, shared["transform"]) if "transform" in shared else plan

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from benchlib.errors import BenchlibError, check_bool, check_choice, check_int
+from benchlib.errors import BenchlibError, check_bool, check_choice, check_int, counted
 from benchlib.order.balanced import balanced
 from benchlib.order.histogram import Balance, Histogram, magnitudes
 from benchlib.sources.samples import Samples, digest
@@ -77,8 +77,13 @@ class Selection:
         """In rising order. None for all."""
         if self.subset is None:
             return None if source.used is None else np.flatnonzero(source.used)
-        indices = self._of_subset(len(source))
-        if source.used is not None and not len(indices := indices[source.used[indices]]):
+        if source.given is None:
+            indices = self._of_subset(len(source))
+        else:
+            indices = np.flatnonzero(np.isin(source.given.rows, self._of_subset(len(source.given.whole))))
+        if source.used is not None:
+            indices = indices[source.used[indices]]
+        if not len(indices):
             raise BenchlibError("subset has no samples of this split.")
         return indices
 
@@ -106,6 +111,11 @@ class Selection:
     def draws(self, source: Samples, seed: int) -> tuple[int, Draw]:
         """Where it `repeats`: the length of an epoch, and what draws one."""
         chosen = np.arange(len(source)) if (some := self.chosen(source)) is None else some
+        if self.sampler is not None and source.skipped and (source.given or source.used is not None):
+            raise BenchlibError(
+                f"{counted(len(source.skipped), 'bad sample')} would be left out, which would shift the "
+                "sampler's indices. Take them out of the source, or give sampling='balanced' or a subset."
+            )
         if self.sampler is not None:
             return len(self.sampler), lambda epoch: chosen[self._from_sampler(len(chosen), epoch)]
         targets = source.targets.take(chosen)

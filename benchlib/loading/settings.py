@@ -15,7 +15,7 @@ from benchlib.recipes.reading.transform import UsersTransform
 from benchlib.recipes.recipe import Recipe
 from benchlib.recipes.steps import Shape, Steps, shape_after
 from benchlib.recipes.yardstick import Transform, bands_in_torchvision, in_torchvision
-from benchlib.sources.options import SPLIT_FOLDERS
+from benchlib.sources.meaning.split_words import SPLITS
 
 DTYPES = {
     "float32": torch.float32,
@@ -49,7 +49,7 @@ class Settings:
     bands: int = 0  # of a source that holds no pictures
 
     def __post_init__(self) -> None:
-        check_choice("split", self.split, SPLIT_FOLDERS)
+        check_choice("split", self.split, (*SPLITS, "all"))
         object.__setattr__(self, "dtype", str(self.dtype).removeprefix("torch."))
         check_choice("dtype", self.dtype, DTYPES)
         for name, low in (("batch_size", 1), ("workers", 0), ("seed", 0)):

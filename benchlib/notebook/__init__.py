@@ -8,7 +8,6 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
@@ -49,18 +48,18 @@ def describe_source(arguments: Mapping[str, Any]) -> str:
     from benchlib.formats.source import open_source
 
     lines = []
-    for split in np.atleast_1d(arguments.get("split", "train")).tolist():
+    splits = arguments.get("split")
+    for split in splits if isinstance(splits, list | tuple) else [splits]:
         options = {
             name: arguments[name]
             for name in ("root", "storage_options", *SOURCE_OPTIONS)
             if isinstance(arguments.get(name), str | bool | float)
-            or (name in ("y", "storage_options") and arguments.get(name))
+            or (name in ("y", "classes", "storage_options") and arguments.get(name))
         }
         samples = open_source(arguments["source"], split, **options)
         size = float(f"{samples.disk_bytes / len(samples) / 1000:.2g}")
-        lines.append(
-            f"{split}: {counted(len(samples.in_use()), 'image')} {samples.targets}, about {size:,g} kB each"
-        )
+        images = counted(len(samples.in_use()), "image")
+        lines.append(f"{samples.split}: {images} {samples.targets}, about {size:,g} kB each")
     return "\n".join(lines)
 
 

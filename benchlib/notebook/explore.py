@@ -61,7 +61,7 @@ def _controls(given: Mapping[str, Any]) -> dict[str, widgets.Widget]:
         "source": widgets.Text(given["source"], placeholder="a folder, a file or a dataset's name"),
         "root": widgets.Text(given.get("root", ""), placeholder="for a table's images, or a named dataset"),
         "unlabelled": widgets.Checkbox(given.get("unlabelled", False)),
-        "split": one_of("split", ("train", "val", "test"), "train"),
+        "split": one_of("split", ("train", "val", "test", "all"), "train"),
         "on_error": one_of("on_error", ("raise", "skip"), "raise"),
         "cache": one_of("cache", ("warm", "cold"), "warm"),
         "backend": widgets.SelectMultiple(options=list(BACKENDS), value=chosen, rows=len(BACKENDS)),

@@ -39,7 +39,7 @@ class _Part:
     packings: dict[str, Packing]
 
 
-class Columns:
+class Hdf5Columns:
     """One dataset, or a list of datasets that are stacked side by side, over all files."""
 
     def __init__(self, argument: str, given: str | Sequence[str], handles: list[Handle]) -> None:

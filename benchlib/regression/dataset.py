@@ -5,6 +5,7 @@ import os
 import sys
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +13,17 @@ import numpy as np
 import torch
 from torch.utils.data import Dataset
 
-from benchlib.errors import BenchlibError, check_choice, check_positive
-from benchlib.formats.hdf5.file import Handle
+from benchlib.errors import BenchlibError, check_positive
+from benchlib.formats.hdf5.columns import columns_in
+from benchlib.formats.hdf5.file import Handle, reading
 from benchlib.formats.location import Source, as_path
 from benchlib.limits import free_memory
 from benchlib.loading.ranks import rank_and_world_size
-from benchlib.regression.columns import Columns
+from benchlib.regression.columns import Hdf5Columns
+from benchlib.regression.split_rows import rows_of_split
 from benchlib.regression.table_columns import TableColumns, other_columns
+from benchlib.sources.columns import Columns
+from benchlib.sources.options import SourceOptions
 from benchlib.sources.tables import is_frame, is_table, read_table
 
 Names = str | Sequence[str]
@@ -31,6 +36,11 @@ def memory_budget(memory_mb: float | None) -> float:
     return 0.0 if memory_mb == 0 else 1e6 * check_positive("memory_mb", memory_mb)
 
 
+def _columns_of(handle: Handle, count: int) -> Columns:
+    with reading(handle.path), closing(handle):
+        return columns_in(handle, count, "", (), {})
+
+
 class RegressionDataset(Dataset):
     """A map-style dataset of float32 `(x, y)` from HDF5 or a table: one file, several, or a DataFrame.
 
@@ -38,7 +48,8 @@ class RegressionDataset(Dataset):
     others. An index `(i, j)` gives a pair: both inputs,
     and the first target minus the second. Inputs are held in memory if they fit `memory_mb`, and are read
     from disk otherwise. `targets` is always in memory, as float64. With `on_error="skip"`, rows whose target
-    is NaN or infinite are left out, and `skipped` holds their numbers.
+    is NaN or infinite are left out, and `skipped` holds their numbers. `split` and `val_fraction` are as in
+    `load_regression`.
     """
 
     def __init__(
@@ -49,8 +60,11 @@ class RegressionDataset(Dataset):
         y: Names,
         memory_mb: float | None = None,
         on_error: str = "raise",
+        split: str | None = None,
+        val_fraction: float | None = None,
+        _is_test_file: bool = False,
     ) -> None:
-        check_choice("on_error", on_error, ("raise", "skip"))
+        SourceOptions(split, on_error=on_error, val_fraction=val_fraction)  # which checks them
         budget = memory_budget(memory_mb)
         given = path if isinstance(path, list | tuple) and path else [path]
         sources: list[Any] = [one if is_frame(one) else as_path("path", one) for one in given]
@@ -59,18 +73,25 @@ class RegressionDataset(Dataset):
         targets: Any
         if all(map(is_table, sources)):
             tables, self._handles, budget = [*map(read_table, sources)], [], math.inf
-            self._x = TableColumns("x", other_columns(tables[0], y) if x is None else x, tables)
-            targets = TableColumns("y", y, tables)
+            x = other_columns(tables[0], y) if x is None else x
+            self._x, targets = TableColumns("x", x, tables), TableColumns("y", y, tables)
+            columns = [table.columns() for table in tables]
         else:
             self._handles = [Handle(one) for one in paths]
-            self._x, targets = Columns("x", x or [], self._handles), Columns("y", y, self._handles)
+            self._x, targets = Hdf5Columns("x", x or [], self._handles), Hdf5Columns("y", y, self._handles)
+            columns = [*map(_columns_of, self._handles, self._x.lengths)]
+        self.x = x
         for one, inputs, outputs in zip(paths, self._x.lengths, targets.lengths, strict=True):
             if inputs != outputs:
                 raise BenchlibError(f"In {one}, x={x!r} has {inputs:,} rows but y={y!r} has {outputs:,}.")
         where = str(paths[0]) + f" and {len(paths) - 1} more" * (len(paths) > 1)
         self.targets = targets.read_all(np.dtype(np.float64))
-        self._rows: np.ndarray | None = None  # each sample's row, where some are left out
-        self.skipped = self._leave_out_bad_targets(where, on_error, targets.name)
+        files = None if any(map(is_frame, sources)) else paths
+        self.split, wanted = rows_of_split(
+            files, columns, targets.lengths, split, val_fraction, _is_test_file
+        )
+        self.rows: np.ndarray | None = None  # each sample's row, where some are left out
+        self.skipped = self._keep(wanted, where, on_error, targets.name)
 
         # The size as held, which for compressed data is far from the size of the file.
         size = sum(self._x.lengths) * math.prod(self._x.row_shape) * self._x.compact_dtype.itemsize
@@ -95,10 +116,11 @@ class RegressionDataset(Dataset):
                 file=sys.stderr,
             )
 
-    def _leave_out_bad_targets(self, where: str, on_error: str, name: Callable[[int], str]) -> np.ndarray:
+    def _keep(self, wanted: np.ndarray, where: str, on_error: str, name: Callable[[int], str]) -> np.ndarray:
+        """Keeps the wanted rows whose targets are finite, and returns the other wanted ones."""
         usable = np.abs(self.targets) <= np.finfo(np.float32).max
         usable = usable.all(axis=1) if usable.ndim > 1 else usable
-        bad = np.flatnonzero(~usable)
+        bad, usable = np.flatnonzero(wanted & ~usable), wanted & usable
         if len(bad) and on_error == "raise":
             raise BenchlibError(
                 f"{len(bad):,} of {len(usable):,} targets in {where} are NaN or infinite or marked as "
@@ -107,14 +129,14 @@ class RegressionDataset(Dataset):
             )
         if not usable.any():
             raise BenchlibError(f"{where} has no row with a finite target. Check y.")
-        if len(bad):
-            self._rows, self.targets = np.flatnonzero(usable), self.targets[usable]
+        if not usable.all():
+            self.rows, self.targets = np.flatnonzero(usable), self.targets[usable]
         return bad
 
     def chunk_starts(self) -> np.ndarray | None:
         """The first sample of each compressed chunk on disk. None where single rows are cheap to read."""
         starts = None if self.in_memory else self._x.chunk_starts()
-        return starts if starts is None or self._rows is None else np.unique(self._rows.searchsorted(starts))
+        return starts if starts is None or self.rows is None else np.unique(self.rows.searchsorted(starts))
 
     def warn_if_not_finite(self, inputs: np.ndarray) -> None:
         """Once. Some models take NaN for a missing value, so it is no error."""
@@ -132,7 +154,7 @@ class RegressionDataset(Dataset):
     def batch(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For indices shaped (N,), or (N, 2) for pairs."""
         targets = self.targets.take(indices, axis=0)  # first, since it checks the indices
-        rows = indices if self._rows is None else self._rows[indices]
+        rows = indices if self.rows is None else self.rows[indices]
         if self._held is not None:
             inputs = self._held.take(rows, axis=0).astype(np.float32, copy=False)
         else:

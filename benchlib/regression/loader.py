@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 import torch
 
 from benchlib.errors import BenchlibError, check_bool, check_int, check_names
-from benchlib.formats.location import Source
+from benchlib.formats.location import Source, as_path
 from benchlib.limits import usable_cores
 from benchlib.loading.epochs import Batches, EpochLoader
 from benchlib.loading.settings import device_name, resolve_device
@@ -101,13 +102,19 @@ class RegressionLoader(EpochLoader):
             self.device = resolve_device(self._device_name)
 
 
+def _are_the_same(first: Any, second: Any) -> bool:
+    are_paths = isinstance(first, str | os.PathLike) and isinstance(second, str | os.PathLike)
+    return as_path("path", first).samefile(as_path("test", second)) if are_paths else first is second
+
+
 def load_regression(
     path: Source | Sequence[Source],
     *,
     x: Names | None = None,
     y: Names,
     test: Source | Sequence[Source] | None = None,
-    split: str = "train",
+    split: str | None = None,
+    val_fraction: float | None = None,
     sampling: str = "shuffle",
     bins: int | None = None,
     pairs: int | None = None,
@@ -128,7 +135,8 @@ def load_regression(
         x: The dataset or column with the inputs, or a list to stack. For a table, by default all but `y`.
         y: The one with the targets, or a list.
         test: Test files. It then returns (train_loader, test_loader), and never balances the second.
-        split: test gives a loader that is neither shuffled nor balanced.
+        split: train, val, test or all, as in `load`. Only train is shuffled and balanced.
+        val_fraction: The share of the training rows to carve out as split="val".
         sampling: shuffle, sequential, or histogram to draw rare targets more often.
         batch_size: Rows in a batch.
         workers: Processes that read from disk. Data in memory needs none.
@@ -169,15 +177,28 @@ def load_regression(
     resolve_device(common["device"])  # raises before the data is read
     budget = memory_budget(memory_mb)
 
-    def loader(files: Any, side: str, budget: float) -> RegressionLoader:
-        dataset = RegressionDataset(files, x=x, y=y, memory_mb=budget / 1e6, on_error=on_error)
-        sampler = RegressionSampler(dataset.targets, split=side, **options)
-        training = side == "train"
+    def loader(dataset: RegressionDataset) -> RegressionLoader:
+        training = dataset.split == "train"
+        sampler = RegressionSampler(dataset.targets, split="train" if training else "test", **options)
         return RegressionLoader(
             dataset, sampler, drop_last=drop_last and training, weighted=weighted and training, **common
         )
 
-    first = loader(path, split, budget)
+    reading: dict[str, Any] = {"y": y, "on_error": on_error}
+    split = split or ("train" if test is not None else None)
+    first = RegressionDataset(
+        path, x=x, memory_mb=budget / 1e6, split=split, val_fraction=val_fraction, **reading
+    )
     if test is None:
-        return first
-    return first, loader(test, "test", max(0.0, budget - first.dataset.nbytes * first.dataset.in_memory))
+        return loader(first)
+    left = max(0.0, budget - first.nbytes * first.in_memory)
+    # With the training table's columns, in their order.
+    second = RegressionDataset(
+        test, x=first.x, memory_mb=left / 1e6, split="test", _is_test_file=True, **reading
+    )
+    if _are_the_same(path, test) and second.rows is None:
+        raise BenchlibError(
+            "test= is the training data itself, and no column says which rows are for testing. Split it with "
+            "split_hdf5, or give val_fraction to a training and a validation loader."
+        )
+    return loader(first), loader(second)

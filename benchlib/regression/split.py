@@ -1,6 +1,7 @@
 """`benchlib.split_hdf5`: a train and a test file that share no row."""
 
 import hashlib
+import json
 import os
 import posixpath
 import re
@@ -27,7 +28,6 @@ from benchlib.formats.hdf5.file import (
 )
 from benchlib.formats.hdf5.links import files_behind
 from benchlib.formats.location import Source, as_path
-from benchlib.formats.version import write_record
 from benchlib.progress import Bar
 from benchlib.regression.mirror import mirror, rows_per_block, tracks_order, walk
 from benchlib.sources.local_files import open_bytes
@@ -226,7 +226,14 @@ def split_hdf5(
                 f"test_fraction={fraction} would leave the {empty} side of {source} empty: "
                 f"it has {count:,} rows, and equal ones stay together. Change the fraction or the key."
             )
-        _write(handle, outputs, in_test, per_row, budget, write_record(1, mode=mode, test_fraction=fraction))
+        _write(
+            handle,
+            outputs,
+            in_test,
+            per_row,
+            budget,
+            json.dumps({"format_version": 1, "mode": mode, "test_fraction": fraction}),
+        )
     print(
         f"benchlib: train has {count - tested:,} rows ({1 - tested / count:.2%}), "
         f"test has {tested:,} ({tested / count:.2%})",

@@ -4,20 +4,21 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from benchlib.sources.meaning.splits import split_column
 from benchlib.sources.tables import Table
 
 
 class TableColumns:
-    """As `Columns`. A table is parsed as a whole, so it is always in memory."""
+    """One column, or a list of them side by side, over all tables. They are always held in memory."""
 
     compact_dtype = np.dtype(np.float32)
 
     def __init__(self, argument: str, given: str | Sequence[str], tables: Sequence[Table]) -> None:
-        self._tables, self._stacked = tables, isinstance(given, list | tuple)
+        self._tables, self._stacked = [table.columns() for table in tables], isinstance(given, list | tuple)
         names = list(given) if self._stacked else [given]
         if not names:
-            tables[0].unclear(f"No column is left for {argument}", argument)
-        self._names = [[table.column(argument, name) for name in names] for table in tables]
+            self._tables[0].refuse(f"No column is left for {argument}", argument)
+        self._names = [[table.name_of(argument, name) for name in names] for table in self._tables]
         self.row_shape, self.lengths = (len(names),) * self._stacked, [*map(len, tables)]
 
     def read_all(self, dtype: np.dtype) -> np.ndarray:
@@ -33,5 +34,7 @@ class TableColumns:
 
 
 def other_columns(table: Table, y: str | Sequence[str]) -> list[str]:
-    targets = [table.column("y", name) for name in (y if isinstance(y, list | tuple) else [y])]
-    return [name for name in table.columns if name not in targets]
+    """Returns the columns of the inputs: all but the targets and one that names the splits."""
+    columns = table.columns()
+    targets = [columns.name_of("y", name) for name in (y if isinstance(y, list | tuple) else [y])]
+    return [name for name in columns.names if name not in (*targets, split_column(columns))]

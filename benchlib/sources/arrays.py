@@ -18,8 +18,9 @@ class Arrays(Samples):
 
     format = ARRAYS
 
-    def __init__(self, path: Path, pixels: np.ndarray, targets: Targets) -> None:
-        self.path, self.pixels, self.targets = path, np.ascontiguousarray(pixels), targets
+    def __init__(self, path: Path, pixels: np.ndarray, targets: Targets | None = None) -> None:
+        self.path, self.pixels = path, np.ascontiguousarray(pixels)
+        self.targets = targets or Targets.unlabelled(len(pixels))
         self.channels, self.disk_bytes = pixels.shape[3], pixels.nbytes
         self.reads = f"{max(pixels.shape[1:3])}-px raw in memory"
         self.stamp = digest(str(path), hashlib.sha256(self.pixels.data).digest(), self.labels, self.classes)
@@ -36,6 +37,7 @@ class Arrays(Samples):
 
     def take(self, indices: np.ndarray) -> "Arrays":
         part = Arrays(self.path, self.pixels[indices], self.targets.take(indices))
+        part.split = self.split
         part.used = None if self.used is None or self.used[indices].all() else self.used[indices]
         return part
 

@@ -11,6 +11,7 @@ from benchlib.cache import cache_dir, derived
 from benchlib.errors import BenchlibError
 from benchlib.parallel import over_spans
 from benchlib.sources.decode import BadImage, check_intact
+from benchlib.sources.left_out import keeping
 from benchlib.sources.samples import Samples, digest
 
 _FILES_PER_TASK = 64
@@ -45,7 +46,7 @@ def without_bad_files(files: Samples) -> Samples:
         raise BenchlibError(
             f"None of the {len(bad):,} files in {files.path} can be decoded. Check the folder."
         )
-    good, names = files.only(~np.isin(np.arange(len(files)), bad)), [*map(files.name, bad)]
+    good, names = keeping(files, ~np.isin(np.arange(len(files)), bad)), [*map(files.name, bad)]
     good.skipped = (*files.skipped, *names)
     more = f" and {len(bad) - 10:,} more (a loader lists all in .skipped)" if len(bad) > 10 else ""
     warnings.warn(f"Leaving out unreadable files: {', '.join(names[:10])}{more}", stacklevel=2)

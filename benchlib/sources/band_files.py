@@ -68,6 +68,6 @@ def as_bands_if_no_pictures(files: ImageFiles) -> ImageFiles:
             found.append(_bands_in(files.encoded(index), files.name(index)))
     if not found or found[0].dtype.kind not in "uif":
         return files
-    bands = BandFiles(files.path, (), [])
+    bands = BandFiles(files.path, ())
     vars(bands).update(vars(files), dtype=found[0].dtype, channels=found[0].shape[2])
     return bands

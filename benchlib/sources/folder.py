@@ -1,36 +1,43 @@
-"""One scan of a class-folder tree, which every backend shares so that all agree on files and labels."""
+"""Lists the image files in a tree of folders."""
 
 import os
-import re
 import warnings
+from array import array
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import nullcontext
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from PIL import Image
 
-from benchlib.errors import BenchlibError
+from benchlib.errors import BenchlibError, listed
 from benchlib.progress import Bar
+from benchlib.sources.columns import Columns
 from benchlib.sources.image_files import ImageFiles
-from benchlib.sources.options import SPLIT_FOLDERS, SPLIT_NAMES
+from benchlib.sources.listing import Folder, Folders, Listing
+from benchlib.sources.options import SourceOptions
 from benchlib.sources.remote.path import RemotePath
 
 _USUAL_EXTENSIONS = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp", ".gif")
 # Pillow recognises these, but has no decoder of its own for them.
 _UNREADABLE_KINDS = ("BUFR", "EPS", "GRIB", "HDF5", "MPEG", "WMF")
 _SYSTEM_FILES = ("__macosx", "thumbs.db", "desktop.ini")
+_TABLES = (".csv", ".tsv", ".parquet", ".jsonl", ".xlsx")
+
+
+def is_visible(name: str) -> bool:
+    return not name.startswith(".") and name.lower() not in _SYSTEM_FILES
 
 
 def visible_entries(folder: Any) -> list[Any]:
-    """Each has a `name` and `is_dir()`."""
+    """Returns a folder's entries by name. Each has a `name` and `is_dir()`."""
     try:
         with nullcontext(folder.iterdir()) if isinstance(folder, RemotePath) else os.scandir(folder) as found:
-            visible: list[Any] = [
-                e for e in found if not e.name.startswith(".") and e.name.lower() not in _SYSTEM_FILES
-            ]
+            visible: list[Any] = [entry for entry in found if is_visible(entry.name)]
     except OSError as error:
         raise BenchlibError(f"Cannot list {folder}: {error.strerror}. Check its permissions.") from error
     return sorted(visible, key=lambda entry: entry.name)
@@ -45,7 +52,7 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
 
 @cache
 def _pillow_extensions() -> tuple[str, ...]:
-    """Without those of other packages' plugins, which a worker process might not have imported."""
+    """Leaves out those of other packages' plugins, which a worker process might not have imported."""
     return tuple(
         extension
         for extension, kind in Image.registered_extensions().items()
@@ -62,32 +69,47 @@ def has_image_extension(name: str) -> bool:
     return name.lower().endswith(_USUAL_EXTENSIONS) or name.lower().endswith(_pillow_extensions())
 
 
-def _is_image(entry: os.DirEntry[str]) -> bool:
-    return has_image_extension(entry.name) and not _is_folder(entry)
+@dataclass(frozen=True)
+class Contents:
+    """The names in one folder, sorted."""
+
+    folders: list[str]
+    images: list[str]
+    others: list[str]
+
+    @property
+    def tables(self) -> list[str]:
+        return [name for name in self.others if name.lower().endswith(_TABLES)]
+
+
+def contents_of(folder: Path) -> Contents:
+    contents = Contents([], [], [])
+    for entry in visible_entries(folder):
+        if _is_folder(entry):
+            contents.folders.append(entry.name)
+        else:
+            (contents.images if has_image_extension(entry.name) else contents.others).append(entry.name)
+    return contents
 
 
 def subfolders(folder: Path) -> list[str]:
     return [entry.name for entry in visible_entries(folder) if _is_folder(entry)]
 
 
-def _images_below(root: Path, name: str, above: frozenset[Path], others: Counter[str]) -> Iterator[str]:
-    """The images in `root/name` at any depth. A link back to a folder `above` it is not followed.
+def walk(root: Path) -> Iterator[tuple[Folder, Contents]]:
+    """Yields `root` and each folder below it. A link back to a folder above is not followed."""
+    waiting: list[tuple[Folder, frozenset[Path]]] = [((), frozenset(root.resolve().parents))]
+    while waiting:
+        path, above = waiting.pop()
+        folder = root / "/".join(path)
+        if (real := folder.resolve()) not in above:
+            contents = contents_of(folder)
+            yield path, contents
+            waiting += [((*path, name), above | {real}) for name in reversed(contents.folders)]
 
-    Other files are counted in `others`, by their extension.
-    """
-    real = (root / name).resolve()
-    if real in above:
-        return
-    folders = []
-    for entry in visible_entries(root / name):
-        if _is_image(entry):
-            yield os.path.join(name, entry.name)
-        elif _is_folder(entry):
-            folders.append(os.path.join(name, entry.name))
-        else:
-            others[os.path.splitext(entry.name)[1].lower() or "no extension"] += 1
-    for folder in folders:
-        yield from _images_below(root, folder, above | {real}, others)
+
+def has_images(folder: Path) -> bool:
+    return any(contents.images for _, contents in walk(folder))
 
 
 def _files_text(counts: Counter[str]) -> str:
@@ -95,110 +117,60 @@ def _files_text(counts: Counter[str]) -> str:
     return f"{counts.total():,} other file{'s' * (counts.total() > 1)} ({kinds})"
 
 
-def _scanned(
-    folder: Path, classes: list[str], present: Mapping[str, int], above: Iterable[Path], exif: bool
-) -> tuple[ImageFiles, str]:
-    """`present` has the label for each subfolder. Also returns what was passed over, in words."""
-    others = Counter[str]()
-    if isinstance(folder, RemotePath):
-        folder.list_all()
+def _tables_nearby(folder: Path, contents: Contents, source: Path) -> str:
+    tables = [str(folder / name) for name in contents.tables]
+    if source != folder:
+        tables += [str(source / name) for name in contents_of(source).tables]
+    return f" The labels may be in {listed(tables, 3)}. If so, give that as the source." if tables else ""
 
-    def files() -> Iterator[tuple[str, int]]:
+
+def list_folder(root: Path, options: SourceOptions, source: Path) -> Listing:
+    """Lists every image below `root`, which is the user's `source` or one of its splits."""
+    if isinstance(root, RemotePath):
+        root.list_all()
+    paths: list[Folder] = []
+    counts, others, advice = array("q"), Counter[str](), ""
+
+    def names() -> Iterator[str]:
+        nonlocal advice
         with Bar("Scanning", None, " files") as bar:
-            for name, label in present.items():
-                for file in _images_below(folder, name, frozenset(above), others):
-                    bar.update()
-                    yield file, label
+            for path, contents in walk(root):
+                paths.append(path)
+                counts.append(len(contents.images))
+                if not path:
+                    advice = _tables_nearby(root, contents, source)
+                if path or options.unlabelled:
+                    others.update(
+                        os.path.splitext(name)[1].lower() or "no extension" for name in contents.others
+                    )
+                bar.update(len(contents.images))
+                prefix = "".join(name + "/" for name in path)
+                yield from (prefix + name for name in contents.images)
 
-    samples = ImageFiles(folder, files(), classes, exif=exif)
-    if others and len(samples):
-        warnings.warn(f"Taking the images in {folder}, and passing over {_files_text(others)}.", stacklevel=3)
-    return samples, f", only {_files_text(others)}" if others else ""
-
-
-def warn_if_all_are_training_images(root: Path, split: str) -> None:
-    if split != "train" and not re.search("val|test", root.name, re.IGNORECASE):
-        warnings.warn(
-            f"{root} has no split folders, so split={split!r} gives the same images as split='train'. To "
-            "evaluate on others, give val_fraction, or put them into train/ and val/.",
-            stacklevel=3,
-        )
-
-
-def _splits(root: Path) -> dict[str, Path]:
-    """The split folders by lower-case name. Empty when `root` holds classes, one of which may be "train"."""
-    folders = subfolders(root)
-    splits = {name.lower(): root / name for name in folders if name.lower() in SPLIT_NAMES}
-    others = [name for name in folders if name.lower() not in SPLIT_NAMES]
-    with_classes = [path for path in splits.values() if subfolders(path)]
-    if not others or len(with_classes) > 1:
-        return splits
-    if not with_classes:
-        return {}
-    if not any(any(_images_below(root, name, frozenset(), Counter())) for name in others):
-        return splits
-    warnings.warn(
-        f"Taking {with_classes[0]} for a class, since {others[0]} beside it is no split. "
-        "If it is a split, give that folder as the source.",
-        stacklevel=2,
-    )
-    return {}
-
-
-def _split_folder(root: Path, splits: dict[str, Path], split: str) -> Path:
-    folder = next((splits[name] for name in SPLIT_FOLDERS[split] if name in splits), None)
-    if folder is None:
-        found = ", ".join(path.name for path in splits.values())
-        raise BenchlibError(f"{root} has no folder for split={split!r}, only: {found}. Choose another split.")
-    return folder
-
-
-def _folder_and_classes(root: Path, split: str) -> tuple[Path, list[str]]:
-    splits = _splits(root)
-    if not splits:
-        warn_if_all_are_training_images(root, split)
-        return root, subfolders(root)
-    folder = _split_folder(root, splits, split)
-    # Classes are numbered over all splits, so that one missing from val does not shift the others. A split
-    # that shares none with train (such as val/images/) is not in class folders, and has no say.
-    found_in = {path: set(subfolders(path)) for path in splits.values()}
-    train = next((found_in[splits[name]] for name in SPLIT_FOLDERS["train"] if name in splits), None)
-    related = {path: names for path, names in found_in.items() if not train or names & train}
-    if folder not in related and found_in[folder]:
+    files = ImageFiles(root, names(), exif=options.exif)
+    if not len(files):
+        passed_over = f", only {_files_text(others)}" if others else ""
         raise BenchlibError(
-            f"{folder} shares no class with the training folder, so its labels would mean nothing. "
-            "Sort its images into the same class folders, or give it as the source."
+            f"Cannot load {root}: it holds no images{passed_over}.{advice} Put images in one folder per "
+            f"class, as in {root.name}/cat/1.jpg."
         )
-    return folder, sorted(set().union(*related.values()))
+    if others:
+        warnings.warn(f"Taking the images in {root}, and passing over {_files_text(others)}.", stacklevel=2)
+    folders = Folders(paths, np.repeat(np.arange(len(paths)), counts), is_tree=True)
+    return Listing(files, Columns(str(root), advice=advice), options.y, folders)
 
 
-def scan(root: Path, split: str, *, exif: bool = True) -> ImageFiles:
-    folder, classes = _folder_and_classes(root, split)
-    here = set(subfolders(folder))
-    present = {name: label for label, name in enumerate(classes) if name in here}
-    above = {folder.resolve(), *folder.resolve().parents, root.resolve()}
-    samples, passed_over = _scanned(folder, classes, present, above, exif)
-    loose = sum(map(_is_image, visible_entries(folder)))
-    if not len(samples):
-        cause = (
-            f"its {loose:,} images are not in class folders" if loose else f"it holds no images{passed_over}"
-        )
-        raise BenchlibError(
-            f"Cannot load {folder}: {cause}. Put images in one folder per class, as in "
-            f"{folder.name}/cat/1.jpg." + " To load them without labels, pass unlabelled=True." * bool(loose)
-        )
-    if loose:
-        warnings.warn(f"Leaving out {loose:,} images in {folder} that are in no class folder.", stacklevel=2)
-    return samples
-
-
-def scan_unlabelled(root: Path, split: str, *, exif: bool = True) -> ImageFiles:
-    """Every image of the split, at any depth, as one class."""
-    splits = _splits(root)
-    if not splits:
-        warn_if_all_are_training_images(root, split)
-    folder = _split_folder(root, splits, split) if splits else root
-    samples, passed_over = _scanned(folder, ["unlabelled"], {"": 0}, folder.resolve().parents, exif)
-    if not len(samples):
-        raise BenchlibError(f"Cannot load {folder}: it holds no images{passed_over}.")
-    return samples
+def list_class_folders(root: Path) -> Listing:
+    """Lists only the folders of `root`, down to the first level that has several. It reads few of them."""
+    paths: list[Folder] = []
+    path: Folder = ()
+    while True:
+        contents = contents_of(root / "/".join(path))
+        below = [(*path, name) for name in contents.folders]
+        used = (one for one in below if has_images(root / "/".join(one)))
+        first, second = next(used, None), next(used, None)
+        if first is None or second is not None or (path and contents.images):
+            holding = below if second and not (path and contents.images) else [path]
+            folders = Folders([*holding, *paths], np.arange(len(holding)), is_tree=True)
+            return Listing(None, Columns(str(root)), folders=folders)
+        paths, path = [*paths, *below], first

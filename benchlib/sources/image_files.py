@@ -26,24 +26,15 @@ class ImageFiles(Samples):
     reads = "original files"
     are_originals = True
 
-    def __init__(
-        self,
-        path: Path,
-        files: Iterable[tuple[str, int]],
-        classes: list[str],
-        *,
-        exif: bool = True,
-        channels: int = 3,
-    ) -> None:
-        """`files` gives each file's name below `path`, and its label."""
+    def __init__(self, path: Path, names: Iterable[str], *, exif: bool = True, channels: int = 3) -> None:
+        """`names` are those of the files below `path`. They have no labels until `with_targets`."""
         self.path, self.exif, self.channels = path, exif, channels
-        names, ends, labels = bytearray(), array("q", [0]), array("q")
-        for name, label in files:
-            names += os.fsencode(name)
-            ends.append(len(names))
-            labels.append(label)
-        self.names, self.name_ends = bytes(names), np.array(ends)
-        self.targets = Targets.of_classes(labels, classes)
+        packed, ends = bytearray(), array("q", [0])
+        for name in names:
+            packed += os.fsencode(name)
+            ends.append(len(packed))
+        self.names, self.name_ends = bytes(packed), np.array(ends)
+        self.targets = Targets.unlabelled(len(ends) - 1)
 
     @classmethod
     def named(cls, path: Path, names: Sequence[str], targets: Targets, **options: Any) -> Self:
@@ -54,7 +45,7 @@ class ImageFiles(Samples):
                 [os.path.join(path, name).removeprefix(path.anchor) for name in names],
             )
             text = "\0".join(["", *below, ""])
-        files, packed = cls(path, (), [], **options), os.fsencode(text)
+        files, packed = cls(path, (), **options), os.fsencode(text)
         files.name_ends = np.flatnonzero(np.frombuffer(packed, np.uint8) == 0) - np.arange(len(names) + 1)
         files.names, files.targets = packed.replace(b"\0", b""), targets
         return files
@@ -69,10 +60,7 @@ class ImageFiles(Samples):
                 stats.extend((stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
             except OSError:  # a dangling link stays in, to be named or skipped like any unreadable file
                 stats.extend((0, 0, 0))
-        rules = [self.targets.stamp] * (self.targets.kind != "class")
-        stamp = digest(
-            str(self.path), self.names, self.labels, stats.tobytes(), self.classes, self.exif, *rules
-        )
+        stamp = digest(str(self.path), self.names, stats.tobytes(), self.targets.stamp, self.exif)
         return sum(stats[::3]), np.array(stats[::3]) + np.array(stats[1::3]), stamp
 
     @property
@@ -94,7 +82,13 @@ class ImageFiles(Samples):
     def name(self, index: int) -> str:
         return str(self.file(index))
 
-    key, lasting_name = name, relative_name
+    key = name
+
+    def lasting_name(self, index: int) -> str:
+        return self.relative_name(index).split("/", self.folders_above_classes or 0)[-1]
+
+    def _restamp(self) -> None:
+        vars(self).pop("_stats", None)
 
     def files(self) -> Iterator[str]:
         return map(self.name, range(len(self)))
@@ -134,7 +128,7 @@ class ImageFiles(Samples):
         part, starts, stops = self._copy_for(indices), self.name_ends[indices], self.name_ends[indices + 1]
         part.names = b"".join(self.names[a:b] for a, b in zip(starts.tolist(), stops.tolist(), strict=True))
         part.name_ends = np.append(0, np.cumsum(stops - starts))
-        vars(part).pop("_stats", None)
+        part._restamp()
         return part
 
     def only(self, kept: np.ndarray) -> Self:

@@ -4,31 +4,31 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from functools import cached_property
+from dataclasses import replace
+from functools import cache, cached_property
 from itertools import islice, repeat
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from benchlib.errors import BenchlibError
-from benchlib.sources.folder import has_image_extension, subfolders, warn_if_all_are_training_images
+from benchlib.errors import BenchlibError, excerpt
+from benchlib.sources.columns import Column, Columns
+from benchlib.sources.folder import has_image_extension, subfolders
 from benchlib.sources.image_files import ImageFiles
-from benchlib.sources.left_out import without_rows
-from benchlib.sources.options import SPLIT_FOLDERS, SPLIT_NAMES, SourceOptions
+from benchlib.sources.listing import Folders, Listing
+from benchlib.sources.meaning.class_names import plain_spelling
+from benchlib.sources.meaning.split_words import says_only_a_split, side_of, sides_in
+from benchlib.sources.options import SourceOptions
 from benchlib.sources.remote.path import RemotePath, is_remote
-from benchlib.sources.table_targets import target_columns, targets_in
 from benchlib.sources.tables import Table, is_frame, read_table
 from benchlib.sources.targets import Targets
 
-_SPLIT_WORD = re.compile(
-    rf"(?<![a-z])({'|'.join(sorted(SPLIT_NAMES, reverse=True))})(?![a-z])", re.IGNORECASE
-)
-_METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
+ROBOFLOW_TABLE = "_classes.csv"
 _PROBED_ROWS, _PROBED_FOLDERS = 20, 100
 
 
-class _Listing:
+class _FolderNames:
     """One folder's files. Listing them is much quicker than asking for each."""
 
     def __init__(self, folder: Path) -> None:
@@ -67,14 +67,29 @@ class _Listing:
                 found[stem.lstrip("0")] = "" if stem.lstrip("0") in found else name
         return found
 
+    @cached_property
+    def _by_spelling(self) -> dict[str, str]:
+        stems = {plain_spelling(stem): name for stem, name in self._by_stem.items()}
+        return stems | {plain_spelling(name): name for name in self._names}
+
+    def spelling_of(self, name: str) -> str:
+        """Returns that name of a subfolder as it is spelt on disk."""
+        return name if name in self._names else self._by_spelling.get(plain_spelling(name), name)
+
     def find(self, id: str, loosely: bool) -> str | None:
-        """`loosely` allows for leading zeros that a spreadsheet has dropped."""
+        """`loosely` allows for a number as a spreadsheet writes it, and for another Unicode form."""
         if "." not in id and id + self._ending in self._names:
             return id + self._ending
         if id in self._names and ("." in id or id not in self._by_stem):
             return id if "." in id or (self._folder / id).is_file() else None
         found = self._by_stem.get(id)
-        found = self._by_number.get(id.lstrip("0")) if found is None and loosely and id.isdigit() else found
+        if found is None and loosely:
+            number = id.removesuffix(".0")
+            found = (
+                self._by_number.get(number.lstrip("0"))
+                if number.isdigit()
+                else self._by_spelling.get(plain_spelling(id))
+            )
         if found == "":
             raise BenchlibError(f"Several images in {self._folder} fit the id {id}. Give their whole names.")
         return found
@@ -82,13 +97,30 @@ class _Listing:
 
 class _Finder:
     def __init__(self, root: Path) -> None:
-        self.root, self._listings = root, dict[str, _Listing]()
+        self.root, self._listings = root, dict[str, _FolderNames]()
+        self._spellings: dict[str, str] = {}
+
+    def _names_in(self, folder: str) -> _FolderNames:
+        if folder not in self._listings:
+            self._listings[folder] = _FolderNames(self.root / folder)
+        return self._listings[folder]
+
+    def _on_disk(self, folder: str) -> str:
+        """Returns a folder's path as it is spelt on disk, which may be in another Unicode form."""
+        spelt = ""
+        for name in folder.split("/")[:-1]:
+            spelt += (
+                name if name.isascii() and " " not in name else self._names_in(spelt).spelling_of(name)
+            ) + "/"
+        return spelt
 
     def find(self, id: str, loosely: bool = True) -> str | None:
         folder, slash, name = id.rpartition("/")
-        if (listing := self._listings.get(folder + slash)) is None:
-            listing = self._listings[folder + slash] = _Listing(self.root / (folder + slash))
-        return (found := listing.find(name, loosely)) and folder + slash + found
+        folder += slash
+        if folder not in self._spellings:
+            self._spellings[folder] = self._on_disk(folder)
+        folder = self._spellings[folder]
+        return (found := self._names_in(folder).find(name, loosely)) and folder + found
 
     def find_all(self, ids: list[str]) -> list[str | None]:
         """Most often each id is the stem of a file in the root, and that is looked up first."""
@@ -118,113 +150,89 @@ def _places(table: Table, columns: Sequence[str], roots: Sequence[Path]) -> list
 
 def _find_images(table: Table, options: SourceOptions, home: Path, is_root: bool) -> tuple[_Finder, str]:
     """Unless `home` is given as the root, the images may also be up to two folders below it."""
-    named = {table.column("y", y) for y in np.atleast_1d(options.y or ()).tolist()}
-    columns = (
-        [table.column("x", options.x)]
-        if options.x is not None
-        else [c for c in table.columns if c not in named]
-    )
+    every = table.columns()
+    named = {every.name_of("y", y) for y in np.atleast_1d(options.y or ()).tolist() if every.has(y)}
+    columns = [name for name in table.names if name not in named]
+    if options.x is not None:
+        columns = [every.name_of("x", options.x)]
     places, folders = _places(table, columns, [home]), [home]
     for _ in range(0 if is_root else 2):
         if not places:
             folders = list(islice((f / name for f in folders for name in subfolders(f)), _PROBED_FOLDERS))
             places = _places(table, columns, folders)
     if not places:
-        example = f" such as {_ids(table, columns[0])[0]!r}" * (len(columns) == 1)
-        table.unclear(f"root= must be the folder of the images. No files{example} in {home} are named", "x")
-    word = _SPLIT_WORD.search(Path(table.where).name)
-    places = [
-        p for p in places if word and word[0].lower() in str(p[0].root.relative_to(home)).lower()
-    ] or places
+        example = f" such as {excerpt(_ids(table, columns[0])[0])}" if len(columns) == 1 else ""
+        every.refuse(f"root= must be the folder of the images. No files{example} in {home} are named", "x")
+    if side := side_of(Path(table.where).name):
+        places = [p for p in places if side in sides_in(str(p[0].root.relative_to(home)))] or places
     if len(roots := dict.fromkeys(str(finder.root) for finder, _ in places)) > 1:
         raise BenchlibError(
             f"The images of {table.where} could be in {' or '.join(roots)}. Choose with root=."
         )
     if len(places) > 1:
-        places = [
-            p for p in places if re.search("image|img|file|path", p[1], re.I) and "mask" not in p[1].lower()
-        ]
-    return places[0] if len(places) == 1 else table.unclear("Several columns could name the images", "x")
+        places = [p for p in places if _names_images(p[1])]
+    return places[0] if len(places) == 1 else every.refuse("Several columns could name the images", "x")
 
 
-def _split_column(table: Table) -> str | None:
-    named = (name for name in table.columns if name.lower() in ("split", "set", "subset", "partition"))
-    return next((name for name in named if table.text(name).str.lower().isin(SPLIT_NAMES).any()), None)
+def _names_images(column: str) -> bool:
+    return bool(re.search("image|img|file|path", column, re.IGNORECASE)) and "mask" not in column.lower()
 
 
-def _rows_of_split(table: Table, column: str, split: str) -> np.ndarray:
-    sides = table.text(column).str.lower()
-    if not (known := sides.isin(SPLIT_NAMES).to_numpy(bool)).all():
-        first = int(known.argmin())
-        raise BenchlibError(
-            f"The {column} in {table.row(first)} is {sides.iloc[first]!r}. Give train, val or test."
-        )
-    for name in SPLIT_FOLDERS[split]:
-        if (rows := (sides == name).to_numpy(bool)).any():
-            return rows
-    raise BenchlibError(f"{table.where} has no rows for split={split!r}, only: {', '.join(sides.unique())}.")
-
-
-def _other_splits(path: Path) -> list[Table]:
-    """train.csv beside val.csv, or train/metadata.csv beside val/metadata.csv."""
-    varies = path.parent if path.name in _METADATA else path
-    if not _SPLIT_WORD.search(varies.name):
-        return []
-    pattern = _SPLIT_WORD.sub("/", varies.name)
-    others = [p for p in varies.parent.iterdir() if p != varies and _SPLIT_WORD.sub("/", p.name) == pattern]
-    tables = []
-    for other in sorted(others):
-        with suppress(BenchlibError):  # it will say so when it is loaded itself
-            tables.append(read_table(other / path.name if varies != path else other))
-    return tables
-
-
-def metadata_in(root: Path, options: SourceOptions) -> Path | None:
-    """Hugging Face's convention. Class folders keep their labels, unless a column is asked for."""
-    splits = {name.lower(): root / name for name in subfolders(root)}
-    folder = next((splits[name] for name in SPLIT_FOLDERS[options.split] if name in splits), root)
-    found = next((f / name for f in (folder, root) for name in _METADATA if (f / name).is_file()), None)
-    asked = any(value is not None for value in (options.x, options.y, options.target, options.group))
-    if found is None or not (asked or not (options.unlabelled or len(subfolders(folder)) > 1)):
+def _folders_of(paths: Sequence[str]) -> Folders | None:
+    if not any("/" in path for path in paths):
         return None
-    return found
+    return Folders.of((path.rpartition("/")[0] for path in paths), is_tree=False)
 
 
-def open_image_table(source: Any, root: Path | None, options: SourceOptions) -> ImageFiles:
-    """`source` is a file or a DataFrame."""
-    table, path = read_table(source), None if is_frame(source) else source
-    if any(has_image_extension(name) for name in table.columns):
+def _columns_of(table: Table, x: str) -> Columns:
+    """Roboflow's table has a column of 0 and 1 for each class. Together they are its one target."""
+    columns = table.columns(without=[x])
+    if Path(table.where).name != ROBOFLOW_TABLE:
+        return columns
+
+    def indicators() -> Column:
+        values = np.column_stack([columns.numbers(name) for name in columns.names])
+        return Column("classes", values, class_names=columns.names)
+
+    return replace(columns, readers={**columns.readers, "classes": indicators}, with_class_names=["classes"])
+
+
+def _listing(table: Table, x: str, paths: Sequence[str], options: SourceOptions) -> Listing:
+    @cache
+    def image_numbers() -> np.ndarray:
+        return table.column(x).as_text().values
+
+    y = "classes" if options.y is None and Path(table.where).name == ROBOFLOW_TABLE else options.y
+    return Listing(None, _columns_of(table, x), y, _folders_of(paths), image_numbers=image_numbers)
+
+
+def list_table_labels(path: Path, options: SourceOptions) -> Listing:
+    """Lists the columns of another split's table, whose images need not be here."""
+    table = read_table(path)
+    guess = next(filter(_names_images, table.names), table.names[0])
+    x = table.columns().name_of("x", options.x or guess)
+    return _listing(table, x, _ids(table, x), options)
+
+
+def list_table(source: Any, root: Path | None, options: SourceOptions) -> Listing:
+    """Lists the images that a file or a DataFrame names."""
+    table = read_table(source)
+    if any(has_image_extension(name) for name in table.names):
         raise BenchlibError(f"{table.where} has no header. Start it with a line that names the columns.")
-    finder, x = _find_images(table, options, root or (path.parent if path else Path.cwd()), root is not None)
-    split, group = _split_column(table), options.group and table.column("group", options.group)
-    targets, empty = Targets.unlabelled(len(table)), np.zeros(len(table), bool)
-    if not options.unlabelled:
-        y = target_columns(table, options.y, {x, split or x, group or x})
-        targets, empty = targets_in(table, y, options.target, related=_other_splits(path) if path else ())
+    home = root or (Path.cwd() if is_frame(source) else source.parent)
+    finder, x = _find_images(table, options, home, root is not None)
     ids = _ids(table, x)
-    names = finder.find_all(ids)
-    wanted = np.ones(len(table), bool)
-    if split:
-        wanted = _rows_of_split(table, split, options.split)
-    elif path and path.name in _METADATA and path.parent.name.lower() not in SPLIT_NAMES:
-        folders = np.array([id.partition("/")[0].lower() for id in ids])
-        if np.isin(folders, list(SPLIT_NAMES)).all():
-            wanted = _rows_of_split(
-                Table(table.frame.assign(split=folders), table.where), "split", options.split
-            )
-        else:
-            warn_if_all_are_training_images(path.parent, options.split)
-    elif path:
-        warn_if_all_are_training_images(path.parent if path.name in _METADATA else path, options.split)
-
-    def problem(row: int) -> str:
-        return f"{table.row(row)} " + (
-            "has no target" if names[row] else f"names {ids[row]!r}, which is not in {finder.root}"
-        )
-
-    files = ImageFiles.named(finder.root, [name or "" for name in names], targets, exif=options.exif)
-    files.groups = table.text(group).to_numpy(object) if group else None
-    files.y = "" if options.unlabelled else str(y)
+    found = finder.find_all(ids)
+    names = [name or id for name, id in zip(found, ids, strict=True)]
+    files = ImageFiles.named(finder.root, names, Targets.unlabelled(len(names)), exif=options.exif)
     files.x = x
-    bad = wanted & (empty | np.array([name is None for name in names]))
-    return without_rows(files, bad, problem, options.on_error, wanted)
+    in_split = not is_frame(source) and says_only_a_split(finder.root.name) and finder.root != source.parent
+    return replace(
+        _listing(table, x, names, options),
+        samples=files,
+        lacks_image=np.array([name is None for name in found]),
+        describe_lack=lambda row: (
+            f"{table.row(row)} names {excerpt(ids[row])}, which is not in {finder.root}"
+        ),
+        side=side_of(finder.root.name) if in_split else "",
+    )

@@ -6,8 +6,8 @@ from torchvision.datasets import imagenet
 
 from benchlib.cache import locked
 from benchlib.errors import BenchlibError
+from benchlib.sources.meaning.split_words import says_only_a_split, side_of
 from benchlib.sources.named import LOCK_FILE
-from benchlib.sources.options import SPLIT_FOLDERS
 from benchlib.system import atomic
 
 
@@ -15,15 +15,19 @@ def _archives(root: Path, train: bool) -> list[Path]:
     return [root / imagenet.ARCHIVE_META[part][0] for part in (["train"] if train else ["val", "devkit"])]
 
 
-def _unpacked(root: Path, train: bool) -> bool:
-    names = SPLIT_FOLDERS["train" if train else "val"]
-    return root.is_dir() and any(path.name.lower() in names for path in root.iterdir())
+def _split_folder(root: Path, train: bool) -> Path | None:
+    """ImageNet's test labels are not public, so `val` and `test` are one split."""
+    folders = sorted(path for path in root.iterdir() if says_only_a_split(path.name)) if root.is_dir() else []
+    wanted = ("train",) if train else ("val", "test")
+    return next(
+        (path for side in wanted for path in folders if side_of(path.name) == side and path.is_dir()), None
+    )
 
 
 def _home(root: Path, train: bool) -> Path | None:
     below = [path for path in root.iterdir() if path.name.lower() == "imagenet"] if root.is_dir() else []
     for folder in (*below, root):
-        if _unpacked(folder, train) or all(path.is_file() for path in _archives(folder, train)):
+        if _split_folder(folder, train) or all(path.is_file() for path in _archives(folder, train)):
             return folder
     return None
 
@@ -33,7 +37,7 @@ def on_disk(root: Path, train: bool) -> bool:
 
 
 def imagenet_folder(root: Path, train: bool) -> Path:
-    """The folder that holds train/ or val/: `root`, or imagenet/ within it."""
+    """Returns the folder of one split, which lies in `root` or in imagenet/ within it."""
     home, split = _home(root, train), "train" if train else "val"
     if home is None:
         raise BenchlibError(
@@ -41,11 +45,11 @@ def imagenet_folder(root: Path, train: bool) -> Path:
             f"its class folders in {root / split}, or these files in place:"
             + "".join(f"\n  {path}" for path in _archives(root, train))
         )
-    if not _unpacked(home, train):
+    if not _split_folder(home, train):
         with locked(home / LOCK_FILE):
-            if not _unpacked(home, train):
+            if not _split_folder(home, train):
                 _unpack(home, split)
-    return home
+    return _split_folder(home, train) or home / split
 
 
 def _unpack(home: Path, split: str) -> None:

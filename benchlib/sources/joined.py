@@ -1,5 +1,6 @@
 """A dataset that is spread over several files."""
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -12,10 +13,11 @@ from PIL import Image
 
 from benchlib.errors import BenchlibError
 from benchlib.sources.extents import Blocks, Extents
+from benchlib.sources.image_files import ImageFiles
 from benchlib.sources.remote.path import ByteRange
 from benchlib.sources.rows import Rows
-from benchlib.sources.samples import Samples, digest
-from benchlib.sources.targets import joined
+from benchlib.sources.samples import GivenRows, Samples, digest
+from benchlib.sources.targets import Targets
 
 _MUST_AGREE = ("channels", "dtype", "row_shape", "layout", "are_encoded")
 
@@ -42,12 +44,14 @@ class Joined(Rows):
         self.are_encoded = self.are_encoded or not isinstance(first, Rows)
         self.shapes_differ, self.are_originals = self.are_encoded, first.are_originals
         self._starts = np.cumsum([0, *map(len, parts)])
-        self.targets = joined([part.targets for part in parts], path)
+        self.targets = Targets.concatenated([part.targets for part in parts], path)
         self.disk_bytes, self.stamp = (
             sum(part.disk_bytes for part in parts),
             digest(*(p.stamp for p in parts)),
         )
         self.skipped = tuple(chain(*(part.skipped for part in parts)))
+        if all(part.stored_hashes is not None for part in parts):
+            self.stored_hashes = np.concatenate([part.name_hashes() for part in parts])
         if first.groups is not None:
             self.groups = np.concatenate([np.asarray(part.groups) for part in parts])
         if any(part.used is not None for part in parts):
@@ -75,7 +79,8 @@ class Joined(Rows):
 
     def key(self, index: int) -> str:
         number, row = self._place(index)
-        return f"{self.parts[number].path.name}:{row}"
+        part = self.parts[number]
+        return f"{part.path.name}:{row}" if part.key(row) == str(row) else part.key(row)
 
     def read_into(self, start: int, out: np.ndarray) -> None:
         while len(out):
@@ -120,7 +125,7 @@ class Joined(Rows):
         return Extents(nowhere, each[0].sizes, each[0].shapes, read_rows=read_rows, on_close=files.close)
 
     def paths(self) -> list[Path]:
-        return [part.path for part in self.parts]
+        return [path for part in self.parts for path in part.paths()]
 
     def files(self) -> Iterator[str]:
         return chain(*(part.files() for part in self.parts))
@@ -134,3 +139,31 @@ class Joined(Rows):
     def close(self) -> None:
         for part in self.parts:
             part.close()
+
+
+def _joined_files(path: Path, parts: Sequence[ImageFiles]) -> ImageFiles:
+    root = path if path.is_dir() else path.parent
+    names = [os.path.relpath(part.name(index), str(root)) for part in parts for index in range(len(part))]
+    targets = Targets.concatenated([part.targets for part in parts], path)
+    files = ImageFiles.named(root, names, targets, exif=parts[0].exif)
+    files.x, files.y, files.skipped = parts[0].x, parts[0].y, tuple(chain(*(part.skipped for part in parts)))
+    if parts[0].groups is not None:
+        files.groups = np.concatenate([np.asarray(part.groups) for part in parts])
+    return files
+
+
+def join(path: Path, parts: Sequence[Samples]) -> Samples:
+    """Returns the samples of several listings as those of one source, in the order given."""
+    if len(parts) == 1:
+        return parts[0]
+    if any(part.given for part in parts):  # so that indices count the rows that were left out too
+        givens = [part.given or GivenRows(part, np.arange(len(part))) for part in parts]
+        starts = np.cumsum([0, *(len(given.whole) for given in givens)])
+        rows = np.concatenate([start + given.rows for start, given in zip(starts, givens, strict=False)])
+        whole = join(path, [given.whole for given in givens])
+    else:
+        whole = None
+    files = [part for part in parts if isinstance(part, ImageFiles)]
+    samples = _joined_files(path, files) if files else Joined(path, parts)
+    samples.given = None if whole is None else GivenRows(whole, rows)
+    return samples

@@ -1,6 +1,5 @@
 """Samples that a source has, and a loader does not give: those that are bad, and those of another split."""
 
-import hashlib
 import warnings
 from collections.abc import Callable
 from typing import TypeVar
@@ -8,9 +7,18 @@ from typing import TypeVar
 import numpy as np
 
 from benchlib.errors import BenchlibError
-from benchlib.sources.samples import Samples
+from benchlib.sources.samples import GivenRows, Samples
 
 Some = TypeVar("Some", bound=Samples)
+
+
+def keeping(samples: Some, kept: np.ndarray) -> Some:
+    """Returns the samples whose boolean is true. Each remembers its row among those that the user gave."""
+    rest = samples.only(kept)
+    if len(rest) < len(samples):
+        given = samples.given or GivenRows(samples, np.arange(len(samples)))
+        rest.given = GivenRows(given.whole, given.rows[kept])
+    return rest
 
 
 def without_rows(
@@ -28,7 +36,7 @@ def without_rows(
         raise BenchlibError(f"Cannot load {samples.path}: {problem(rows[0])}{more}. Mend that{remedy}.")
     if kept.all():
         return samples
-    rest = samples.only(kept)
+    rest = keeping(samples, kept)
     rest.skipped = (*samples.skipped, *map(problem, rows))
     if rows:
         more = f"; and {len(rows) - 5:,} more (a loader lists all in .skipped)" * (len(rows) > 5)
@@ -36,25 +44,3 @@ def without_rows(
             f"Leaving out bad rows: {'; '.join(rest.skipped[-len(rows) :][:5])}{more}", stacklevel=2
         )
     return rest
-
-
-def without_empty_targets(samples: Some, empty: np.ndarray, on_error: str) -> Some:
-    return without_rows(samples, empty, lambda row: f"{samples.name(row)} has no target", on_error)
-
-
-def carved(samples: Samples, split: str, val_fraction: float) -> Samples:
-    """As `split_hdf5` does with a threshold, by the SHA-256 of each sample's name or group."""
-    names = map(samples.lasting_name, range(len(samples))) if samples.groups is None else samples.groups
-    digests = b"".join(
-        hashlib.sha256(str(name).encode(errors="surrogateescape")).digest()[:8] for name in names
-    )
-    if samples.groups is not None and (nameless := np.flatnonzero(samples.groups == "")).size:
-        raise BenchlibError(f"{samples.name(nameless[0])} has no group. Give each sample one.")
-    in_val = np.frombuffer(digests, ">u8") < np.uint64(int(val_fraction * 2**64))
-    in_use = in_val if samples.used is None else in_val[samples.used]
-    if in_use.all() or not in_use.any():
-        raise BenchlibError(
-            f"val_fraction={val_fraction} would leave {'train' if in_use.all() else 'val'} empty for "
-            f"{samples.path}. Change it, or the group."
-        )
-    return samples.only(in_val != (split == "train"))

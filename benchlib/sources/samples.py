@@ -5,6 +5,7 @@ import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any, Self
@@ -15,6 +16,7 @@ from PIL import Image
 from benchlib.errors import Unavailable
 from benchlib.sources.decode import decode, to_array
 from benchlib.sources.extents import Blocks, Extents
+from benchlib.sources.meaning.splits import name_hashes
 from benchlib.sources.packing import Packing
 from benchlib.sources.remote.disk_cache import DiskCache
 from benchlib.sources.remote.path import ByteRange, fetching, is_remote
@@ -44,11 +46,15 @@ class Samples(ABC):
     skipped: tuple[str, ...] = ()  # files that on_error="skip" left out
     x: str = ""  # in a file: the column that the images are from
     y: str = ""  # and the labels
-    other_columns: tuple[str, ...] = ()  # and those beside it
     dtype: np.dtype = np.dtype(np.uint8)  # of the stored values
     attributes: Mapping[str, Any] = {}  # netCDF's, which say what the stored values stand for
     groups: np.ndarray | None = None  # text for each sample, where `group` asks for it
     used: np.ndarray | None = None  # a boolean for each sample, where `only` cannot take the others out
+    given: "GivenRows | None" = None  # where `only` has taken some out
+    split: str = "train"  # that these samples are, or "all"
+    splits: tuple[str, ...] = ()  # that their source has
+    stored_hashes: np.ndarray | None = None  # in a copy: `name_hashes` of its source
+    folders_above_classes: int | None = None  # where folders are the classes
 
     @property
     def are_pictures(self) -> bool:
@@ -154,8 +160,24 @@ class Samples(ABC):
         """Stays the same when the dataset moves or grows."""
         return self.key(index)
 
+    def name_hashes(self) -> np.ndarray:
+        """Returns the numbers that decide each sample's side under `val_fraction`."""
+        if self.stored_hashes is not None:
+            return self.stored_hashes
+        return name_hashes(map(self.lasting_name, range(len(self))))
+
     def row_in_source(self, index: int) -> int:
         return index
+
+    def with_targets(self, targets: Targets, y: str) -> Self:
+        """Returns these samples with their labels, which come from the column `y`."""
+        labelled = copy.copy(self)
+        labelled.targets, labelled.y = targets, y
+        labelled._restamp()
+        return labelled
+
+    def _restamp(self) -> None:
+        self.stamp = digest(self.stamp, self.targets.stamp)
 
     def take(self, indices: np.ndarray) -> "Samples":
         """Those samples alone."""
@@ -177,10 +199,9 @@ class Samples(ABC):
     def _copy_for(self, indices: np.ndarray) -> Self:
         """For a `take` that keeps the format."""
         part = copy.copy(self)
-        part.targets, part.groups = (
-            self.targets.take(indices),
-            None if self.groups is None else self.groups[indices],
-        )
+        part.targets, part.given = self.targets.take(indices), None
+        part.groups = None if self.groups is None else self.groups[indices]
+        part.stored_hashes = None if self.stored_hashes is None else self.stored_hashes[indices]
         return part
 
     def files(self) -> Iterator[str]:
@@ -202,6 +223,14 @@ class Samples(ABC):
         return digest(
             self.labels, self.classes, self.disk_bytes, *content, *[self.used] * (self.used is not None)
         )
+
+
+@dataclass(frozen=True)
+class GivenRows:
+    """Where some samples stand among all that the user gave. `subset` and `with_index` count in those."""
+
+    whole: Samples
+    rows: np.ndarray
 
 
 def digest(*parts: object) -> str:
@@ -235,6 +264,7 @@ class Part(Samples):
             "dtype",
             "attributes",
             "skipped",
+            "split",
         ):
             setattr(self, name, getattr(whole, name))
         self.targets = whole.targets.take(indices)
@@ -263,6 +293,14 @@ class Part(Samples):
 
     def key(self, index: int) -> str:
         return self._whole.key(self._indices[index])
+
+    def name_hashes(self) -> np.ndarray:
+        stored = self._whole.stored_hashes
+        return (
+            name_hashes(map(self._whole.lasting_name, self._indices.tolist()))
+            if stored is None
+            else stored[self._indices]
+        )
 
     def row_in_source(self, index: int) -> int:
         return self._whole.row_in_source(int(self._indices[index]))

@@ -1,9 +1,8 @@
 """What each sample is labelled with."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,8 +10,6 @@ from numpy.typing import ArrayLike
 from benchlib.errors import BenchlibError, counted
 
 KINDS = ("class", "multilabel", "float")
-# With more classes than this, the labels are ids or measurements.
-_MOST_UNNAMED_CLASSES = 10_000_000
 
 
 def _whole_rows(values: np.ndarray) -> np.ndarray:
@@ -76,76 +73,11 @@ class Targets:
         }
         return words[self.kind]
 
-    def to_record(self) -> dict[str, Any]:
-        return {"classes": self.classes} | ({} if self.kind == "class" else {"target": self.kind})
-
-
-def numbered_classes(labels: np.ndarray, path: object) -> list[str]:
-    """Class names for a file that stores none."""
-    count = int(labels.max()) + 1
-    if count > _MOST_UNNAMED_CLASSES:
-        raise BenchlibError(
-            f"The labels in {path} go up to {count - 1:,}, so they are not class numbers. Count them from 0, "
-            "or give target='float'."
-        )
-    return [str(label) for label in range(count)]
-
-
-def _kind_by_values(known: np.ndarray, several_columns: bool) -> str:
-    if several_columns:
-        return "float"
-    if known.ndim == 1:
-        return "class" if (known == np.rint(known)).all() else "float"
-    if not np.isin(known, (0, 1)).all():
-        return "float"
-    return "class" if (known.sum(axis=1) == 1).all() else "multilabel"
-
-
-def targets_of(
-    values: np.ndarray, kind: str | None, what: str, names: Sequence[str] = (), several_columns: bool = False
-) -> tuple[Targets, np.ndarray]:
-    """From numbers, with NaN for a missing one. Also says which samples have no target, and get a 0."""
-    values = values.reshape(len(values), -1).astype(np.float64 if values.dtype.kind in "fb" else np.int64)
-    empty = ~(np.abs(values) <= np.finfo(np.float32).max).all(axis=1)
-    values[empty] = 0
-    values = values[:, 0] if values.shape[1] == 1 and not several_columns else values
-    kind, known = kind or _kind_by_values(values[~empty], several_columns), values[~empty]
-    if kind == "float":
-        return Targets(values.astype(np.float32), []), empty
-    if kind == "class" and values.ndim == 1:
-        if (known != np.rint(known)).any():
-            raise BenchlibError(f"{what} has numbers that are not whole. Give target='float'.")
-        named = len(names) > values.max()
-        return Targets.of_classes(values, names if named else numbered_classes(values, what)), empty
-    values = values.reshape(len(values), -1)
-    names = list(names) if len(names) == values.shape[1] else [str(n) for n in range(values.shape[1])]
-    if not np.isin(known, (0, 1)).all() or (kind == "class" and (known.sum(axis=1) != 1).any()):
-        needs = "a single 1 among 0s in each row" if kind == "class" else "only 0 and 1"
-        raise BenchlibError(f"With target={kind!r}, {what} must have {needs}. Give target='float'.")
-    if kind == "class":
-        return Targets.of_classes(values.argmax(axis=1), names), empty
-    return Targets(values.astype(np.float32), names), empty
-
-
-def recorded_kind(record: Mapping[str, Any], asked: str | None) -> str | None:
-    """For the labels of a file that benchlib may have written."""
-    return asked or (record.get("target", "class") if record else None)
-
-
-def joined(parts: Sequence[Targets], where: object) -> Targets:
-    """Of several files. Classes that each file has named for itself are numbered anew."""
-    first, every = parts[0], [part.classes for part in parts]
-    if any((part.kind, part.values.shape[1:]) != (first.kind, first.values.shape[1:]) for part in parts) or (
-        first.kind != "class" and any(names != first.classes for names in every)
-    ):
-        raise BenchlibError(
-            f"The files of {where} have different kinds of target. Choose with y= or target=."
-        )
-    longest = max(every, key=len)
-    if all(names == longest[: len(names)] for names in every):
-        return Targets(np.concatenate([part.values for part in parts]), longest)
-    classes = sorted(set().union(*every))
-    renumbered = [
-        np.where(p.values < 0, p.values, np.searchsorted(classes, p.classes)[p.values]) for p in parts
-    ]
-    return Targets.of_classes(np.concatenate(renumbered), classes)
+    @classmethod
+    def concatenated(cls, parts: Sequence["Targets"], where: object) -> "Targets":
+        """Returns the targets of several listings, whose classes have been numbered together."""
+        if len({(part.kind, part.values.shape[1:]) for part in parts}) > 1:
+            raise BenchlibError(
+                f"The files of {where} have different kinds of target. Choose with y= or target=."
+            )
+        return cls(np.concatenate([part.values for part in parts]), parts[0].classes)

@@ -14,6 +14,7 @@ from PIL import Image
 from benchlib.cache import cache_dir, derived
 from benchlib.sources.image_files import ImageFiles
 from benchlib.sources.samples import spread
+from benchlib.sources.targets import Targets
 
 COUNT = 128
 _VERSION = 1  # raise it with any change to the images: it names their folder in the cache
@@ -47,9 +48,8 @@ def probe_files(gray: bool, channels: int) -> ImageFiles:
             _picture(probe, gray).save(root / name / "probe.jpg", quality=98, subsampling=0)
 
     root = derived(cache_dir("probes") / f"{'gray' if gray else 'colour'}-v{_VERSION}", build).path
-    return ImageFiles(
-        root, ((f"{name}/probe.jpg", probe) for probe, name in enumerate(classes)), classes, channels=channels
-    )
+    names = [f"{name}/probe.jpg" for name in classes]
+    return ImageFiles.named(root, names, Targets.of_classes(np.arange(COUNT), classes), channels=channels)
 
 
 def grid(side: int) -> np.ndarray:

@@ -198,7 +198,7 @@ def test_another_seed_no_workers_drop_last_and_reused_buffers(tree, case):
 
 def test_evaluation_is_in_order_unaugmented_and_works_for_a_batch_of_one(tree, case):
     with load(
-        tree, case, split="val", batch_size=11, workers=1, dtype="bfloat16", channels_last=False
+        tree, case, split="all", batch_size=11, workers=1, dtype="bfloat16", channels_last=False
     ) as loader:
         *_, (images, labels) = batches = list(loader)
         assert (images.shape, labels.shape, images.dtype) == ((1, 3, 16, 16), (1,), torch.bfloat16)
@@ -226,7 +226,7 @@ def test_evaluation_pixels_are_close_to_torchvisions_on_real_photos(tmp_path, ca
     steps = [transforms.Resize(256), transforms.CenterCrop(224), transforms.PILToTensor()]
     expected = torch.stack([image for image, _ in datasets.ImageFolder(tmp_path, transforms.Compose(steps))])
     options = {"size": 256} if case.get("size") else {}
-    with load(tmp_path, case, split="val", recipe=recipe, workers=1, **options) as loader:
+    with load(tmp_path, case, split="all", recipe=recipe, workers=1, **options) as loader:
         error = (pixels_of(all_images(loader), recipe) - expected).abs().mean()
     native = 5 if "quality" in case else 0.3  # that beton holds fewer pixels than the recipe keeps
     assert error < {"native": native, "ffcv": 9, "dali-cpu": 0.3, "dali-gpu": 2}.get(case["backend"], 0.001)

@@ -34,7 +34,7 @@ def load(path, **options):
 @pytest.mark.parametrize("name", ["train", "test"])
 def test_catvnoncat(name):
     path = real_data(f"hdf5/{name}_catvnoncat.h5")
-    with load(path, split="val", batch_size=500, workers=1) as loader, h5py.File(path) as file:
+    with load(path, split="all", batch_size=500, workers=1) as loader, h5py.File(path) as file:
         ((images, labels),) = loader
         assert np.array_equal(images.permute(0, 2, 3, 1), file[f"{name}_set_x"])
         assert np.array_equal(labels, file[f"{name}_set_y"])
@@ -55,7 +55,7 @@ def test_catvnoncat(name):
 )
 def test_any_layout_and_label_type_is_found_in_groups(tmp_path, stored, expected, labels, mode, hooks):
     path = write(tmp_path / "a.data", **{"set/one/pictures": stored, "set/truth": labels, "sizes": [1, 2]})
-    with load(path, split="val", mode=mode, **hooks) as loader:
+    with load(path, split="all", mode=mode, **hooks) as loader:
         ((images, delivered),) = loader
     assert np.array_equal(images.permute(0, 2, 3, 1), expected)
     assert (delivered.dtype, delivered.tolist(), loader.classes) == (
@@ -189,7 +189,7 @@ quiet = pytest.mark.filterwarnings("ignore:Batches from")
 
 
 @quiet
-@pytest.mark.parametrize("options", [{"buffer_mb": 4}, {"buffer_mb": 1.1}, {}, {"split": "val"}])
+@pytest.mark.parametrize("options", [{"buffer_mb": 4}, {"buffer_mb": 1.1}, {}, {"split": "all"}])
 @pytest.mark.parametrize("transform", [None, np.asarray])  # batches made in the caller, and in the workers
 def test_by_default_each_chunk_is_read_once_per_epoch_over_all_workers(big_chunks, options, transform):
     with load(big_chunks, workers=2, batch_size=16, transform=transform, **options) as loader:

@@ -187,7 +187,7 @@ def test_without_libjpeg_turbo_the_pictures_are_the_same(tmp_path, monkeypatch):
     source = shutil.copytree(
         real_data("image-kinds"), tmp_path / "kinds", ignore=shutil.ignore_patterns("monkey12*")
     )
-    options = {"split": "val", "dtype": "uint8", "recipe": "imagenet"}
+    options = {"split": "all", "dtype": "uint8", "recipe": "imagenet"}
     expected = all_images(load(source, **options))
     monkeypatch.setattr(turbojpeg, "library", lambda: None)
     with load(source, **options) as loader:
@@ -228,7 +228,7 @@ def test_a_jpeg_with_a_hole_is_an_error_and_can_be_skipped(varied_tree, tmp_path
     data = (bad := source / "class0" / "003.jpg").read_bytes()
     bad.write_bytes(data[:-400] + data[-2:])
     with pytest.raises(BenchlibError, match=r"003\.jpg: Corrupt JPEG data"):
-        list(load(source, split="val"))
+        list(load(source, split="all"))
     with pytest.warns(UserWarning, match=r"003\.jpg"):
         assert load(source, on_error="skip").skipped == [str(bad)]
 

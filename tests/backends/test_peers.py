@@ -51,11 +51,11 @@ def test_it_resumes_in_mid_epoch(tree, peer):
 
 
 def test_two_ranks_share_the_samples(tree, tmp_path):
-    cases = [{"backend": name, "split": split} for name in PEERS for split in ("train", "val")]
+    cases = [{"backend": name, "split": split} for name in PEERS for split in ("train", "all")]
     ranks = on_ranks(2, partial(epochs_of, tree, cases), tmp_path)
     for case, first, second in zip(cases, *ranks, strict=True):
         samples = sorted(first["samples"] + second["samples"])
-        if case["split"] == "val":
+        if case["split"] == "all":
             assert samples == list(range(COUNT)), case
         else:
             assert first["batches"] == second["batches"] == -(-len(first["samples"]) // 7), case

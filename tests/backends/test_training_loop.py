@@ -124,7 +124,7 @@ def test_mixed_labels_are_the_shares_of_the_pixels(tree, case, mixing):
         ({"subset": [True, False]}, "2 booleans"),
         ({"subset": [0.5]}, "not valid"),
         ({"sampling": "histogram"}, "Use sampling='balanced'"),
-        ({"sampling": "balanced", "split": "val"}, "needs shuffle=True"),
+        ({"sampling": "balanced", "split": "all"}, "needs shuffle=True"),
         ({"bins": 3}, "no effect"),
         ({"sampler": [0], "shuffle": True}, "Leave out shuffle"),
         ({"workers": 1, "num_workers": 2}, "mean the same"),

@@ -37,7 +37,7 @@ def stored_cases(table):
     return json.loads(Path(table.attrs["path"]).read_text())["cases"]
 
 
-OPTIONS = {"split": "val", "image_size": 16, "batch_size": 26, "workers": 0, "repeats": 2, "seconds": 0.35}
+OPTIONS = {"split": "all", "image_size": 16, "batch_size": 26, "workers": 0, "repeats": 2, "seconds": 0.35}
 
 
 def test_a_loader_that_mostly_waits_gains_nothing_while_others_run(varied_tree, tmp_path, register):

@@ -44,6 +44,6 @@ def test_a_changed_byte_is_an_error_or_leaves_every_image_inside_the_file(beton)
 
 def test_a_newer_format_asks_for_an_upgrade(beton):
     newer = beton.with_name("newer.beton")
-    newer.write_bytes(beton.read_bytes().replace(b'"format_version": 1', b'"format_version": 9'))
+    newer.write_bytes(beton.read_bytes().replace(b'"format_version": 3', b'"format_version": 9'))
     with pytest.raises(BenchlibError, match="Upgrade benchlib"):
         open_source(newer)

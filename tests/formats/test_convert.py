@@ -35,7 +35,7 @@ def test_plain_h5py_reads_torchvisions_pixels_in_both_layouts(tree, tmp_path, la
         )
         assert (file[y].dtype, file[y][:].tolist()) == (np.int64, LABELS)
         assert file["classes"].asstr()[:].tolist() == CLASSES
-        assert '"format_version": 1' in file.attrs["benchlib"]
+        assert '"format_version": 3' in file.attrs["benchlib"]
     assert os.listdir(path.parent) == ["a.hdf5"]
 
 

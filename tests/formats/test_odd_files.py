@@ -109,7 +109,7 @@ def test_images_that_were_never_written_warn(tmp_path):
         {"patient_id": IDS // 2, "label": LABELS.astype(float)},
         {"serial": IDS, "class_name": NAMES},
         {"class_id": LABELS, "file": IDS.astype("S")},
-        {"target": LABELS, "label_name": NAMES[::-1]},
+        {"label": LABELS, "label_name": NAMES},
     ],
 )
 def test_ids_are_not_taken_for_labels(tmp_path, columns):
@@ -117,20 +117,20 @@ def test_ids_are_not_taken_for_labels(tmp_path, columns):
 
 
 @pytest.mark.parametrize("other", [{"species": NAMES}, {"colours": np.eye(4)[LABELS]}])
-def test_ids_beside_something_unclear_ask_for_y(tmp_path, other):
+def test_ids_are_the_labels_only_when_asked_for(tmp_path, other):
     source = write(tmp_path / "a.h5", images=PIXELS, index=IDS, **other)
-    with pytest.raises(BenchlibError, match=rf"look like ids.*{next(iter(other))}.*y="):
-        benchlib.load(source)
-    assert stored(source, y="index")[1] == IDS.tolist()
+    assert_stored(source, "native")
+    assert stored(source, y="index", target="class")[1] == IDS.tolist()
+    with pytest.raises(BenchlibError, match=r"nothing looks like them.*y= from: /index"):
+        benchlib.load(write(tmp_path / "b.h5", images=PIXELS, index=IDS))
 
 
 @pytest.mark.parametrize(
     ("columns", "warning"),
     [
-        ({"labels": IDS, "names": NAMES}, r"class of its own.*/names"),
         ({"labels": LABELS * 0}, "all the same"),
         ({"labels": LABELS - 1}, "negative.* 3 images"),
-        ({"year": LABELS, "species": NAMES}, "Taking /year.*/species"),
+        ({"year": LABELS, "species": NAMES}, "^$"),
         ({"labels": LABELS, "names": NAMES}, "^$"),
     ],
 )
@@ -152,8 +152,8 @@ def written_by_ffcv(path, **columns):
 
 
 def test_a_betons_index_is_not_taken_for_its_labels(tmp_path):
-    with pytest.raises(BenchlibError, match=r"index, which look like ids.*label"):
-        benchlib.load(written_by_ffcv(tmp_path / "a.beton", index=IDS, label=LABELS + 0.5))
+    floats = written_by_ffcv(tmp_path / "a.beton", index=IDS, label=LABELS + 0.5)
+    assert stored(floats)[1] == (LABELS + 0.5).tolist()
     assert_stored(written_by_ffcv(tmp_path / "b.beton", index=IDS, label=LABELS), "native")
 
 

@@ -12,7 +12,7 @@ STORED = ROOT / "tests" / "stored"
     "name", ["v1/nhwc.h5", "v1/nchw-gzip.h5", "v1/jpeg.h5", "v1/raw.beton", "v1/jpeg.beton"]
 )
 def test_converted_files(name):
-    with benchlib.load(STORED / name, backend="hdf5", split="val", recipe=SMALL, workers=0) as loader:
+    with benchlib.load(STORED / name, backend="hdf5", split="all", recipe=SMALL, workers=0) as loader:
         assert loader.classes == CLASSES
         assert epoch_of(loader) == list(range(COUNT))
 

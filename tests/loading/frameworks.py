@@ -57,7 +57,7 @@ if __name__ == "__main__":
         "from the middle": fit(OUT / "whole" / "step=6.ckpt", max_epochs=3),
         "from an end": fit(OUT / "whole" / "step=8.ckpt", max_epochs=3),
         "accelerate": with_accelerate(),
-        "alone": epoch_of(loader(split="val", shard=False)) if dist.get_rank() == 0 else None,
+        "alone": epoch_of(loader(split="all", shard=False)) if dist.get_rank() == 0 else None,
     }
     (OUT / f"{dist.get_rank()}.json").write_text(json.dumps(seen))
     dist.barrier()

@@ -42,7 +42,7 @@ def epochs_of(source, cases):
 def test_two_ranks_repeat_nothing_where_the_samples_divide_evenly(tmp_path):
     tree = write_coded_tree(tmp_path / "tree", count=22)
     cases = [
-        {"backend": name, "split": split} for name in ("pytorch", "native") for split in ("train", "val")
+        {"backend": name, "split": split} for name in ("pytorch", "native") for split in ("train", "all")
     ]
     for first, second in zip(*on_ranks(2, partial(epochs_of, tree, cases), tmp_path), strict=True):
         assert sorted(first["samples"] + second["samples"]) == list(range(22))
@@ -58,10 +58,10 @@ def test_three_ranks_share_the_samples_on_every_backend(tree, tmp_path, monkeypa
         {"backend": "hdf5", "chunk": 10, "compression": "lzf"},
         {"backend": "native", "chunk": 10, "compression": "lzf"},
     ]
-    cases = [{**loader, "split": split} for loader in loaders for split in ("train", "val")]
+    cases = [{**loader, "split": split} for loader in loaders for split in ("train", "all")]
     for case, *seen in zip(cases, *on_ranks(3, partial(epochs_of, tree, cases), tmp_path), strict=True):
         samples = sorted(sample for rank in seen for sample in rank["samples"])
-        if case["split"] == "val":
+        if case["split"] == "all":
             assert samples == list(range(COUNT)), case
             assert [rank["batches"] for rank in seen] == [2, 2, 1], case
         else:

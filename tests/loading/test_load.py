@@ -108,7 +108,7 @@ def test_unusual_images_give_the_same_pictures_as_with_pytorch(tmp_path, backend
     turned = Image.Exif()
     turned[274] = 6
     coded_picture(4).save(source / "made" / "turned.png", exif=turned)
-    options = {"split": "val", "recipe": Recipe(size=64, crop_fraction=1), "dtype": "uint8", "workers": 1}
+    options = {"split": "all", "recipe": Recipe(size=64, crop_fraction=1), "dtype": "uint8", "workers": 1}
     stored = {} if backend in ("dali-cpu", "native") else {"size": None, "encoding": "jpeg", "quality": 100}
     with (
         benchlib.load(source, backend="pytorch", **options) as reference,

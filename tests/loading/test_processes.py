@@ -115,7 +115,7 @@ def test_loaders_that_are_made_before_the_process_group_share_the_samples(tree, 
         with h5py.File(path := f"{sys.argv[2]}/a.h5", "w") as file:
             file["X"] = numpy.arange(23)
         rank = int(not os.fork())
-        options = {"recipe": SMALL, "batch_size": 4, "workers": 0, "split": "val"}
+        options = {"recipe": SMALL, "batch_size": 4, "workers": 0, "split": "all"}
         loaders = [benchlib.load(sys.argv[1], backend=name, **options) for name in ("native", "pytorch")]
         rows = benchlib.load_regression(path, x="X", y="X")
         sampler = benchlib.RegressionSampler(numpy.arange(23), split="test")

@@ -43,8 +43,8 @@ def test_hooks_give_what_imagefolder_gives(even_tree, backend):
 def test_a_transform_that_gives_pictures_is_normalised_by_the_recipe(even_tree):
     crop = transforms.Compose([transforms.Resize(SMALL.short_side), transforms.CenterCrop(SMALL.size)])
     with (
-        load(even_tree, "pytorch", split="val", transform=crop) as own,
-        load(even_tree, "pytorch", split="val") as usual,
+        load(even_tree, "pytorch", split="all", transform=crop) as own,
+        load(even_tree, "pytorch", split="all") as usual,
     ):
         assert torch.equal(all_images(own), all_images(usual))
 

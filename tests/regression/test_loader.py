@@ -1,4 +1,5 @@
 import os
+import shutil
 
 import h5py
 import numpy as np
@@ -60,7 +61,14 @@ def test_epochs_over_several_files(tmp_path, place):
 
 @anywhere
 def test_one_call_gives_a_balanced_train_loader_and_a_plain_test_loader(file, place):
-    train, test = load(file, test=file, sampling="histogram", bins=2, drop_last=True, **place)
+    train, test = load(
+        file,
+        test=shutil.copy(file, file.with_stem("b")),
+        sampling="histogram",
+        bins=2,
+        drop_last=True,
+        **place,
+    )
     with train, test:
         drawn = [row for _ in range(20) for row in rows_of(train)]
         assert len(drawn) == 20 * 48
@@ -119,7 +127,9 @@ def test_the_size_in_memory_decides_and_not_the_size_on_disk(tmp_path, capsys):
     assert os.path.getsize(tmp_path / "a.h5") < 1e6
     assert not load(tmp_path / "a.h5", memory_mb=3.9).dataset.in_memory
     assert "4.0 MB, are read from disk" in capsys.readouterr().err
-    train, test = load(tmp_path / "a.h5", test=tmp_path / "a.h5", memory_mb=4.1)
+    train, test = load(
+        tmp_path / "a.h5", test=shutil.copy(tmp_path / "a.h5", tmp_path / "b.h5"), memory_mb=4.1
+    )
     assert (train.dataset.in_memory, test.dataset.in_memory) == (True, False)
     assert "are in memory" in capsys.readouterr().err
 
@@ -137,7 +147,7 @@ def test_bad_targets_are_counted_or_left_out(tmp_path, place):
 
 
 def test_weights_for_a_loss_come_with_their_rows(file):
-    train, test = load(file, test=file, weighted=True, bins=2)
+    train, test = load(file, test=shutil.copy(file, file.with_stem("b")), weighted=True, bins=2)
     for x, _, weights in train:
         assert weights.tolist() == pytest.approx([25 / 15 if row >= 35 else 25 / 35 for row in x[:, 0, 0]])
     assert len(next(iter(test))) == 2

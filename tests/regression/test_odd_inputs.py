@@ -42,7 +42,7 @@ def test_netcdf_packing_and_missing_values(tmp_path, stored_values, attributes, 
     path = packed(tmp_path / "data.nc", np.tile(stored_values, 8), **attributes)
     with pytest.raises(BenchlibError, match=r"8 of 24 targets in .*data\.nc.*missing, the first in row 2"):
         benchlib.load_regression(path, x="X", y="Y")
-    options = {"split": "test", "memory_mb": memory_mb, "workers": 0}
+    options = {"split": "all", "memory_mb": memory_mb, "workers": 0}
     ((x, y),) = benchlib.load_regression(path, x="X", y="Y", on_error="skip", **options)
     assert (x.tolist(), y.tolist()) == (ROWS[ROWS % 3 < 2].tolist(), meant * 8)
     with pytest.warns(UserWarning, match=r"inputs in .*data\.nc are NaN"):

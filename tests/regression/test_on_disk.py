@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import benchlib
-from benchlib.regression.columns import Columns
+from benchlib.regression.columns import Hdf5Columns
 from benchlib.regression.lesson.files import as_hdf5
 
 
@@ -19,8 +19,8 @@ def test_each_chunk_is_read_once_and_the_draws_stay_the_same(tmp_path, monkeypat
             file.create_dataset("X", data=np.c_[rows, -rows], chunks=(100, 2), compression="gzip")
             file["Y"] = rows**2
     loader = benchlib.load_regression(paths, x="X", y="Y", memory_mb=0, workers=0, **options)
-    reads, read = [], Columns.read
-    monkeypatch.setattr(Columns, "read", lambda self, rows: reads.append(rows) or read(self, rows))
+    reads, read = [], Hdf5Columns.read
+    monkeypatch.setattr(Hdf5Columns, "read", lambda self, rows: reads.append(rows) or read(self, rows))
     x, y = map(torch.cat, zip(*loader, strict=True))
     assert torch.equal(x[:, 0] ** 2, y)
     assert len(reads) == 31

@@ -1,8 +1,8 @@
 import numpy as np
 from PIL import Image
 
+from benchlib.formats.source import open_source
 from benchlib.sources import demo
-from benchlib.sources.folder import scan
 
 
 def generate(cache, monkeypatch):
@@ -12,13 +12,13 @@ def generate(cache, monkeypatch):
 
 
 def test_the_demo_set_is_deterministic_and_resembles_imagenet(tmp_path, monkeypatch):
-    one, other = (scan(generate(tmp_path / name, monkeypatch), "train") for name in "ab")
+    one, other = (open_source(generate(tmp_path / name, monkeypatch), "train") for name in "ab")
     files = [one.encoded(i) for i in range(len(one))]
     assert files == [other.encoded(i) for i in range(len(other))]
     assert len(set(files)) == 60
     assert 95_000 < np.mean([len(file) for file in files]) < 130_000
     assert np.median([Image.open(one.name(i)).size for i in range(60)], axis=0).tolist() == [500, 375]
 
-    val = scan(one.path.parent, "val")
+    val = open_source(one.path.parent, "val")
     assert val.classes == one.classes == sorted(demo.PHOTOS)
     assert not {val.encoded(i) for i in range(10)} & set(files)

@@ -77,7 +77,7 @@ def test_images_with_no_class_folders_load_on_request(tmp_path, backend):
     with pytest.raises(BenchlibError, match=r"3 images are not in class folders.*unlabelled=True"):
         benchlib.load(tmp_path, backend=backend)
     with benchlib.load(
-        tmp_path, backend=backend, unlabelled=True, split="val", recipe=SMALL, workers=0
+        tmp_path, backend=backend, unlabelled=True, split="all", recipe=SMALL, workers=0
     ) as loader:
         ((images, labels),) = loader
     assert (samples_in(images), labels.tolist(), loader.classes) == ([0, 1, 2], [0, 0, 0], ["unlabelled"])
@@ -120,7 +120,7 @@ def test_cmyk_has_its_true_colours_and_photos_are_upright(tmp_path):
     Image.new("CMYK", (32, 32), (0, 255, 255, 0)).save(tmp_path / "cmyk" / "red.jpg", quality=100)
     (tmp_path / "exif").symlink_to(real_data("image-kinds/exif"))
     red, upright, *turned = all_images(
-        benchlib.load(tmp_path, split="val", recipe=SMALL, dtype="uint8")
+        benchlib.load(tmp_path, split="all", recipe=SMALL, dtype="uint8")
     ).float()
     assert red.mean((1, 2)).tolist() == pytest.approx([255, 0, 0], abs=1)
     assert [(one - upright).abs().mean() < 3 for one in turned] == [
@@ -135,7 +135,7 @@ def test_cmyk_has_its_true_colours_and_photos_are_upright(tmp_path):
 )
 def test_big_endian_whole_float_and_string_labels(tmp_path, backend, labels):
     path = write(tmp_path / "a.h5", images=PIXELS, labels=labels)
-    with benchlib.load(path, backend=backend, recipe="none", dtype="uint8", split="val", workers=0) as loader:
+    with benchlib.load(path, backend=backend, recipe="none", dtype="uint8", split="all", workers=0) as loader:
         ((images, found),) = loader
     assert (np.array_equal(images.permute(0, 2, 3, 1), PIXELS), found.tolist()) == (True, LABELS.tolist())
     assert loader.classes == (["ant", "bee", "cat", "dog"] if labels.dtype.kind == "S" else list("0123"))
@@ -160,7 +160,10 @@ def unknown_filter(path):
     [
         (matlab, "MATLAB"),
         (unknown_filter, "filter 31999"),
-        (lambda path: write(path, images=PIXELS, labels=LABELS[1:]), "12 images but /labels has 11"),
+        (
+            lambda path: write(path, images=PIXELS, labels=LABELS[1:]),
+            "12 images in /images, but /labels .* has 11",
+        ),
     ],
 )
 def test_hdf5_that_would_be_misread_is_refused(tmp_path, backend, make, cause):
@@ -178,4 +181,4 @@ def test_hdf5_that_a_writer_has_locked(tmp_path):
         with pytest.raises(BenchlibError, match="A writer has it open"):
             benchlib.load(path)
         writer.communicate(b"\n")
-    assert torch.equal(next(iter(benchlib.load(path, split="val")))[1], torch.from_numpy(LABELS))
+    assert torch.equal(next(iter(benchlib.load(path, split="all")))[1], torch.from_numpy(LABELS))

@@ -44,30 +44,22 @@ def test_other_files_are_counted(tmp_path):
         open_source(folder_of(tmp_path / "scans", "a/1.dcm"))
 
 
-@pytest.mark.parametrize("unlabelled", [False, True])
-def test_validating_on_the_training_images_warns(tmp_path, unlabelled):
-    whole = folder_of(tmp_path / "photos", "a/1.jpg", "b/2.jpg")
-    assert "same images as split='train'" in warnings_of(whole, split="val", unlabelled=unlabelled)
-    parted = folder_of(tmp_path / "parted", "train/a/1.jpg", "val/a/2.jpg", "val/b/3.jpg")
-    for source, split in ((whole, "train"), (parted, "val"), (parted / "val", "val")):
-        assert warnings_of(source, split=split, unlabelled=unlabelled) == ""
-
-
 def test_a_folder_of_images_beside_a_table_is_no_class(tmp_path):
     folder_of(tmp_path, "images/1.jpg", "images/2.jpg", "train.csv")
-    with pytest.raises(BenchlibError, match=r"one class, 'images'.*train\.csv"):
+    with pytest.raises(BenchlibError, match=r"images, which look like no classes.*train\.csv"):
         benchlib.load(tmp_path)
     with pytest.raises(BenchlibError, match=r"train\.csv"):
         benchlib.convert(tmp_path, tmp_path / "a.h5")
     assert stored(tmp_path, unlabelled=True)[1] == [0, 0]
     (tmp_path / "images").rename(tmp_path / "train_images")
-    assert "train.csv" in warnings_of(folder_of(tmp_path, "test_images/3.jpg"))
+    with pytest.raises(BenchlibError, match=r"not in class folders.*train\.csv"):
+        benchlib.load(folder_of(tmp_path, "test_images/3.jpg"))
 
 
 def test_one_class_loads_with_a_warning(tmp_path):
     assert "only one class, 'cats'" in warnings_of(folder_of(tmp_path / "a", "cats/1.jpg", "notes.csv"))
     nested = folder_of(tmp_path / "b", "pets/cat/1.jpg", "pets/dog/2.jpg")
-    assert f"give {nested / 'pets'} as the source" in warnings_of(nested)
+    assert open_source(nested).classes == ["cat", "dog"]
     assert warnings_of(folder_of(tmp_path / "c", "cat/1.jpg", "dog/2.jpg", "notes.csv")) == ""
 
 

@@ -51,7 +51,7 @@ def test_copies_that_are_asked_for_stay_as_they_were(photos, tmp_path):
     ],
 )
 def test_a_verdict_says_what_a_copy_loses(varied_tree, options, loses):
-    assert benchlib.verify(varied_tree, backend="native", split="val", samples=20, **options).loses == loses
+    assert benchlib.verify(varied_tree, backend="native", split="all", samples=20, **options).loses == loses
 
 
 def test_a_judge_gets_normalised_images_and_its_answers_are_compared(varied_tree):

@@ -39,7 +39,7 @@ def test_each_fault_is_found_and_named(varied_tree, broken, fault, finding):
 def test_evaluation_must_be_in_order(varied_tree, broken):
     assert (
         "out of order"
-        in benchlib.verify(varied_tree, fault="always-shuffled", split="val", **broken).problems[0]
+        in benchlib.verify(varied_tree, fault="always-shuffled", split="all", **broken).problems[0]
     )
 
 
@@ -61,7 +61,7 @@ def test_a_resampling_difference_is_reported_and_is_no_failure(varied_tree, brok
     [
         {"size": 40, "fit": "stretch", "preshuffle": True},
         {"recipe": "none", "channels": 1, "dtype": "uint8"},
-        {"split": "val", "encoding": "jpeg", "quality": 50, "size": 40, "dtype": "bfloat16"},
+        {"split": "all", "encoding": "jpeg", "quality": 50, "size": 40, "dtype": "bfloat16"},
         {"size": 40, "batch_size": 1, "drop_last": True},
     ],
 )

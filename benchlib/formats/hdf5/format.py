@@ -3,15 +3,21 @@
 from pathlib import Path
 
 from benchlib.formats.format import Format
-from benchlib.formats.hdf5.file import is_hdf5
+from benchlib.formats.hdf5.columns import image_datasets
+from benchlib.formats.hdf5.file import is_hdf5, open_file, reading
 from benchlib.formats.hdf5.read import Hdf5Images
 from benchlib.formats.hdf5.write import Hdf5Storage, write_hdf5
-from benchlib.sources.left_out import without_empty_targets
+from benchlib.sources.listing import Listing
 from benchlib.sources.options import SourceOptions
 
 
-def _open(path: Path, options: SourceOptions) -> Hdf5Images:
-    return without_empty_targets(images := Hdf5Images(path, options), images.without_target, options.on_error)
+def _list(path: Path, options: SourceOptions) -> Listing:
+    return Hdf5Images(path, options).listing()
 
 
-HDF5 = Format("hdf5", _open, write_hdf5, Hdf5Storage, (".h5", ".hdf5"), recognises=is_hdf5)
+def _image_sets(path: Path) -> list[str]:
+    with reading(path), open_file(path) as file:
+        return list(image_datasets(file))
+
+
+HDF5 = Format("hdf5", _list, write_hdf5, Hdf5Storage, (".h5", ".hdf5"), is_hdf5, image_sets=_image_sets)

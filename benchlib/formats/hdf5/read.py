@@ -3,8 +3,8 @@
 import math
 from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import replace
 from functools import cached_property
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -14,26 +14,25 @@ from PIL import Image
 
 from benchlib.errors import BenchlibError
 from benchlib.formats.hdf5.chunks import Chunks
+from benchlib.formats.hdf5.columns import columns_in, find_images, row_as_bytes, rows_with_labels
 from benchlib.formats.hdf5.file import Handle, check_filters, filters_of, packing_attributes, reading
-from benchlib.formats.hdf5.labels import LabelDatasets, find, groups_in, holds_image_files, row_as_bytes
 from benchlib.formats.hdf5.links import files_behind
+from benchlib.formats.hdf5.write import DATASET_NAMES
 from benchlib.formats.label_file import LabelFile
+from benchlib.formats.record import hashes_in, read_record, recorded_kind
 from benchlib.formats.storage import describe
-from benchlib.formats.version import read_record
 from benchlib.parallel import SharedArray
 from benchlib.sources.extents import Blocks, Extents, coding_of
+from benchlib.sources.listing import Listing
 from benchlib.sources.local_files import changed
+from benchlib.sources.meaning.decide import grown_targets
 from benchlib.sources.options import SourceOptions
 from benchlib.sources.remote.path import ByteRange
 from benchlib.sources.rows import Rows
-from benchlib.sources.samples import file_stamp
-from benchlib.sources.targets import Targets, recorded_kind
+from benchlib.sources.samples import digest, file_stamp
+from benchlib.sources.targets import Targets
 
 MANY_ROWS = 8  # per chunk: from here on, a true shuffle of compressed data is too slow
-
-
-def _looks_like_images(dataset: h5py.Dataset) -> bool:
-    return (dataset.ndim in (3, 4) and dataset.dtype.kind in "uif") or holds_image_files(dataset)
 
 
 class Hdf5Images(Rows):
@@ -42,22 +41,18 @@ class Hdf5Images(Rows):
     def __init__(self, path: Path, options: SourceOptions) -> None:
         self.path, self._options = path, options
         self.handle, self.grows = Handle(path, swmr=options.swmr), options.swmr
-        self._label_file = LabelFile.named_by(options.y, path)
         with reading(path), closing(self):
-            datasets = self._describe(self.handle.file)
-            behind = [*chain(*map(files_behind, datasets * (not self.grows)))]
-            self._files = [path] if self.is_remote else list(dict.fromkeys([path, *behind]))
+            images = self._describe(self.handle.file)
+            behind = [] if self.grows or self.is_remote else files_behind(images)
+        self._files = list(dict.fromkeys([path, *behind]))
         self.handle.watch(self._files)
         self.exif = options.exif and self.record.get("exif", True)
         self.disk_bytes = sum(file.stat().st_size for file in self._files)
-        # A column that is not the usual guess is in the stamp, so that no copy with ids for labels is used.
-        chosen = self.y if self._overruled else options.y
-        stamps = map(file_stamp, [*self._files, *([self._label_file.path] if self._label_file else [])])
-        more = filter(None, (options.target, options.axes, "unlabelled" * options.unlabelled))
-        self.stamp = f"{''.join(stamps)}{options.x}{chosen}{options.exif}{''.join(more)}"
+        self.stamp = digest(*map(file_stamp, self._files), self.x, self.exif, options.axes)
+        self.stored_hashes = hashes_in([self.record], len(self))
 
-    def _describe(self, file: h5py.File) -> list[h5py.Dataset]:
-        """Returns the datasets that it reads."""
+    def _describe(self, file: h5py.File) -> h5py.Dataset:
+        """Returns the dataset of the images."""
         self.record = read_record(file.attrs["benchlib"], self.path) if "benchlib" in file.attrs else {}
         self.offsets: np.ndarray | None = None  # of encoded images that lie end to end
         self.chunk_rows, self.filtered = 1, False
@@ -68,60 +63,43 @@ class Hdf5Images(Rows):
                 raise BenchlibError(f"The offsets in {self.path} are damaged. Convert the source again.")
             self.are_encoded, self.reads = True, describe(self.record["size"], "jpeg")
         else:
-            self.x = self.x or find(
-                file,
-                self.path,
-                "x",
-                self._options.x,
-                _looks_like_images,
-                lambda d: d.size > len(d) or d.ndim == 1,
-            )
+            self.x = self.x or find_images(file, self.path, self._options.x)
             images = file[self.x]
-            count = len(images)
+            count = rows_with_labels(file, self.x, self._named()) if self.grows else len(images)
             if images.ndim == 1:
                 self.are_encoded = self.are_originals = self.shapes_differ = True
                 self.channels, self.reads = 3, "original bytes"
             else:
                 self._describe_pixels(images)
         check_filters(images, self.path)
-        return [images, *self._read_labels(file, count)]
-
-    def _read_labels(self, file: h5py.File, count: int) -> list[h5py.Dataset]:
-        options, datasets, self._overruled = self._options, [], False
-        self.without_target = np.zeros(count, bool)
-        if options.unlabelled:
-            self.targets = Targets.unlabelled(count)
-        elif self._label_file:
-            self.y = str(options.y)
-            self.targets, self.without_target, self.groups = self._label_file.read(options, count)
-        else:
-            kind = recorded_kind(self.record, options.target) if options.y is None else options.target
-            y = options.y or self.y or None  # when it is refreshed, it keeps to its choice
-            labels = LabelDatasets(file, self.path, y, count, self.x, kind)
-            self.y, self.other_columns, self._overruled = (
-                ", ".join(labels.names),
-                labels.others,
-                labels.overruled,
-            )
-            datasets, lengths = labels.datasets, [*map(len, labels.datasets)]
-            if self.grows:  # the writer may be between the two
-                count = min(count, *lengths)
-            elif other := next((str(f"{n:,}") for n in lengths if n != count), None):
-                raise BenchlibError(
-                    f"In {self.path}, {self.x} has {count:,} images but {self.y} has {other} "
-                    "labels. Choose datasets of one length with x= and y=."
-                )
-            if count:
-                self.targets, self.without_target = labels.read(count, kind)
-                if self.record and options.y is None and datasets[0].ndim == 2 and self.labels.ndim == 1:
-                    self.targets = (
-                        Targets(self.labels[:, None], self.classes) if kind == "float" else self.targets
-                    )
         if not count:
             raise BenchlibError(f"{self.x} in {self.path} holds no labelled images. Write some first.")
-        if options.group and self.groups is None:
-            self.groups = groups_in(file, self.path, options.group, count)
-        return datasets
+        self.targets = Targets.unlabelled(count)
+        return images
+
+    def _named(self) -> list[str]:
+        """Returns the datasets that the user asked for beside the images."""
+        y = self._options.y or ()
+        return [*([y] if isinstance(y, str) else y), *filter(None, [self._options.group])]
+
+    def listing(self) -> Listing:
+        options, named, kinds = self._options, self._named(), {}
+        label_file = LabelFile.named_by(options.y, self.path)
+        if label_file:
+            listing = label_file.listing(self, options)
+            if not options.group or listing.columns.has(options.group):
+                return listing
+        y, kind = options.y, recorded_kind(self.record)
+        if kind:
+            labels = f"/{DATASET_NAMES[self.record.get('layout', 'nhwc')][1]}"
+            y, kinds, named = y or labels, {labels: kind}, [*named, labels]
+        with reading(self.path), closing(self):
+            columns = columns_in(self.handle, len(self), self.x, named, kinds)
+        if label_file:  # the groups lie beside the images
+            group = columns.name_of("group", options.group)
+            readers = {**listing.columns.readers, group: columns.readers[group]}
+            return replace(listing, columns=replace(listing.columns, readers=readers))
+        return Listing(self, columns, y)
 
     def _describe_pixels(self, images: h5py.Dataset) -> None:
         where, noted = f"{self.x} in {self.path}", images.attrs.get("layout", self.record.get("layout"))
@@ -149,17 +127,15 @@ class Hdf5Images(Rows):
 
     def refresh(self) -> None:
         """Takes in what an SWMR writer has flushed since."""
-        chunk_cache, known = self.handle.chunk_cache, self.labels
+        chunk_cache, known = self.handle.chunk_cache, self.targets
         self.close()
         with reading(self.path), closing(self):
             self._describe(self.handle.file)
         self.handle.chunk_cache = chunk_cache
-        if len(self.labels) < len(known):
+        if len(self) < len(known.values):
             raise changed(self.path, "written anew")
-        if self.without_target.any():
-            raise BenchlibError(
-                f"{self.name(int(self.without_target.argmax()))} has no target. Mend the writer."
-            )
+        if not self._options.unlabelled:
+            self.targets = grown_targets(self.listing(), self._options, self.y, known)
 
     @property
     def slow_to_shuffle(self) -> bool:

@@ -1,9 +1,10 @@
 """Writing labelled images to HDF5. docs/formats.md has the layouts."""
 
 import io
+import json
 import math
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,8 +15,8 @@ import numpy as np
 from benchlib.errors import BenchlibError, check_choice, check_int
 from benchlib.formats.hdf5.codecs import filter_arguments, parse_codec
 from benchlib.formats.hdf5.file import create
+from benchlib.formats.record import Record
 from benchlib.formats.storage import ImageStorage
-from benchlib.formats.version import version_for, write_record
 from benchlib.limits import free_memory
 from benchlib.parallel import bulk_map, ordered_map, spans
 from benchlib.progress import ConversionBar
@@ -176,15 +177,12 @@ def _write_jpeg(file: h5py.File, rows: _Rows, workers: int, bar: ConversionBar) 
     file["offsets"] = sizes.cumsum()
 
 
-def write_hdf5(samples: Samples, path: Path, storage: Hdf5Storage, workers: int) -> None:
+def write_hdf5(samples: Samples, path: Path, storage: Hdf5Storage, workers: int, record: Record) -> None:
     rows = _Rows(samples, storage, storage.rows(len(samples)))
     with create(path) as file, ConversionBar(len(samples)) as bar:
         (_write_jpeg if storage.encoding == "jpeg" else _write_raw)(file, rows, workers, bar)
         file[DATASET_NAMES[storage.layout][1]] = samples.labels[rows.order]
-        kind = {name: value for name, value in samples.targets.to_record().items() if name != "classes"}
         # A folder name need not be valid UTF-8. Its bytes are kept as they are.
         names = [name.encode(errors="surrogateescape") for name in samples.classes]
         file.create_dataset("classes", (len(names),), h5py.string_dtype(), names)
-        file.attrs["benchlib"] = write_record(
-            version_for(samples), exif=samples.exif, **kind, **asdict(storage)
-        )
+        file.attrs["benchlib"] = json.dumps(record)

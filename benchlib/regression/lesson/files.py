@@ -56,8 +56,8 @@ def _has_header(path: Path) -> bool:
 def _named_columns(path: Path, x: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
     """The defaults X and Y stand for the last column and all others, unless it has such columns."""
     table = read_table(path)
-    y = table.columns[-1] if y == "Y" and not table.has(y) else y
-    x = other_columns(table, y) if x == "X" and not table.has(x) else x
+    y = table.names[-1] if y == "Y" and not table.columns().has(y) else y
+    x = other_columns(table, y) if x == "X" and not table.columns().has(x) else x
     inputs, targets = (
         TableColumns(*named, [table]).read_all(np.dtype(float)) for named in (("x", x), ("y", y))
     )

@@ -88,9 +88,10 @@ class Bucket:
     def names_in(self, folder: str, deep: bool = False) -> set[str]:
         """The names in a folder. With `deep`, all below it are listed too, in far fewer requests."""
         if folder not in self._names or (deep and not self._knows_all_below(folder)):
-            found: dict[str, Listed | None] = {}
-            with suppress(FileNotFoundError):
+            try:
                 found = self._answer(self._client.listing(folder, deep))
+            except FileNotFoundError:  # a web server may serve the files of a folder that it does not list
+                return set()
             self._names.setdefault(folder, set())
             for key, listed in found.items():
                 if listed is None:
