@@ -7,11 +7,14 @@ from typing import TYPE_CHECKING, Any, cast
 import torch
 from torch.utils.data import Dataset
 
+from benchlib.errors import BenchlibError
 from benchlib.formats.location import Source
 from benchlib.loading.arguments import COMMON
+from benchlib.loading.earlier_loaders import check_against_earlier_loaders
 from benchlib.loading.loader import Loader
 from benchlib.loading.plan import make_plan
 from benchlib.recipes.recipe import Recipe
+from benchlib.sources.datasets import OPAQUE
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -21,7 +24,7 @@ def load(
     source: "Source | Sequence[Source] | Dataset | pd.DataFrame",
     *,
     backend: str = "auto",
-    split: str = "train",
+    split: str | None = None,
     root: Source | None = None,
     recipe: Recipe | str | None = None,
     image_size: int | tuple[int, int] | None = None,
@@ -40,6 +43,7 @@ def load(
     y: str | Sequence[str] | None = None,
     unlabelled: bool = False,
     target: str | None = None,
+    classes: Sequence[str] | None = None,
     val_fraction: float | None = None,
     group: str | None = None,
     axes: str | None = None,
@@ -62,7 +66,8 @@ def load(
             or Parquet file, a pattern or URL of those, a PyTorch Dataset, a dataset's name, or "demo".
         backend: native, pytorch, hdf5, ffcv, dali, webdataset, litdata, huggingface or spdl. One that needs
             another format converts the source once, into the cache. "auto" takes native where it can.
-        split: train shuffles and augments, and val and test do neither. It also picks the subfolder.
+        split: train shuffles and augments. val and test do neither, nor does all, which gives every sample.
+            By default train, unless the source's name says val or test.
         root: Where a table's images are, or where a named dataset is kept.
         recipe: What is done to each image: a Recipe, its name, or "none" for the stored pixels. By default a
             named dataset's own, or else imagenet.
@@ -82,6 +87,7 @@ def load(
         y: The one with the labels, a list of columns, or a second file.
         unlabelled: Takes every image as one class.
         target: class, multilabel or float. By default it follows from the labels.
+        classes: The names of the classes in their order, as in classes=train.classes.
         val_fraction: The share to carve out as split="val", from a source that has no splits.
         group: A column whose samples all stay on one side of that split.
         axes: nhwc or nchw, for an array whose shape does not tell.
@@ -90,7 +96,7 @@ def load(
         transform: Your own transform of a PIL image, in place of the recipe's steps.
         target_transform: Your own function of each label.
         batch_transform: Your own function of each finished (images, labels).
-        subset: The samples to load, as indices or as a boolean for each.
+        subset: The samples to load, as indices or as a boolean for each row of the source.
         sampling: shuffle (the default), balanced to draw classes equally often, or histogram to balance a
             float target.
         sampler: Your own sampler, which then decides the order.
@@ -121,7 +127,14 @@ def load(
         name: value for name, value in locals().items() if name not in ("source", "backend", "options")
     }
     given = {name: value for name, value in arguments.items() if name in COMMON or value is not None}
-    loader = make_plan(cast(Source, source), backend, given | options).open()
+    plan = make_plan(cast(Source, source), backend, given | options)
+    loader = plan.open()
+    if plan.where.format != OPAQUE:
+        try:
+            check_against_earlier_loaders(loader, loader.source, plan.source_options)
+        except BenchlibError:
+            loader.close()
+            raise
     if backend == "auto" and loader.rank == 0:
         print(f"benchlib: backend='auto' chose {loader.backend}", file=sys.stderr)
     return loader
