@@ -60,4 +60,6 @@ dependencies:
       - netCDF4>=1.7,<2
       - accelerate>=1,<2
       - albumentations>=2,<3
+      - pillow-heif>=1,<2
+      - pillow>=11,<13  # or pillow-heif would replace it with a later one
       - tables>=3.10,<4  # for tests; the wheel brings its own HDF5, and so does not hold back h5py's
