@@ -67,7 +67,7 @@ def test_any_layout_and_label_type_is_found_in_groups(tmp_path, stored, expected
 
 def test_an_ambiguous_file_lists_the_candidates(tmp_path):
     path = write(tmp_path / "a.h5", a=PIXELS, b=PIXELS[::-1], fine=LABELS, coarse=LABELS // 2)
-    with pytest.raises(BenchlibError, match=r"x= from: a \(12, 6, 5, 3\) uint8, b \("):
+    with pytest.raises(BenchlibError, match=r"x= from: /a \(12, 6, 5, 3\) uint8, /b \("):
         load(path)
     with pytest.raises(BenchlibError, match=r"y= from: coarse .*, fine"):
         load(path, x="b")
@@ -81,7 +81,7 @@ def test_an_ambiguous_file_lists_the_candidates(tmp_path):
 @pytest.mark.parametrize(
     ("datasets", "message"),
     [
-        ({"x": PIXELS, "y": LABELS[:5]}, "12 images but /y has 5 labels"),
+        ({"x": PIXELS, "y": LABELS[:5]}, "12 images in /x, but /y .* has 5 labels"),
         ({"x": PIXELS[:0], "y": LABELS[:0]}, "no labelled images"),
         ({"x": PIXELS[:, :3], "y": LABELS}, "Cannot tell the channels"),
         ({"x": PIXELS, "y": LABELS << 40}, "not class numbers"),

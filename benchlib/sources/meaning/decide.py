@@ -137,7 +137,8 @@ def _labelled(
     assert listing.samples is not None
     if cells is not None and listing.image_numbers:
         targets, wanted = merge_repeated_images(one, targets, wanted, empty)
-    samples = listing.samples.with_targets(targets, ", ".join(cells.names) if cells else "")
+    y = ", ".join(cells.names) if cells and not cells.are_folders else ""
+    samples = listing.samples.with_targets(targets, y)
     if one.group_column:
         samples.groups = one.columns[one.group_column].text_of_each()
     lacks_image = np.zeros(len(samples), bool) if listing.lacks_image is None else listing.lacks_image
