@@ -21,12 +21,14 @@ from benchlib.formats.hdf5.file import (
     reading,
 )
 from benchlib.formats.hdf5.links import files_behind
+from benchlib.formats.hdf5.mirror import rows_per_block
 from benchlib.formats.hdf5.read import MANY_ROWS
-from benchlib.regression.mirror import rows_per_block
 from benchlib.sources.packing import Packing
+from benchlib.sources.precision import PROBED_ROWS, Precision, fits_float32
 
 _BLOCK_BYTES = 64e6
 _CHUNK_CACHE_BYTES = 256e6
+_PROBED_VALUES = 1e6
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,10 @@ class _Part:
 class Hdf5Columns:
     """One dataset, or a list of datasets that are stacked side by side, over all files."""
 
-    def __init__(self, argument: str, given: str | Sequence[str], handles: list[Handle]) -> None:
+    def __init__(
+        self, argument: str, given: str | Sequence[str], handles: list[Handle], precision: Precision
+    ) -> None:
+        self._precision = precision
         self._names, self._stacked = names_of(argument, given), not isinstance(given, str)
         self._parts: list[_Part] = []
         self._chunk_rows: list[int] = []  # for each part: how many are decompressed together
@@ -55,8 +60,15 @@ class Hdf5Columns:
                 packings = dict(zip(self._names, map(packing_of, datasets), strict=True))
                 self._parts.append(_Part(handle, start, start + len(datasets[0]), packings))
                 handle.watch(chain(*map(files_behind, datasets)))
+                for dataset in datasets:
+                    if not fits_float32(dataset.dtype):
+                        count = min(
+                            PROBED_ROWS, math.ceil(_PROBED_VALUES * len(dataset) / max(1, dataset.size))
+                        )
+                        first = packing_of(dataset).unpack(dataset[:count])
+                        precision.check_distinct(first, f"{dataset.name} in {handle.path}")
                 shapes.add(tuple(dataset.shape[1:] for dataset in datasets))
-                dtypes += [np.float32 if packing_of(dataset) else dataset.dtype for dataset in datasets]
+                dtypes += [precision.dtype if packing_of(dataset) else dataset.dtype for dataset in datasets]
                 self.filtered |= any(map(filters_of, datasets))
                 rows = max(dataset.chunks[0] if filters_of(dataset) else 1 for dataset in datasets)
                 self._chunk_rows.append(rows)
@@ -67,7 +79,7 @@ class Hdf5Columns:
         self.lengths = [part.stop - part.start for part in self._parts]
         # Small types, such as uint8 images, stay small in memory and are converted a batch at a time.
         common = np.result_type(*dtypes).newbyteorder("=")
-        self.compact_dtype = common if common.itemsize < 4 else np.dtype(np.float32)
+        self.compact_dtype = common if common.itemsize < 4 else precision.dtype
 
     def _check(self, argument: str, datasets: list[h5py.Dataset], path: Path) -> None:
         for dataset in datasets:
@@ -97,6 +109,11 @@ class Hdf5Columns:
             for name, shape, view in zip(self._names, self._shapes, views, strict=True)
         ]
 
+    def _unpacked(self, part: _Part, name: str, stored: np.ndarray) -> np.ndarray:
+        values = part.packings[name].unpack(stored)
+        self._precision.check_range(values, f"{name} in {part.handle.path}")
+        return values
+
     def read_all(self, dtype: np.dtype) -> np.ndarray:
         out = np.empty((sum(self.lengths), *self.row_shape), dtype)
         for part in self._parts:
@@ -105,7 +122,7 @@ class Hdf5Columns:
                     dataset = part.handle[name]
                     step = rows_per_block(dataset, _BLOCK_BYTES)
                     for start in range(0, len(view), step):
-                        view[start : start + step] = part.packings[name].unpack(dataset[start : start + step])
+                        view[start : start + step] = self._unpacked(part, name, dataset[start : start + step])
             part.handle.check_unchanged()
         return out
 
@@ -126,9 +143,9 @@ class Hdf5Columns:
             part.handle.chunk_cache = 1000, size
 
     def read(self, rows: np.ndarray) -> np.ndarray:
-        """As float32. h5py takes only sorted, distinct indices, and a balanced batch repeats rows."""
+        """Returns those rows. h5py takes only sorted, distinct indices, and a balanced batch repeats rows."""
         distinct, places = np.unique(rows, return_inverse=True)
-        out = np.empty((len(distinct), *self.row_shape), np.float32)
+        out = np.empty((len(distinct), *self.row_shape), self._precision.dtype)
         for part in self._parts:
             first, last = np.searchsorted(distinct, (part.start, part.stop))
             if first == last:
@@ -141,6 +158,6 @@ class Hdf5Columns:
             with reading(part.handle.path):
                 for name, view in self._slots(out[first:last]):
                     stored = part.handle[name][selection]
-                    view[...] = part.packings[name].unpack(stored[local - local[0]] if whole else stored)
+                    view[...] = self._unpacked(part, name, stored[local - local[0]] if whole else stored)
             part.handle.check_unchanged()
         return out[places]

@@ -13,9 +13,10 @@ import numpy as np
 import torch
 from torch.utils.data import Dataset
 
-from benchlib.errors import BenchlibError, check_positive
+from benchlib.errors import BenchlibError, check_choice, check_positive
 from benchlib.formats.hdf5.columns import columns_in
 from benchlib.formats.hdf5.file import Handle, reading
+from benchlib.formats.hdf5.links import refuse_outside_files
 from benchlib.formats.location import Source, as_path
 from benchlib.limits import free_memory
 from benchlib.loading.ranks import rank_and_world_size
@@ -24,6 +25,7 @@ from benchlib.regression.split_rows import rows_of_split
 from benchlib.regression.table_columns import TableColumns, other_columns
 from benchlib.sources.columns import Columns
 from benchlib.sources.options import SourceOptions
+from benchlib.sources.precision import Precision
 from benchlib.sources.tables import is_frame, is_table, read_table
 
 Names = str | Sequence[str]
@@ -48,7 +50,7 @@ class RegressionDataset(Dataset):
     others. An index `(i, j)` gives a pair: both inputs,
     and the first target minus the second. Inputs are held in memory if they fit `memory_mb`, and are read
     from disk otherwise. `targets` is always in memory, as float64. With `on_error="skip"`, rows whose target
-    is NaN or infinite are left out, and `skipped` holds their numbers. `split` and `val_fraction` are as in
+    is NaN or infinite are left out, and `skipped` holds their numbers. The other arguments are as in
     `load_regression`.
     """
 
@@ -62,9 +64,17 @@ class RegressionDataset(Dataset):
         on_error: str = "raise",
         split: str | None = None,
         val_fraction: float | None = None,
+        dtype: str | torch.dtype | None = None,
+        allow_outside: bool = False,
         _is_test_file: bool = False,
     ) -> None:
-        SourceOptions(split, on_error=on_error, val_fraction=val_fraction)  # which checks them
+        SourceOptions(
+            split, on_error=on_error, val_fraction=val_fraction, allow_outside=allow_outside
+        )  # checks them
+        chosen = None if dtype is None else str(dtype).removeprefix("torch.")
+        check_choice("dtype", chosen, (None, "float32", "float64"))
+        precision = self._precision = Precision(chosen)
+        exact = Precision("float64")
         budget = memory_budget(memory_mb)
         given = path if isinstance(path, list | tuple) and path else [path]
         sources: list[Any] = [one if is_frame(one) else as_path("path", one) for one in given]
@@ -74,11 +84,16 @@ class RegressionDataset(Dataset):
         if all(map(is_table, sources)):
             tables, self._handles, budget = [*map(read_table, sources)], [], math.inf
             x = other_columns(tables[0], y) if x is None else x
-            self._x, targets = TableColumns("x", x, tables), TableColumns("y", y, tables)
+            self._x, targets = TableColumns("x", x, tables, precision), TableColumns("y", y, tables, exact)
             columns = [table.columns() for table in tables]
         else:
             self._handles = [Handle(one) for one in paths]
-            self._x, targets = Hdf5Columns("x", x or [], self._handles), Hdf5Columns("y", y, self._handles)
+            if not allow_outside:
+                for handle in self._handles:
+                    with reading(handle.path), closing(handle):
+                        refuse_outside_files(handle.file, handle.path)
+            self._x = Hdf5Columns("x", x or [], self._handles, precision)
+            targets = Hdf5Columns("y", y, self._handles, exact)
             columns = [*map(_columns_of, self._handles, self._x.lengths)]
         self.x = x
         for one, inputs, outputs in zip(paths, self._x.lengths, targets.lengths, strict=True):
@@ -92,6 +107,8 @@ class RegressionDataset(Dataset):
         )
         self.rows: np.ndarray | None = None  # each sample's row, where some are left out
         self.skipped = self._keep(wanted, where, on_error, targets.name)
+        self._targets_name, self._targets_are_checked = f"y={y!r} in {where}", False
+        precision.check_range(self.targets, self._targets_name)
 
         # The size as held, which for compressed data is far from the size of the file.
         size = sum(self._x.lengths) * math.prod(self._x.row_shape) * self._x.compact_dtype.itemsize
@@ -118,7 +135,7 @@ class RegressionDataset(Dataset):
 
     def _keep(self, wanted: np.ndarray, where: str, on_error: str, name: Callable[[int], str]) -> np.ndarray:
         """Keeps the wanted rows whose targets are finite, and returns the other wanted ones."""
-        usable = np.abs(self.targets) <= np.finfo(np.float32).max
+        usable = np.isfinite(self.targets)
         usable = usable.all(axis=1) if usable.ndim > 1 else usable
         bad, usable = np.flatnonzero(wanted & ~usable), wanted & usable
         if len(bad) and on_error == "raise":
@@ -148,21 +165,30 @@ class RegressionDataset(Dataset):
                 stacklevel=3,
             )
 
+    def check_targets(self) -> None:
+        """Refuses targets that `dtype` makes equal. Pairs need no such check: they subtract in float64."""
+        if not self._targets_are_checked:
+            self._precision.check_distinct(self.targets, self._targets_name)
+            self._targets_are_checked = True
+
     def __len__(self) -> int:
         return len(self.targets)
 
     def batch(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For indices shaped (N,), or (N, 2) for pairs."""
+        if indices.ndim == 1:
+            self.check_targets()
+        dtype = self._precision.dtype
         targets = self.targets.take(indices, axis=0)  # first, since it checks the indices
         rows = indices if self.rows is None else self.rows[indices]
         if self._held is not None:
-            inputs = self._held.take(rows, axis=0).astype(np.float32, copy=False)
+            inputs = self._held.take(rows, axis=0).astype(dtype, copy=False)
         else:
             inputs = self._x.read(rows.reshape(-1) % sum(self._x.lengths)).reshape(
                 *rows.shape, *self._x.row_shape
             )
         # Subtracted in float64: close targets of a large size would cancel to noise in float32.
-        return inputs, (targets[:, 0] - targets[:, 1] if indices.ndim == 2 else targets).astype(np.float32)
+        return inputs, (targets[:, 0] - targets[:, 1] if indices.ndim == 2 else targets).astype(dtype)
 
     def __getitems__(self, indices: Sequence[Any]) -> list[tuple[torch.Tensor, torch.Tensor]]:
         """A DataLoader calls this, so that a batch is one read."""

@@ -50,8 +50,9 @@ class RegressionLoader(EpochLoader):
         self.batches_ahead, self.batches_per_cycle = PREFETCH_FACTOR * self._workers, max(1, self._workers)
         self._starts = dataset.chunk_starts()
         if self._starts is not None:
-            # A window is held twice while it is put together, as float32.
-            rows = min(_WINDOW_BYTES, dataset.budget / 4) / dataset.batch(np.zeros(1, np.int64))[0].nbytes
+            # A window is held twice while it is put together.
+            row_bytes = dataset.batch(np.zeros((1, 2), np.int64))[0][0, 0].nbytes
+            rows = min(_WINDOW_BYTES, dataset.budget / 4) / row_bytes
             chunk_rows = len(dataset) / len(self._starts)
             self._window = batch_size * math.ceil(max(rows, _LEAST_CHUNKS * chunk_rows) / batch_size)
             self.batches_per_cycle = min(self._window // batch_size, max(1, len(self)))
@@ -126,6 +127,8 @@ def load_regression(
     weighted: bool = False,
     memory_mb: float | None = None,
     on_error: str = "raise",
+    dtype: str | torch.dtype | None = None,
+    allow_outside: bool = False,
     **balancing: Any,
 ) -> Any:
     """Opens HDF5 or a table as a loader of float32 `(x, y)` batches.
@@ -145,6 +148,8 @@ def load_regression(
         weighted: Adds a weight for the loss to each training batch, and leaves the draws as they are.
         memory_mb: The data is held in memory if it fits into this.
         on_error: raise, or skip to leave out rows whose target is NaN or infinite.
+        dtype: float32 or float64. By default float32, and values that it would spoil are refused.
+        allow_outside: Lets an HDF5 file take its data from files outside its own folder.
         bins: How many equal bins the target is cut into. By default 64, or 256 for pairs.
         weighting: inverse, complement, lds or denseweight. docs/regression.md defines them.
         strength: 0 leaves the natural distribution, and 1 applies the full weighting.
@@ -178,13 +183,15 @@ def load_regression(
     budget = memory_budget(memory_mb)
 
     def loader(dataset: RegressionDataset) -> RegressionLoader:
+        if pairs is None:
+            dataset.check_targets()
         training = dataset.split == "train"
         sampler = RegressionSampler(dataset.targets, split="train" if training else "test", **options)
         return RegressionLoader(
             dataset, sampler, drop_last=drop_last and training, weighted=weighted and training, **common
         )
 
-    reading: dict[str, Any] = {"y": y, "on_error": on_error}
+    reading: dict[str, Any] = {"y": y, "on_error": on_error, "dtype": dtype, "allow_outside": allow_outside}
     split = split or ("train" if test is not None else None)
     first = RegressionDataset(
         path, x=x, memory_mb=budget / 1e6, split=split, val_fraction=val_fraction, **reading

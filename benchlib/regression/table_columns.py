@@ -4,16 +4,19 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from benchlib.sources.columns import Columns
 from benchlib.sources.meaning.splits import split_column
+from benchlib.sources.precision import Precision
 from benchlib.sources.tables import Table
 
 
 class TableColumns:
     """One column, or a list of them side by side, over all tables. They are always held in memory."""
 
-    compact_dtype = np.dtype(np.float32)
-
-    def __init__(self, argument: str, given: str | Sequence[str], tables: Sequence[Table]) -> None:
+    def __init__(
+        self, argument: str, given: str | Sequence[str], tables: Sequence[Table], precision: Precision
+    ) -> None:
+        self._precision, self.compact_dtype = precision, precision.dtype
         self._tables, self._stacked = [table.columns() for table in tables], isinstance(given, list | tuple)
         names = list(given) if self._stacked else [given]
         if not names:
@@ -21,9 +24,15 @@ class TableColumns:
         self._names = [[table.name_of(argument, name) for name in names] for table in self._tables]
         self.row_shape, self.lengths = (len(names),) * self._stacked, [*map(len, tables)]
 
+    def _numbers(self, table: Columns, name: str) -> np.ndarray:
+        numbers, what = table.numbers(name, ", or name other columns"), f"The column {name} of {table.where}"
+        self._precision.check_range(numbers, what)
+        self._precision.check_distinct(numbers, what)
+        return numbers
+
     def read_all(self, dtype: np.dtype) -> np.ndarray:
         parts = [
-            np.column_stack([table.numbers(name, ", or name other columns") for name in names])
+            np.column_stack([self._numbers(table, name) for name in names])
             for table, names in zip(self._tables, self._names, strict=True)
         ]
         return np.concatenate(parts).reshape(-1, *self.row_shape).astype(dtype)

@@ -13,11 +13,12 @@ from typing import Any, Self
 import numpy as np
 from PIL import Image
 
-from benchlib.errors import Unavailable
+from benchlib.errors import BenchlibError, Unavailable
 from benchlib.sources.decode import decode, to_array
 from benchlib.sources.extents import Blocks, Extents
 from benchlib.sources.meaning.splits import name_hashes
 from benchlib.sources.packing import Packing
+from benchlib.sources.precision import fits_float32, too_large
 from benchlib.sources.remote.disk_cache import DiskCache
 from benchlib.sources.remote.path import ByteRange, fetching, is_remote
 from benchlib.sources.targets import Targets
@@ -89,8 +90,11 @@ class Samples(ABC):
         return to_array(self.image(index))
 
     def as_floats(self, stored: np.ndarray) -> np.ndarray:
-        """What stored values stand for."""
-        return Packing.of(self.attributes, self.dtype).unpack(stored).astype(np.float32, copy=False)
+        """Returns what stored values stand for, as float32."""
+        values = Packing.of(self.attributes, self.dtype).unpack(stored)
+        if not fits_float32(values.dtype) and (problem := too_large(values)):
+            raise BenchlibError(f"{self.path} has {problem}. Rescale its values.")
+        return values.astype(np.float32, copy=False)
 
     def item(self, index: int) -> Any:
         """What a transform gets: the picture, or float32 (H, W, C)."""

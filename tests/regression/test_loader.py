@@ -137,7 +137,7 @@ def test_the_size_in_memory_decides_and_not_the_size_on_disk(tmp_path, capsys):
 @anywhere
 def test_bad_targets_are_counted_or_left_out(tmp_path, place):
     y = Y.copy()
-    y[[0, 7, 49]] = np.nan, np.inf, 1e300
+    y[[0, 7, 49]] = np.nan, np.inf, -np.inf
     path = write(tmp_path / "a.h5", X=X, Y=y)
     with pytest.raises(BenchlibError, match=r"3 of 50 targets .* NaN or infinite"):
         load(path, **place)

@@ -12,6 +12,7 @@ from benchlib.cache import cache_dir, derived
 from benchlib.errors import BenchlibError
 from benchlib.formats.location import as_path
 from benchlib.regression.table_columns import TableColumns, other_columns
+from benchlib.sources.precision import Precision
 from benchlib.sources.samples import digest, file_stamp
 from benchlib.sources.tables import read_table
 
@@ -59,7 +60,8 @@ def _named_columns(path: Path, x: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
     y = table.names[-1] if y == "Y" and not table.columns().has(y) else y
     x = other_columns(table, y) if x == "X" and not table.columns().has(x) else x
     inputs, targets = (
-        TableColumns(*named, [table]).read_all(np.dtype(float)) for named in (("x", x), ("y", y))
+        TableColumns(*named, [table], Precision("float64")).read_all(np.dtype(float))
+        for named in (("x", x), ("y", y))
     )
     return inputs, targets
 

@@ -8,12 +8,12 @@ import numpy as np
 
 from benchlib.errors import BenchlibError, excerpt, listed
 from benchlib.sources.columns import Column, Columns
+from benchlib.sources.limits import MOST_CLASSES
 from benchlib.sources.meaning.class_names import all_classes, class_numbers, share_a_name
 from benchlib.sources.meaning.plausible_classes import check_names_are_classes, check_numbers_are_classes
+from benchlib.sources.precision import blurred, too_large
 from benchlib.sources.targets import Targets
 
-# With more classes than this, the labels are ids or measurements.
-_MOST_UNNAMED_CLASSES = 10_000_000
 _TAG_SEPARATORS = "|;,"
 
 
@@ -162,7 +162,7 @@ def _read_tags(cells: TargetCells, separator: str | None) -> _Labels:
 
 def _numbered(count: int, stored: Sequence[Sequence[str]], what: str) -> list[str]:
     """Returns names for that many class numbers: a stored list that is long enough, or else the numbers."""
-    if count > _MOST_UNNAMED_CLASSES:
+    if count > MOST_CLASSES:
         raise BenchlibError(
             f"The labels of {what} go up to {count - 1:,}, so they are not class numbers. Give "
             "classes=[...] to number them from 0, or target='float'."
@@ -183,6 +183,9 @@ def _kind_by_values(every: Sequence[_Labels], own: _Labels) -> str:
 
 
 def _as_floats(labels: _Labels) -> Targets:
+    known = labels.values[~labels.empty]
+    if problem := too_large(known) or blurred(known):
+        raise BenchlibError(f"{labels.cells.what} has {problem}. Subtract their mean, or rescale them.")
     return Targets(labels.values.astype(np.float32), [])
 
 
