@@ -93,7 +93,7 @@ def _compare(args: argparse.Namespace, flags: Sequence[str]) -> int:
     table = benchlib.compare(args.old, args.new, **options)
     print(changes.readable(table).to_string(index=False), "", *changes.conclusion(table), sep="\n")
     for dest in args.export:
-        benchlib.export_results(table, dest)
+        benchlib.export_results(table, dest, overwrite=args.overwrite)
     try:
         benchlib.check_regression(args.old, args.new, **options)
     except BenchlibError as error:
@@ -168,6 +168,7 @@ def _parser() -> argparse.ArgumentParser:
     compare.add_argument(
         "--export", action="append", default=[], metavar="FILE", help="a .csv or .html to write"
     )
+    compare.add_argument("--overwrite", action="store_true", help="replace a file that is no earlier export")
     command(_doctor, "", "show what is installed, what is missing and how to get it", "")
     notebooks = command(
         _notebooks, "", "copy the notebooks and the manual", "lessons", folder="where to put them"

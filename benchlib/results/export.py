@@ -3,6 +3,7 @@
 import html
 import os
 from base64 import b64encode
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -72,8 +73,28 @@ def _sections(table: pd.DataFrame) -> list[str]:
     ]
 
 
-def export_results(tables: pd.DataFrame | list[pd.DataFrame], dest: str | os.PathLike[str]) -> Path:
-    """Writes a table from `run`, `collect_results` or `compare` as `.csv`, or several as one `.html` page."""
+def _is_an_export(path: Path) -> bool:
+    """Returns True for a report, or for a CSV file that has the columns of results."""
+    with suppress(OSError), path.open(encoding="utf-8", errors="replace") as file:
+        start = file.read(10_000)
+        columns = set(start.partition("\n")[0].split(","))
+        is_results = {"case", "backend", "reads", "workers"} <= columns and bool(
+            {"status", "verdict"} & columns
+        )
+        return is_results or start.startswith(_PAGE[: _PAGE.index("<style>")])
+    return False
+
+
+def export_results(
+    tables: pd.DataFrame | list[pd.DataFrame], dest: str | os.PathLike[str], *, overwrite: bool = False
+) -> Path:
+    """Writes results as a `.csv` file or as an `.html` page, and returns its path.
+
+    Args:
+        tables: One from `run`, `collect_results` or `compare`. A page takes a list of them too.
+        dest: Its suffix picks the format.
+        overwrite: Needed to replace anything but an earlier export.
+    """
     path, tables = Path(dest).expanduser().absolute(), tables if isinstance(tables, list) else [tables]
     if not all(isinstance(table, pd.DataFrame) and {"status", "verdict"} & set(table) for table in tables):
         raise BenchlibError("That is no table of results. Give one from run, collect_results or compare.")
@@ -88,6 +109,8 @@ def export_results(tables: pd.DataFrame | list[pd.DataFrame], dest: str | os.Pat
         text = _PAGE.format("\n".join(section for table in tables for section in _sections(table)))
     else:
         raise BenchlibError(f"Cannot export to {path.name}. End its name in .html or, for one table, .csv.")
+    if path.exists() and not overwrite and not _is_an_export(path):
+        raise BenchlibError(f"{path} exists, and is no earlier export. To replace it, pass overwrite=True.")
     with atomic(path) as unfinished:
         unfinished.write_text(text, encoding="utf-8", errors="backslashreplace")
     return path

@@ -107,3 +107,14 @@ def test_names_stay_plain_text_in_exports(tmp_path):
     assert name in text
     with benchlib.export_results(tidy, tmp_path / "all.csv").open() as file:
         assert next(csv.DictReader(file))["dataset"] == f"'{name}"
+
+
+@pytest.mark.parametrize("name", ["labels.csv", "index.html"])
+def test_an_export_replaces_only_an_earlier_export(tmp_path, name):
+    table = benchlib.read_results(stored(tmp_path, 1, case("a", USUAL)))
+    (dest := tmp_path / name).write_text("image,status\n1.jpg,ok\n")
+    with pytest.raises(BenchlibError, match="overwrite=True"):
+        benchlib.export_results(table, dest)
+    assert dest.read_text() == "image,status\n1.jpg,ok\n"
+    benchlib.export_results(table, dest, overwrite=True)
+    assert "1.jpg" not in benchlib.export_results(table, dest).read_text()
