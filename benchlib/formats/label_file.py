@@ -9,12 +9,14 @@ import numpy as np
 from benchlib.errors import BenchlibError
 from benchlib.formats.hdf5.columns import columns_in
 from benchlib.formats.hdf5.file import Handle, is_hdf5, reading
+from benchlib.formats.hdf5.links import refuse_outside_files
 from benchlib.sources import tables
 from benchlib.sources.columns import Column, Columns
 from benchlib.sources.listing import Listing
 from benchlib.sources.local_files import open_bytes
 from benchlib.sources.options import SourceOptions
 from benchlib.sources.remote.address import is_url
+from benchlib.sources.remote.path import is_remote
 from benchlib.sources.samples import Samples
 
 _SUFFIXES = (".h5", ".hdf5", ".nc", ".npy", *tables.SUFFIXES)
@@ -71,6 +73,8 @@ class LabelFile:
             self._check_length(len(table := tables.read_table(self.path)), len(samples))
             return Listing(samples, table.columns(), self.column)
         with reading(self.path), closing(Handle(self.path)) as handle:
+            if not (options.allow_outside or is_remote(self.path)):
+                refuse_outside_files(handle.file, self.path)
             named = [name for name in (self.column, options.group) if name and name in handle.file]
             columns = columns_in(handle, len(samples), "", named, {})
         return Listing(samples, columns, self.column)

@@ -47,6 +47,8 @@ def load(
     val_fraction: float | None = None,
     group: str | None = None,
     axes: str | None = None,
+    bits: int | None = None,
+    allow_outside: bool = False,
     storage_options: Mapping[str, Any] | None = None,
     disk_cache_gb: float | None = None,
     transform: Callable[..., Any] | None = None,
@@ -91,6 +93,8 @@ def load(
         val_fraction: The share to carve out as split="val", from a source that has no splits.
         group: A column whose samples all stay on one side of that split.
         axes: nhwc or nchw, for an array whose shape does not tell.
+        bits: How many bits of a 16-bit image are in use, such as 12.
+        allow_outside: Lets an HDF5 file take its data from files outside its own folder.
         storage_options: For a URL: a dictionary of fsspec's options, such as its credentials.
         disk_cache_gb: For a URL: how much of what is fetched to keep on local disk, for later epochs.
         transform: Your own transform of a PIL image, in place of the recipe's steps.

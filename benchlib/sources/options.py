@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from numbers import Real
 
-from benchlib.errors import BenchlibError, check_bool, check_choice
+from benchlib.errors import BenchlibError, check_bool, check_choice, check_int
 from benchlib.sources.meaning.class_names import checked_classes
 from benchlib.sources.meaning.split_words import SPLITS
 from benchlib.sources.targets import KINDS
@@ -24,6 +24,8 @@ class SourceOptions:
     val_fraction: float | None = None
     group: str | None = None
     axes: str | None = None
+    bits: int | None = None
+    allow_outside: bool = False
     # The rest follows from other arguments.
     swmr: bool = False
     prefer_beton: bool = False  # a named dataset's ready-made one, even if its own files are there
@@ -36,6 +38,9 @@ class SourceOptions:
         check_choice("on_error", self.on_error, ("raise", "skip"))
         check_choice("target", self.target, (None, *KINDS))
         check_choice("axes", self.axes, (None, "nhwc", "nchw"))
+        check_bool("allow_outside", self.allow_outside)
+        if self.bits is not None:
+            object.__setattr__(self, "bits", check_int("bits", self.bits, 1, 16))
         check_bool("exif", self.exif)
         check_bool("unlabelled", self.unlabelled)
         if isinstance(self.y, list | tuple):

@@ -1,6 +1,7 @@
 """HDF5 files and betons that would be misread give the right samples, or an error that names the cause."""
 
 import re
+from functools import partial
 from importlib import import_module
 
 import h5py
@@ -91,15 +92,55 @@ def test_a_virtual_source_that_lacks_its_data_is_named(tmp_path, content):
         benchlib.load(source)
 
 
-def test_images_that_were_never_written_warn(tmp_path):
-    assert "50.0% of /images" in warnings_of(virtual(tmp_path, parts=1))
-    assert warnings_of(virtual(tmp_path)) == ""
+def test_images_that_were_never_written_are_refused_or_skipped(tmp_path):
+    with pytest.raises(BenchlibError, match=r"50\.0% of /images.*never written"):
+        benchlib.load(virtual(tmp_path, parts=1))
     with h5py.File(tmp_path / "a.h5", "w") as file:
-        file.create_dataset("images", PIXELS.shape, "u1", chunks=(3, 6, 5, 3), compression="gzip")[:9] = (
-            PIXELS[:9]
-        )
+        images = file.create_dataset("images", PIXELS.shape, "u1", chunks=(3, 6, 5, 3), compression="gzip")
+        images[:9], file["labels"] = PIXELS[:9], LABELS
+    for call in (benchlib.load, partial(benchlib.convert, dest=tmp_path / "a.tar")):
+        with pytest.raises(BenchlibError, match="never written"):
+            call(tmp_path / "a.h5")
+    with pytest.warns(UserWarning, match="never written"):
+        images, labels = stored(tmp_path / "a.h5", on_error="skip")
+    assert (np.array(images).tolist(), labels) == (PIXELS[:9].tolist(), LABELS[:9].tolist())
+
+
+def test_labels_that_were_never_written_are_refused(tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file["images"] = PIXELS
+        file.create_dataset("labels", LABELS.shape, "i8", chunks=(4,))[:8] = LABELS[:8]
+    with pytest.raises(BenchlibError, match=r"of /labels.*never written"):
+        benchlib.load(tmp_path / "a.h5")
+
+
+@pytest.mark.parametrize("kind", ["external", "link", "virtual"])
+def test_data_from_outside_the_files_folder_needs_the_users_word(tmp_path, kind):
+    (tmp_path / "download").mkdir()
+    (tmp_path / "private").write_bytes(PIXELS.tobytes())
+    write(tmp_path / "private.h5", pixels=PIXELS)
+    with h5py.File(source := tmp_path / "download" / "a.h5", "w") as file:
         file["labels"] = LABELS
-    assert "25.0% of /images" in warnings_of(tmp_path / "a.h5")
+        if kind == "external":
+            file.create_dataset("images", PIXELS.shape, "u1", external=tmp_path / "private")
+        elif kind == "link":
+            file["images"] = h5py.ExternalLink("../private.h5", "pixels")
+        else:
+            layout = h5py.VirtualLayout(PIXELS.shape, "u1")
+            layout[:] = h5py.VirtualSource(tmp_path / "private.h5", "pixels", PIXELS.shape)
+            file.create_virtual_dataset("images", layout)
+    calls = [
+        partial(benchlib.convert, source, tmp_path / "a.tar"),
+        partial(benchlib.convert, source, tmp_path / "b.h5", chunk=2),
+        partial(benchlib.split_hdf5, source, tmp_path / "split", key="images"),
+        partial(benchlib.load_regression, source, x="images", y="labels"),
+        partial(benchlib.load, source),
+    ]
+    for call in calls:
+        with pytest.raises(BenchlibError, match=r"private.*outside its folder.*allow_outside=True"):
+            call()
+        call(allow_outside=True)
+    assert np.array_equal(stored(tmp_path / "a.tar")[0], PIXELS)
 
 
 @pytest.mark.parametrize(

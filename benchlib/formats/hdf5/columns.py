@@ -13,10 +13,11 @@ import numpy as np
 
 from benchlib.errors import BenchlibError, listed
 from benchlib.formats.hdf5.file import Handle, broken_links, datasets_in, packing_of, reading
-from benchlib.formats.hdf5.links import files_behind
+from benchlib.formats.hdf5.links import check_written, files_behind
 from benchlib.sources.columns import Column, Columns
 from benchlib.sources.meaning.label_column import is_like_a_label
 from benchlib.sources.meaning.split_words import side_of
+from benchlib.sources.remote.path import is_remote
 
 _MAGIC_NUMBERS = (b"\xff\xd8\xff", b"\x89PNG", b"RIFF", b"GIF8", b"II*\0", b"MM\0*")
 
@@ -125,7 +126,9 @@ def _class_names(file: h5py.File, name: str, values: np.ndarray) -> list[str]:
 def _read_column(handle: Handle, name: str, count: int, kind: str | None, may_be_classes: bool) -> Column:
     with reading(handle.path), closing(handle):
         dataset = handle[name]
-        if not handle.swmr:
+        if is_remote(handle.path):
+            check_written(dataset)
+        elif not handle.swmr:
             handle.watch(files_behind(dataset))
         if _is_text(dataset):
             return Column.of_texts(name, _texts_in(dataset, count))

@@ -10,6 +10,7 @@ from typing import Any
 import h5py
 
 from benchlib.errors import BenchlibError
+from benchlib.sources.limits import MOST_NESTING, check_sample_count
 from benchlib.sources.local_files import FileVersions, open_bytes
 from benchlib.sources.packing import ATTRIBUTES, Packing
 from benchlib.sources.remote.path import is_remote
@@ -150,7 +151,15 @@ def find_dataset(file: h5py.File, argument: str, name: str) -> h5py.Dataset:
         raise BenchlibError(
             f"{argument}={name!r} is not a dataset in {file.filename}. Choices: {listed}.{broken_links(file)}"
         )
+    check_sample_count(len(dataset) if dataset.shape else 0, f"{name} in {file.filename}")
     return dataset
+
+
+def check_depth(path: str, group: h5py.Group) -> None:
+    if path.count("/") > MOST_NESTING:
+        raise BenchlibError(
+            f"{group.file.filename} has groups that are nested over {MOST_NESTING} deep. Flatten it."
+        )
 
 
 def _members(group: h5py.Group, prefix: str, seen: set[object]) -> Iterator[tuple[str, Any]]:
@@ -164,6 +173,7 @@ def _members(group: h5py.Group, prefix: str, seen: set[object]) -> Iterator[tupl
             seen.add(item.id)
             yield f"{prefix}{name}", item
             if isinstance(item, h5py.Group):
+                check_depth(f"{prefix}{name}", item)
                 yield from _members(item, f"{prefix}{name}/", seen)
 
 

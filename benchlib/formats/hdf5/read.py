@@ -16,13 +16,20 @@ from benchlib.errors import BenchlibError
 from benchlib.formats.hdf5.chunks import Chunks
 from benchlib.formats.hdf5.columns import columns_in, find_images, row_as_bytes, rows_with_labels
 from benchlib.formats.hdf5.file import Handle, check_filters, filters_of, packing_attributes, reading
-from benchlib.formats.hdf5.links import files_behind
+from benchlib.formats.hdf5.links import (
+    check_partly_written,
+    check_written,
+    files_behind,
+    refuse_outside_files,
+    unwritten_rows,
+)
 from benchlib.formats.hdf5.write import DATASET_NAMES
 from benchlib.formats.label_file import LabelFile
 from benchlib.formats.record import hashes_in, read_record, recorded_kind
 from benchlib.formats.storage import describe
 from benchlib.parallel import SharedArray
 from benchlib.sources.extents import Blocks, Extents, coding_of
+from benchlib.sources.limits import check_sample_bytes, check_sample_count
 from benchlib.sources.listing import Listing
 from benchlib.sources.local_files import changed
 from benchlib.sources.meaning.decide import grown_targets
@@ -32,6 +39,7 @@ from benchlib.sources.rows import Rows
 from benchlib.sources.samples import digest, file_stamp
 from benchlib.sources.targets import Targets
 
+HASHES_ATTRIBUTE = "benchlib_name_hashes"  # in a file from elsewhere that `convert` has shuffled
 MANY_ROWS = 8  # per chunk: from here on, a true shuffle of compressed data is too slow
 
 
@@ -42,14 +50,18 @@ class Hdf5Images(Rows):
         self.path, self._options = path, options
         self.handle, self.grows = Handle(path, swmr=options.swmr), options.swmr
         with reading(path), closing(self):
+            if not (options.allow_outside or self.is_remote):
+                refuse_outside_files(self.handle.file, path)
             images = self._describe(self.handle.file)
-            behind = [] if self.grows or self.is_remote else files_behind(images)
+            noted = {"name_hashes": self.handle.file.attrs.get(HASHES_ATTRIBUTE, "")}
+            behind = [] if self.grows or self.is_remote else files_behind(images, unwritten_is_known=True)
+            self._unwritten = None if self.grows or self.offsets is not None else unwritten_rows(images)
         self._files = list(dict.fromkeys([path, *behind]))
         self.handle.watch(self._files)
         self.exif = options.exif and self.record.get("exif", True)
         self.disk_bytes = sum(file.stat().st_size for file in self._files)
         self.stamp = digest(*map(file_stamp, self._files), self.x, self.exif, options.axes)
-        self.stored_hashes = hashes_in([self.record], len(self))
+        self.stored_hashes = hashes_in([self.record if "name_hashes" in self.record else noted], len(self))
 
     def _describe(self, file: h5py.File) -> h5py.Dataset:
         """Returns the dataset of the images."""
@@ -57,10 +69,14 @@ class Hdf5Images(Rows):
         self.offsets: np.ndarray | None = None  # of encoded images that lie end to end
         self.chunk_rows, self.filtered = 1, False
         if self.record.get("encoding") == "jpeg" and self._options.x in (None, "jpeg", "/jpeg"):
+            check_sample_count(len(file["offsets"]), f"/offsets in {self.path}")
+            check_written(file["offsets"])
+            check_written(file["jpeg"])
             self.x, images, self.offsets = "/jpeg", file["jpeg"], file["offsets"][:]
             count, self.channels = len(self.offsets) - 1, self.record["channels"]
             if (np.diff(self.offsets) <= 0).any() or self.offsets[0] != 0 or self.offsets[-1] != len(images):
                 raise BenchlibError(f"The offsets in {self.path} are damaged. Convert the source again.")
+            check_sample_bytes(int(np.diff(self.offsets).max(initial=0)), f"An image in {self.path}")
             self.are_encoded, self.reads = True, describe(self.record["size"], "jpeg")
         else:
             self.x = self.x or find_images(file, self.path, self._options.x)
@@ -74,6 +90,9 @@ class Hdf5Images(Rows):
         check_filters(images, self.path)
         if not count:
             raise BenchlibError(f"{self.x} in {self.path} holds no labelled images. Write some first.")
+        check_sample_count(count, f"{self.x} in {self.path}")
+        if not self.grows:
+            check_partly_written(images)
         self.targets = Targets.unlabelled(count)
         return images
 
@@ -83,6 +102,14 @@ class Hdf5Images(Rows):
         return [*([y] if isinstance(y, str) else y), *filter(None, [self._options.group])]
 
     def listing(self) -> Listing:
+        return replace(
+            self._with_columns(), lacks_image=self._unwritten, describe_lack=self._was_never_written
+        )
+
+    def _was_never_written(self, row: int) -> str:
+        return f"{self.name(row)} was never written, as when a writer is interrupted"
+
+    def _with_columns(self) -> Listing:
         options, named, kinds = self._options, self._named(), {}
         label_file = LabelFile.named_by(options.y, self.path)
         if label_file:
