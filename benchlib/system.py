@@ -62,22 +62,38 @@ def scratch(dest: Path) -> Iterator[Path]:
         remove(path)
 
 
+def flush_to_disk(path: Path) -> None:
+    with path.open("rb+") as file:
+        os.fsync(file.fileno())
+
+
 @contextmanager
-def atomic(dest: Path) -> Iterator[Path]:
-    """Yields a hidden path to write a file or folder to, and renames it to `dest` once that succeeded."""
+def writing(dest: Path) -> Iterator[Path]:
+    """Yields a hidden path beside `dest`, and turns the system's errors into one that names `dest`."""
     try:
         dest.parent.mkdir(parents=True, exist_ok=True)
         with scratch(dest) as partial:
             yield partial
-            if partial.is_file():
-                with partial.open("rb+") as file:
-                    os.fsync(file.fileno())
-            partial.replace(dest)
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno else error
         raise BenchlibError(
             f"Cannot write {dest}: {cause}. Check the folder's free space and permissions."
         ) from error
+
+
+@contextmanager
+def atomic(dest: Path) -> Iterator[Path]:
+    """Yields a hidden path to write a file or folder to, and renames it to `dest` once that succeeded."""
+    with writing(dest) as partial:
+        yield partial
+        if partial.is_file():
+            flush_to_disk(partial)
+        if dest.is_dir() and partial.is_dir():  # which no rename replaces
+            with scratch(dest) as earlier:
+                dest.replace(earlier)
+                partial.replace(dest)
+        else:
+            partial.replace(dest)
 
 
 @contextmanager

@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from benchlib.cache import Entry, cache_dir, derived, discard, entries, size_of
-from benchlib.formats.convert import write, write_shards
 from benchlib.formats.file_source import open_whole
 from benchlib.formats.format import Format
 from benchlib.formats.location import Source, as_path
 from benchlib.formats.record import NEWEST_VERSION
 from benchlib.formats.shards import shards_for
 from benchlib.formats.storage import Storage
+from benchlib.formats.writing import write, write_shards
 from benchlib.sources.catalogue import DATASETS
 from benchlib.sources.remote.connect import connected
 from benchlib.sources.samples import Samples, digest

@@ -1,119 +1,97 @@
 """`benchlib.convert`."""
 
-import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
-from dataclasses import replace
+import secrets
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 
 from benchlib.errors import BenchlibError, check_bool, check_int
-from benchlib.formats.file_source import open_whole
 from benchlib.formats.format import Format
 from benchlib.formats.hdf5.format import HDF5
-from benchlib.formats.hdf5.write import Hdf5Storage, write_hdf5
-from benchlib.formats.location import Source, as_path
-from benchlib.formats.record import Record, packed_hashes, record_for
+from benchlib.formats.hdf5.rechunk import RECHUNKING, rechunk, rechunkable_datasets
+from benchlib.formats.litdata import LITDATA
+from benchlib.formats.location import Location, Source, as_path, locate
+from benchlib.formats.outputs import (
+    check_may_replace,
+    existing_shards,
+    mark_untouched,
+    provenance,
+    replace_shards,
+    restore_earlier_shards,
+    shard_paths,
+)
+from benchlib.formats.record import Record, packed_hashes
 from benchlib.formats.source import open_source
 from benchlib.formats.storage import Storage
 from benchlib.formats.table import format_by_suffix, known_suffixes, storage_option_names
-from benchlib.limits import usable_cores
+from benchlib.formats.writing import write, write_shards
+from benchlib.sources.image_files import ImageFiles
 from benchlib.sources.meaning.split_words import SPLIT_OF_SIDE, side_of
-from benchlib.sources.options import SOURCE_OPTIONS
-from benchlib.sources.samples import Part, Samples
-from benchlib.system import atomic, scratch
+from benchlib.sources.options import SOURCE_OPTIONS, SourceOptions
+from benchlib.sources.remote.connect import connected
+from benchlib.sources.samples import Samples, digest
+from benchlib.system import atomic, flush_to_disk, writing
+
+_AS_WITHOUT_CHUNKS = (("layout", "nhwc"), ("chunk", 1), ("compression", None))
 
 
-def check_can_hold(samples: Samples, format: Format, storage: Storage) -> None:
-    if not samples.are_pictures and not storage.takes_bands:
-        raise samples.no_pictures("JPEG" if format is HDF5 else format.name)
+def _source_digest(where: Location, samples: Samples, reading: Mapping[str, Any]) -> str:
+    """Returns what tells one source and split from another. More files in a folder leave it the same."""
+    is_in_memory = bool(where.given_id or where.table_id)  # a Dataset or a DataFrame, which has no name
+    rows = samples.names if is_in_memory and isinstance(samples, ImageFiles) else b""
+    files = [*map(str, where.files)] if where.is_list else []
+    table = "" if is_in_memory or where.table is None else str(where.table)
+    sides = samples.split, reading["val_fraction"], reading["group"]
+    return digest(str(samples.path), files, table, rows, samples.x, *sides)
 
 
-@contextmanager
-def _quick_to_shuffle(samples: Samples, storage: Storage, beside: Path, workers: int) -> Iterator[Samples]:
-    """Reading large chunks in a shuffled order would decompress one per image, so they are unpacked first."""
-    blocks = samples.blocks()
-    if not (blocks and blocks.costly and (np.diff(storage.rows(len(samples))) < 0).any()):
-        yield samples
-        return
-    with scratch(beside.with_name(f"{beside.name.strip('.').split('.')[0]}.unpacked")) as unpacked:
-        plain = {"size": None, "chunk": None, "encoding": "jpeg" if blocks.encoded_bytes else "raw"}
-        unchunked = Hdf5Storage.for_source(samples, plain)
-        write_hdf5(samples, unpacked, unchunked, workers, record_for(samples, unchunked))
-        with closing(open_whole(HDF5, unpacked)) as ordered:
-            ordered.used = samples.used
-            yield ordered
+def _record_in(format: Format, path: Path) -> Record:
+    samples = format.listing(path, [path], SourceOptions(unlabelled=True)).samples
+    assert samples is not None
+    samples.close()
+    return samples.record
 
 
-def write(
+def _check_destination(path: Path, samples: Samples, format: Format) -> None:
+    """Refuses what even overwrite=True must not replace."""
+    if path.is_dir() and not (format is LITDATA and (path / "chunks").is_dir()):
+        raise BenchlibError(f"{path} is a folder. Give a file name.")
+    own = [samples.path] if isinstance(samples, ImageFiles) else [samples.path, *map(Path, samples.files())]
+    if path.exists() and not samples.is_remote and any(file.exists() and path.samefile(file) for file in own):
+        raise BenchlibError(f"{path} is the source itself. Give another name.")
+
+
+def _notes(samples: Samples, split: str | None, made: Record) -> Callable[[np.ndarray], Record]:
+    """Returns a function from a file's samples to what its record notes about them."""
+    hashes = samples.name_hashes()
+    return lambda rows: {**made, "split": split, "name_hashes": packed_hashes(hashes[rows])}
+
+
+def _write_set(
     samples: Samples,
-    path: Path,
+    dest: Path,
+    count: int,
     format: Format,
     storage: Storage,
-    workers: int | None = None,
-    notes: Record | None = None,
+    workers: int | None,
+    notes: Callable[[np.ndarray], Record],
 ) -> None:
-    """Writes one file. Its record also gets the `notes`."""
-    workers = usable_cores() if workers is None else workers
-    check_can_hold(samples, format, storage)
-    assert format.write
-    with closing(samples), _quick_to_shuffle(samples, storage, path, workers) as ordered:
-        format.write(ordered, path, storage, workers, {**record_for(samples, storage), **(notes or {})})
-        samples.check_unchanged()
-        samples.check_files_of(np.arange(len(samples)))
+    key = secrets.token_hex(8)
 
+    def of_shard(number: int, rows: np.ndarray) -> Record:
+        return {**notes(rows), "shard": {"set": key, "number": number, "count": count}}
 
-def write_shards(
-    samples: Samples,
-    paths: Sequence[Path],
-    format: Format,
-    storage: Any,
-    workers: int | None = None,
-    notes_for: Callable[[int, np.ndarray], Record] = lambda number, rows: {},
-) -> None:
-    """Writes shards of equally many samples. A shuffle goes over all of them.
-
-    `notes_for` gives more for a shard's record, from its number and its samples.
-    """
-    in_order, shares = (
-        replace(storage, preshuffle=False),
-        np.array_split(storage.rows(len(samples)), len(paths)),
-    )
-    with _quick_to_shuffle(samples, storage, paths[0], workers or usable_cores()) as ordered:
-        for number, (path, rows) in enumerate(zip(paths, shares, strict=True)):
-            write(Part(ordered, rows), path, format, in_order, workers, notes_for(number, rows))
-
-
-def _earlier_shards(path: Path) -> list[Path]:
-    pattern = re.compile(rf"{re.escape(path.stem)}-\d{{6}}{re.escape(path.suffix)}")
-    return [file for file in path.parent.glob("*") if pattern.fullmatch(file.name)]
-
-
-def _check_may_replace(path: Path, samples: Samples, format: Format, overwrite: bool) -> None:
-    if path.is_dir():
-        raise BenchlibError(f"{path} is a folder. Give a file name.")
-    own = (
-        ()
-        if samples.is_remote
-        else [samples.path]
-        if samples.format == "files"
-        else map(Path, samples.files())
-    )
-    if path.exists() and any(file.exists() and path.samefile(file) for file in own):
-        raise BenchlibError(f"{path} is the source itself. Give another name.")
-    if path.exists() and not overwrite and not _is_ours(path, format):
-        raise BenchlibError(
-            f"{path} exists and benchlib did not write it. To replace it, pass overwrite=True."
-        )
-
-
-def _is_ours(path: Path, format: Format) -> bool:
-    try:
-        return bool(open_whole(format, path, unlabelled=True).record)
-    except (BenchlibError, OSError):
-        return False
+    with writing(dest) as folder:
+        folder.mkdir()
+        finished = shard_paths(folder / dest.name, count)
+        write_shards(samples, finished, format, storage, workers, of_shard)
+        for file in finished:
+            flush_to_disk(file)
+            mark_untouched(file, notes(np.zeros(0, np.int64)))
+        replace_shards(dest, finished)
 
 
 def convert(
@@ -127,9 +105,9 @@ def convert(
     resizer: str = "bilinear",
     encoding: str = "raw",
     quality: int = 90,
-    layout: str = "nhwc",
-    chunk: int | None = 1,
-    compression: str | tuple[str, int] | None = None,
+    layout: str | None = None,
+    chunk: int | Literal["auto"] | None = "auto",
+    compression: str | tuple[str, int] | None = "auto",
     channels: int | None = None,
     shuffle: bool = False,
     seed: int = 0,
@@ -144,11 +122,15 @@ def convert(
     val_fraction: float | None = None,
     group: str | None = None,
     axes: str | None = None,
+    bits: int | None = None,
+    allow_outside: bool = False,
     storage_options: Mapping[str, Any] | None = None,
     shards: int | None = None,
     overwrite: bool = False,
 ) -> Path:
     """Writes one split of `source` in another format, and returns the path. The file appears only when whole.
+
+    From HDF5 to HDF5 with only `chunk`, `compression` or `shuffle`, the file keeps all else that it has.
 
     Args:
         source: Whatever `load` takes.
@@ -159,15 +141,15 @@ def convert(
         resizer: bilinear, nearest, bicubic or lanczos.
         encoding: raw or jpeg. With size=None, jpeg keeps the original bytes.
         quality: Of the JPEGs.
-        layout: Of raw HDF5: nhwc or nchw.
-        chunk: Images in each chunk of raw HDF5, or None for no chunks.
+        layout: Of raw HDF5: nhwc, the default, or nchw.
+        chunk: Images in each chunk of raw HDF5, or None for no chunks. By default 1.
         compression: Of raw HDF5: lzf, gzip, lz4, zstd or blosc2, perhaps with a level as in gzip:9.
         channels: 1 stores gray.
         shuffle: Writes the samples in shuffled order.
         seed: Decides that order.
         shards: For tar and Parquet: writes that many numbered files, and returns their pattern.
         workers: Processes that decode and compress. By default one for each core.
-        overwrite: Needed to replace a file that benchlib did not write.
+        overwrite: Needed to replace anything but an untouched output of the same source and split.
         exif: Whether photos are turned upright.
         on_error: raise, or skip to leave out unreadable files and bad rows.
         val_fraction: The share to carve out as split="val", from a source that has no splits.
@@ -180,6 +162,8 @@ def convert(
         target: class, multilabel or float. By default it follows from the labels.
         classes: The names of the classes in their order, in place of those that the source has.
         axes: nhwc or nchw, for an array whose shape does not tell.
+        bits: How many bits of a 16-bit image are in use, such as 12.
+        allow_outside: Lets an HDF5 file take its data from files outside its own folder.
         storage_options: For a URL: a dictionary of fsspec's options, such as its credentials.
     """
     path = as_path("dest", dest)
@@ -197,43 +181,47 @@ def convert(
     given = {**locals(), "preshuffle": shuffle, "preshuffle_seed": seed}
     defaults = {**(convert.__kwdefaults__ or {}), "preshuffle": False, "preshuffle_seed": 0}
     options = {name: given[name] for name in storage_option_names() if given.get(name) != defaults.get(name)}
+    if format is not HDF5:  # where these say nothing new
+        options = {name: value for name, value in options.items() if (name, value) not in _AS_WITHOUT_CHUNKS}
     if foreign := [name for name in options if name not in format.options.names()]:
         raise BenchlibError(
             f"{format.name} has no option {', '.join(foreign)}. Leave it out for {path.name}."
         )
     reading = {name: given[name] for name in (*SOURCE_OPTIONS, "storage_options")}
-    whole = open_source(source, split, root=root, **reading)
-    samples = whole.in_use()
-    if split is None and (named := SPLIT_OF_SIDE.get(side_of(path.name))) in set(whole.splits) - {
-        whole.split
-    }:
+    source, reading = connected(source, {**reading, "root": root})
+    chooses = split not in (None, "all") or any(
+        reading[name] for name in ("val_fraction", "classes", "target")
+    )
+    rechunks = (
+        format is HDF5
+        and bool(options)
+        and options.keys() <= RECHUNKING
+        and not chooses
+        and on_error == "raise"
+    )
+    where = locate(source, reading["root"])
+    is_one_file = where.format == HDF5.name and not where.files and not where.is_remote
+    if rechunks and is_one_file and (images := rechunkable_datasets(where.path, x)):
+        return rechunk(where.path, path, images, options, overwrite, allow_outside)
+
+    whole = open_source(where, split, **{**reading, "root": None})
+    named = SPLIT_OF_SIDE.get(side_of(path.name))
+    if split is None and named in set(whole.splits) - {whole.split}:
         raise BenchlibError(
             f"{path.name} is named for {named}, but would get the {whole.split} split. Say which with split=."
         )
-    hashes = samples.name_hashes()
-
-    def notes_for(number: int, rows: np.ndarray) -> Record:
-        return {"split": whole.split if whole.splits else None, "name_hashes": packed_hashes(hashes[rows])}
-
+    samples, made = whole.in_use(), provenance(_source_digest(where, whole, reading))
     storage = format.options.for_source(samples, options, **{} if format.list_shards else {"size": 256})
-    if shards is None:
-        _check_may_replace(path, whole, format, overwrite)
-        with atomic(path) as unfinished:
-            write(samples, unfinished, format, storage, workers, notes_for(0, storage.rows(len(samples))))
-        return path
-    count, earlier = check_int("shards", shards, 1, len(samples)), _earlier_shards(path)
-    paths = [path.with_stem(f"{path.stem}-{number:06}") for number in range(count)]
-    for file in earlier:
-        _check_may_replace(file, whole, format, overwrite)
-    with ExitStack() as stack:
-        write_shards(
-            samples,
-            [stack.enter_context(atomic(file)) for file in paths],
-            format,
-            storage,
-            workers,
-            notes_for,
-        )
-        for file in earlier:  # or a pattern would mix the old with the new
-            file.unlink()
-    return path.with_stem(f"{path.stem}-{{000000..{count - 1:06}}}")
+    count = None if shards is None else check_int("shards", shards, 1, len(samples))
+    restore_earlier_shards(path.parent)
+    for file in [path] if count is None else existing_shards(path):
+        _check_destination(file, whole, format)
+        check_may_replace(file, made["source"], overwrite, partial(_record_in, format))
+    notes = _notes(samples, whole.split if whole.splits else None, made)
+    if count is not None:
+        _write_set(samples, path, count, format, storage, workers, notes)
+        return path.with_stem(f"{path.stem}-{{000000..{count - 1:06}}}")
+    with atomic(path) as unfinished:
+        write(samples, unfinished, format, storage, workers, notes(storage.rows(len(samples))))
+        mark_untouched(unfinished, made)
+    return path

@@ -13,6 +13,7 @@ from benchlib.errors import BenchlibError, listed
 from benchlib.formats.files import FILES
 from benchlib.formats.format import Format
 from benchlib.formats.litdata import LITDATA
+from benchlib.formats.outputs import restore_earlier_shards
 from benchlib.formats.parquet import PARQUET, holds_images
 from benchlib.formats.table import FORMATS, format_by_suffix, known_suffixes
 from benchlib.formats.tar import TAR
@@ -97,6 +98,9 @@ def _glob(pattern: Any) -> Iterable[Path]:
 
 
 def _files_matching(path: Path) -> Iterator[Path]:
+    if not is_remote(path) and path.suffix.lower() in (*TAR.suffixes, *PARQUET.suffixes):
+        for folder in [path.parent, *_glob(path.parent)]:
+            restore_earlier_shards(folder)
     for pattern in [path] if _exists(path) else [path / name for name in _without_braces(str(path))]:
         for file in _in_natural_order(_glob(pattern)) or [pattern]:
             try:
@@ -126,6 +130,9 @@ def _data_files_in(folder: Path) -> list[Path]:
     # img2dataset puts a Parquet table beside each tar, and a table may name the images of a folder.
     shards = [file for file in files if file.suffix.lower() in TAR.suffixes]
     shards = shards or [file for file in files if file.suffix.lower() in PARQUET.suffixes]
+    homes = {shard.parent for shard in shards if not is_remote(shard)}
+    if sum(map(restore_earlier_shards, homes)):
+        return _data_files_in(folder)
     if shards and _format_of(shards[0]):
         _refuse_several_datasets(folder, shards)
         return _in_natural_order(shards)

@@ -12,6 +12,7 @@ import numpy as np
 from PIL import Image
 
 from benchlib.errors import BenchlibError
+from benchlib.formats.outputs import check_whole_sets
 from benchlib.formats.record import Record, hashes_in, recorded_kind
 from benchlib.formats.storage import ImageStorage, describe
 from benchlib.parallel import ordered_map, spans
@@ -60,7 +61,8 @@ class Sharded(Samples):
         shared = [{key: value for key, value in record.items() if key not in _OWN_KEYS} for record in records]
         if other := next((s for s, own in zip(self.shards, shared, strict=True) if own != shared[0]), None):
             raise BenchlibError(f"{other} is from another conversion than {self.shards[0]}. Load them apart.")
-        self.record, self.records = records[0], records
+        check_whole_sets(self.path, self.shards, records)
+        self.record = records[0]
         size, self.channels = self.record.get("size"), self.record.get("channels", 3)
         self.exif = options.exif and self.record.get("exif", True)
         self.reads = ShardStorage(size, encoding=self.record.get("encoding", "raw")).reads(self)

@@ -26,11 +26,14 @@ from benchlib.formats.hdf5.file import (
     names_of,
     reading,
 )
-from benchlib.formats.hdf5.links import files_behind
+from benchlib.formats.hdf5.links import check_written, files_behind, refuse_outside_files
+from benchlib.formats.hdf5.mirror import mirror, rows_per_block, tracks_order, walk
 from benchlib.formats.location import Source, as_path
+from benchlib.formats.outputs import check_may_replace, mark_untouched, provenance
+from benchlib.formats.record import Record, read_record
 from benchlib.progress import Bar
-from benchlib.regression.mirror import mirror, rows_per_block, tracks_order, walk
 from benchlib.sources.local_files import open_bytes
+from benchlib.sources.samples import digest
 from benchlib.system import atomic
 
 # benchlib's record goes into the user block, the bytes before the HDF5 data, so that it adds no attribute.
@@ -90,14 +93,17 @@ def _user_block(path: Path, size: int) -> bytes:
         return file.read(size)
 
 
-def _check_outputs(source: Path, outputs: list[Path], overwrite: bool) -> None:
+def _record_in(path: Path) -> Record:
+    head = _user_block(path, _USER_BLOCK_BYTES)
+    return read_record(head.removeprefix(_MARK).rstrip(b"\0"), path) if head.startswith(_MARK) else {}
+
+
+def _check_outputs(source: Path, outputs: list[Path], made: Record, overwrite: bool) -> None:
     for path in filter(Path.exists, outputs):
-        if path.samefile(source):
-            raise BenchlibError(f"{path} is the input itself. Give another output folder.")
-        if path.is_dir() or not (overwrite or _user_block(path, len(_MARK)) == _MARK):
-            raise BenchlibError(
-                f"{path} exists and is not from an earlier split. To replace it, pass overwrite=True."
-            )
+        if path.samefile(source) or path.is_dir():
+            what = "a folder" if path.is_dir() else "the input itself"
+            raise BenchlibError(f"{path} is {what}. Give another output folder.")
+        check_may_replace(path, made["source"], overwrite, _record_in)
 
 
 def _check_pandas_objects(file: h5py.File, per_row: list[str]) -> None:
@@ -133,12 +139,12 @@ def _write(
     in_test: np.ndarray,
     per_row: list[str],
     budget: float,
-    record: str,
+    record: Record,
 ) -> None:
     source = handle.file
     head = _user_block(handle.path, source.userblock_size)
     if not head or head.startswith(_MARK):  # another program's user block, such as MATLAB's, is kept instead
-        head = (_MARK + record.encode()).ljust(_USER_BLOCK_BYTES, b"\0")
+        head = (_MARK + json.dumps(record).encode()).ljust(_USER_BLOCK_BYTES, b"\0")
     options = {"userblock_size": len(head), "track_order": tracks_order(source)}
     with atomic(outputs[1]) as test, atomic(outputs[0]) as train:
         with ExitStack() as stack:
@@ -153,6 +159,7 @@ def _write(
                 file.write(head)
                 file.flush()
                 os.fsync(file.fileno())
+            mark_untouched(path, record)
         # Two renames are not one step. A crash between them must not pair a new train with an old test.
         outputs[1].unlink(missing_ok=True)
 
@@ -167,6 +174,7 @@ def split_hdf5(
     shared: str | Sequence[str] = (),
     memory_mb: float = 256,
     overwrite: bool = False,
+    allow_outside: bool = False,
 ) -> tuple[Path, Path]:
     """Splits an HDF5 file so that equal rows are never on both sides, and returns the two new files' paths.
 
@@ -181,7 +189,8 @@ def split_hdf5(
         mode: rank gives test an exact count. With threshold, a row keeps its side as the file grows.
         shared: Datasets to copy whole, although they have as many rows as the key.
         memory_mb: How much data is held at a time.
-        overwrite: Needed to replace files that are not from an earlier split.
+        overwrite: Needed to replace anything but an untouched, earlier split of this file.
+        allow_outside: Lets the file take its data from files outside its own folder.
     """
     source, folder = as_path("path", path), as_path("out_dir", out_dir)
     if isinstance(test_fraction, bool) or not isinstance(test_fraction, Real) or not 0 < test_fraction < 1:
@@ -190,10 +199,14 @@ def split_hdf5(
     check_bool("overwrite", overwrite)
     budget, fraction = check_positive("memory_mb", memory_mb) * 1e6, float(test_fraction)
     outputs = [folder / side / source.name for side in ("train", "test")]
+    made = {"format_version": 1, "mode": mode, "test_fraction": fraction}
+    made |= provenance(digest(str(source.resolve())))
 
     with closing(Handle(source)) as handle:
         file = handle.file
-        _check_outputs(source, outputs, overwrite)
+        _check_outputs(source, outputs, made, overwrite)
+        if not allow_outside:
+            refuse_outside_files(file, source)
         keys = [find_dataset(file, "key", name) for name in names_of("key", key)]
         count = len(keys[0]) if keys[0].shape else 0
         if not count or any(dataset.shape[:1] != (count,) for dataset in keys):
@@ -212,6 +225,8 @@ def split_hdf5(
             raise BenchlibError("shared names the key, which has to be split. Leave it out.")
         for name in per_row:
             check_filters(datasets[name], source)
+            if not datasets[name].is_scale:
+                check_written(datasets[name])
         handle.watch(
             chain(*(files_behind(item) for item in datasets.values() if item.is_virtual or item.external))
         )
@@ -232,7 +247,7 @@ def split_hdf5(
             in_test,
             per_row,
             budget,
-            json.dumps({"format_version": 1, "mode": mode, "test_fraction": fraction}),
+            made,
         )
     print(
         f"benchlib: train has {count - tested:,} rows ({1 - tested / count:.2%}), "

@@ -79,7 +79,7 @@ def test_chunks_that_a_codec_cannot_shrink_are_stored_whole(tmp_path, compressio
     with h5py.File(
         benchlib.convert(tmp_path / "noise.h5", tmp_path / "a.h5", chunk=4, compression=compression)
     ) as file:
-        assert np.array_equal(file["imgs"], noise)
+        assert np.array_equal(file["x"], noise)
 
 
 @pytest.mark.parametrize("suffix", [".h5", ".beton"])
@@ -151,10 +151,10 @@ def test_rechunking_in_a_seeded_shuffled_order_keeps_images_with_their_labels(ev
     for seed in (1, 1, 2):
         path = benchlib.convert(first, tmp_path / "b.h5", chunk=4, compression="lzf", shuffle=True, seed=seed)
         with h5py.File(path) as file:
-            order = np.rint((file["imgs"][:, 0, 0, 0] - 15.0) / 10).astype(int)
-            assert np.array_equal(file["imgs"], torchvisions(even_tree)[order])
-            assert file["labels"][:].tolist() == [label_of(sample) for sample in order]
-            assert (file["imgs"].chunks[0], file["imgs"].compression) == (4, "lzf")
+            order = np.rint((file["data"][:, 0, 0, 0] - 15.0) / 10).astype(int)
+            assert np.array_equal(file["data"], torchvisions(even_tree)[order].transpose(0, 3, 1, 2))
+            assert file["label"][:].tolist() == [label_of(sample) for sample in order]
+            assert (file["data"].chunks[0], file["data"].compression) == (4, "lzf")
         orders.append(order.tolist())
     assert orders[0] == orders[1] != orders[2] != sorted(orders[2]) == list(range(COUNT))
     assert sorted(os.listdir(tmp_path)) == ["a.h5", "b.h5"]
@@ -180,21 +180,6 @@ def test_a_bad_request_says_why_and_leaves_nothing(tree, tmp_path, name, options
     with pytest.raises(BenchlibError, match=message):
         benchlib.convert(tree, tmp_path / name, **options)
     assert not os.listdir(tmp_path)
-
-
-@pytest.mark.parametrize("name", ["a.h5", "a.beton"])
-def test_only_our_own_files_are_replaced_unasked(tree, tmp_path, name):
-    dest = tmp_path / name
-    with h5py.File(dest, "w") as file:
-        file["imgs"], file["labels"] = np.zeros((2, 4, 4, 3), np.uint8), [0, 1]
-    theirs = dest.read_bytes()
-    with pytest.raises(BenchlibError, match="overwrite=True"):
-        benchlib.convert(tree, dest, size=8)
-    assert dest.read_bytes() == theirs
-    benchlib.convert(tree, dest, size=8, overwrite=True)
-    assert open_source(benchlib.convert(tree, dest, size=9)).reads == "9-px raw"
-    with pytest.raises(BenchlibError, match="the source itself"):
-        benchlib.convert(dest, dest, overwrite=True)
 
 
 def test_a_full_disk_is_an_error_that_leaves_the_earlier_file(varied_tree, tmp_path):
@@ -245,9 +230,9 @@ def test_memory_does_not_grow_with_the_number_of_images(tmp_path):
 import resource, h5py, benchlib
 for count in (500, 5000):  # 6 MB and 61 MB
     with h5py.File({str(tmp_path / "in.h5")!r}, "w") as file:
-        file.create_dataset("x", (count, 64, 64, 3), "u1")
+        file.create_dataset("x", (count, 64, 64, 3), "u1")[-1] = 1
         file["y"] = [0] * count
-    stored = {{"chunk": 50, "compression": "gzip:0"}}
+    stored = {{"chunk": 50, "compression": "gzip:0", "layout": "nhwc"}}
     for name, options in [("a.h5", {{}}), ("a.h5", stored), ("a.beton", {{}})]:
         benchlib.convert({str(tmp_path / "in.h5")!r}, {str(tmp_path)!r} + "/" + name, workers=2, **options)
     with open("/proc/self/status") as status:

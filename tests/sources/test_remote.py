@@ -5,6 +5,7 @@ import pickle
 import re
 import shutil
 import sys
+import tarfile
 import threading
 import traceback
 from collections import Counter
@@ -169,10 +170,15 @@ def test_resuming_pickling_and_sampling(bucket):
             )
 
 
+def members_of(tar):
+    with tarfile.open(tar) as archive:
+        return [(member.name, archive.extractfile(member).read()) for member in archive]
+
+
 def test_convert_inspect_and_verify(bucket, local, tmp_path):
     url, options = f"s3://{BUCKET}/set/files", {"storage_options": bucket.options}
     copy = benchlib.convert(url, tmp_path / "copy.tar", **options)
-    assert copy.read_bytes() == (local / "one.tar").read_bytes()
+    assert members_of(copy) == members_of(local / "one.tar")
     assert benchlib.inspect(f"s3://{BUCKET}/set/gzip.h5", **options) == benchlib.inspect(local / "gzip.h5")
     assert benchlib.verify(url, image_size=16, batch_size=5, **options).problems == ()
     with pytest.raises(benchlib.BenchlibError, match="dest cannot be a URL"):

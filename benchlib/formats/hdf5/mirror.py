@@ -1,13 +1,13 @@
 """Copies an HDF5 file with a subset of its rows, and keeps everything else as it is."""
 
 import math
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 import h5py
 import numpy as np
 
 from benchlib.errors import BenchlibError
-from benchlib.formats.hdf5.file import filters_of, reading
+from benchlib.formats.hdf5.file import check_depth, filters_of, reading
 
 # These hold addresses within the file. Attaching the scales again writes them anew.
 _SCALE_ATTRIBUTES = ("DIMENSION_LIST", "REFERENCE_LIST")
@@ -31,6 +31,7 @@ def walk(
         else:
             yield path, item
             if isinstance(item, h5py.Group):
+                check_depth(path, item)
                 yield from walk(item, path, seen)
 
 
@@ -52,7 +53,7 @@ def _transfer(dataset: h5py.Dataset, start: int, rows: np.ndarray, *, write: boo
     (dataset.id.write if write else dataset.id.read)(memory, space, rows, stored_type)
 
 
-def _read(dataset: h5py.Dataset, start: int, count: int) -> np.ndarray:
+def read_rows(dataset: h5py.Dataset, start: int, count: int) -> np.ndarray:
     dtype = dataset.dtype if dataset.dtype.hasobject else np.dtype(f"V{dataset.id.get_type().get_size()}")
     rows = np.zeros((count, *dataset.shape[1:]), dtype)
     with reading(f"{dataset.name} in {dataset.file.filename}"):
@@ -60,7 +61,7 @@ def _read(dataset: h5py.Dataset, start: int, count: int) -> np.ndarray:
     return rows
 
 
-def _write(dataset: h5py.Dataset, start: int, rows: np.ndarray) -> None:
+def write_rows(dataset: h5py.Dataset, start: int, rows: np.ndarray) -> None:
     """On HDF5 2, Blosc2 fails on a chunk that it makes larger. Such a one is stored unfiltered."""
     try:
         _transfer(dataset, start, rows, write=True)
@@ -84,7 +85,7 @@ def _stored_elsewhere(dataset: h5py.Dataset) -> bool:
     return bool(dataset.is_virtual or dataset.external)
 
 
-def _create_like(source: h5py.Dataset, file: h5py.File, path: str, rows: int) -> h5py.Dataset:
+def create_like(source: h5py.Dataset, file: h5py.File, path: str, rows: int) -> h5py.Dataset:
     # With its own properties, a dataset that is stored in other files would write into those.
     properties = None if _stored_elsewhere(source) else source.id.get_create_plist()
     # A chunk may not exceed the largest shape, so that grows to keep the chunking of a short side.
@@ -107,8 +108,9 @@ def _deal_rows(
     block = rows_per_block(source, budget / 4)
     held: list[np.ndarray | None] = [None] * len(sides)
     written = [0] * len(sides)
-    for start in range(0, len(source) if source.size else 0, block):
-        rows = _read(source, start, min(block, len(source) - start))
+    is_wanted = source.size and any(mask.any() for _, mask in sides)
+    for start in range(0, len(source) if is_wanted else 0, block):
+        rows = read_rows(source, start, min(block, len(source) - start))
         for side, (dest, mask) in enumerate(sides):
             chosen, earlier = rows[mask[start : start + block]], held[side]
             chosen = chosen if earlier is None else np.concatenate([earlier, chosen], dtype=rows.dtype)
@@ -116,7 +118,7 @@ def _deal_rows(
             last = start + block >= len(source)
             ready = len(chosen) if last or not dest.chunks else len(chosen) - len(chosen) % dest.chunks[0]
             if ready:
-                _write(dest, written[side], chosen[:ready])
+                write_rows(dest, written[side], chosen[:ready])
             written[side], held[side] = written[side] + ready, chosen[ready:].copy()
         advance(len(rows))
 
@@ -149,12 +151,16 @@ def tracks_order(group: h5py.Group) -> bool:
 
 def mirror(
     source: h5py.File,
-    sides: list[tuple[h5py.File, np.ndarray]],
+    sides: Sequence[tuple[h5py.File, np.ndarray | None]],
     per_row: Collection[str],
     budget: float,
     advance: Callable[[int], None],
+    create: Callable[[h5py.Dataset, h5py.File, str, int], h5py.Dataset] = create_like,
 ) -> None:
-    """Each side gets the rows in its mask of the datasets `per_row`, and all of everything else."""
+    """Gives each side the rows in its mask of the datasets `per_row`, and all of everything else.
+
+    A mask of None takes every row. `create` makes each empty dataset that gets rows.
+    """
     objects: dict[str, h5py.HLObject] = {"/": source["/"]}
     for path, item in walk(source):
         if isinstance(item, h5py.HLObject):
@@ -162,9 +168,10 @@ def mirror(
         if isinstance(item, h5py.Dataset):
             _refuse_references(item.id.get_type(), path)
             if path in per_row or (item.shape and _stored_elsewhere(item)):
-                masks = [mask if path in per_row else np.ones(len(item), bool) for _, mask in sides]
+                everything = np.ones(len(item), bool)
+                masks = [mask if path in per_row and mask is not None else everything for _, mask in sides]
                 dests = [
-                    _create_like(item, file, path, int(mask.sum()))
+                    create(item, file, path, int(mask.sum()))
                     for (file, _), mask in zip(sides, masks, strict=True)
                 ]
                 _deal_rows(
