@@ -2,11 +2,14 @@
 
 import difflib
 import math
+import re
 from collections.abc import Collection, Iterable, Sequence
 from numbers import Integral, Real
 from typing import Any
 
 _LONGEST_EXCERPT = 200
+_LONGEST_MESSAGE = 4000
+_AFTER_SCHEME = re.compile(r":/[^\s'\"]*+")
 
 
 def printable(text: object) -> str:
@@ -14,23 +17,47 @@ def printable(text: object) -> str:
     return str(text).encode(errors="backslashreplace").decode()
 
 
+def _without_secrets(url: re.Match[str]) -> str:
+    address, _, query = url[0].partition("?")
+    ending = query[len(query.rstrip(".,:;)")) :]
+    is_signed = "=" in query or url.string.endswith(("http", "https"), 0, url.start())
+    return re.sub(r"^(:/++)[^/]*@", r"\1", address + ending if is_signed else url[0])
+
+
+def safe_to_show(message: object) -> str:
+    """Returns the text without the login or query of any URL in it, and with its middle cut out if long."""
+    text = printable(_AFTER_SCHEME.sub(_without_secrets, str(message)))
+    half = _LONGEST_MESSAGE // 2
+    return text if len(text) <= _LONGEST_MESSAGE else f"{text[:half]} ... {text[-half:]}"
+
+
 class BenchlibError(Exception):
     """A problem that the user can mend. The message names the value or file, the cause and the fix."""
 
-    def __str__(self) -> str:
-        return printable(super().__str__())
+    def __init__(self, message: object = "") -> None:
+        super().__init__(safe_to_show(message))
 
 
 class Unavailable(BenchlibError):
     """A backend cannot run on this machine. A benchmark reports it as `skipped`."""
 
 
+class BadImage(BenchlibError):
+    """One sample cannot be read. `on_error="skip"` leaves out the files that raise this."""
+
+
 class WrongData(Exception):
     """A loader under test delivered something wrong. It ends up in a verdict or a `failed` row."""
 
 
+class ShortEpoch(BenchlibError, WrongData):
+    """A backend ended an epoch before it had delivered every sample."""
+
+
 def _suggestion(value: object, choices: Iterable[object]) -> str:
-    close = difflib.get_close_matches(str(value).lower(), [str(choice) for choice in choices], n=1)
+    close = difflib.get_close_matches(
+        str(value)[:_LONGEST_EXCERPT].lower(), [str(choice) for choice in choices], n=1
+    )
     return f" Did you mean {close[0]!r}?" if close else ""
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from benchlib.bench.cases import Case, plain
 from benchlib.bench.training_steps import TrainingStep
-from benchlib.errors import Unavailable
+from benchlib.errors import Unavailable, safe_to_show
 from benchlib.limits import usable_cores
 from benchlib.loading.arguments import HOOKS
 from benchlib.loading.plan import Plan
@@ -37,7 +37,8 @@ class Entry:
 
     def fail(self, error: Exception) -> None:
         self.update(
-            status=Status.SKIPPED if isinstance(error, Unavailable) else Status.FAILED, reason=str(error)
+            status=Status.SKIPPED if isinstance(error, Unavailable) else Status.FAILED,
+            reason=safe_to_show(error),
         )
 
     def add(self, timed: Repeat, round: int, repeat: int) -> None:

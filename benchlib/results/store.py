@@ -90,10 +90,8 @@ def read_run(path: Path) -> dict[str, Json]:
         content = json.loads(path.read_text(encoding="utf-8-sig"))
         newer = content["format_version"] > FORMAT_VERSION
     except OSError as error:
-        raise BenchlibError(
-            f"Cannot read {path}: {error.strerror}. Give a results file or folder."
-        ) from error
-    except (ValueError, KeyError, TypeError) as error:
+        raise BenchlibError(f"Cannot read {path}: {error.strerror}. Give a results file or folder.") from None
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise BenchlibError(
             f"{path} is damaged or is not a results file ({error!r}). Run the benchmark again."
         ) from error
