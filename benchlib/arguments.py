@@ -1,6 +1,7 @@
 """Values as they are typed on a command line."""
 
 import json
+import os
 import re
 from typing import Any
 
@@ -9,6 +10,7 @@ from benchlib.errors import BenchlibError
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 # Taken as typed: a comma or a number in a name means nothing.
 PATHS = ("source", "file", "root", "results_dir", "results", "old", "new", "export_dir", "bucket")
+MAY_HOLD_SECRETS = ("source", "file", "root", "bucket", "storage_options")
 
 
 def value_of(text: Any) -> Any:
@@ -27,12 +29,17 @@ def value_of(text: Any) -> Any:
 
 
 def argument_of(name: str, text: Any) -> Any:
+    """Returns the value that `text` stands for. `env:NAME` takes the text from that environment variable."""
+    if name in MAY_HOLD_SECRETS and isinstance(text, str) and text.startswith("env:"):
+        if (variable := text.removeprefix("env:")) not in os.environ:
+            raise BenchlibError(f"{name} is to come from the environment variable {variable}. Set it.")
+        text = os.environ[variable]
     if name in PATHS and text is not None:
         return str(text)
     if name == "storage_options" and isinstance(text, str) and text != "auto":
         try:
             return json.loads(text)
-        except ValueError:
+        except (ValueError, RecursionError):
             raise BenchlibError(
                 "storage_options is not valid. Give JSON, such as '{\"anon\": true}'."
             ) from None

@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from benchlib.arguments import PATHS, argument_of
+from benchlib.arguments import MAY_HOLD_SECRETS, PATHS, argument_of
 from benchlib.bench.isolation import keep_host
-from benchlib.errors import check_names
+from benchlib.errors import BenchlibError, check_names
 from benchlib.limits import usable_cores
 from benchlib.signatures import defaults, explanations
+from benchlib.sources.remote.address import holds_secrets
 
 _NAMES = (*PATHS, "x", "y", "group")  # whose values are text, whatever they look like
 
@@ -48,6 +49,12 @@ def parameters(**given: Any) -> dict[str, Any]:
     """
     check_names("parameter", _injected_names(), given)
     parsed = {name: _value(name, value) for name, value in given.items()}
+    for name in set(_injected_names()).intersection(MAY_HOLD_SECRETS):
+        if holds_secrets(parsed[name]) and not str(given[name]).startswith("env:"):
+            raise BenchlibError(
+                f"{name} holds a secret, which papermill has saved in its output notebook. Delete that. Put "
+                f"the value into an environment variable, and give -p {name} env:NAME."
+            )
     if parsed.get("workers") == "auto" and "step" not in parsed:  # a diagnosis is of all cores
         ranks = parsed["ranks"] if isinstance(parsed.get("ranks"), int) else 1
         parsed["workers"] = sorted({1, max(1, usable_cores() // max(1, ranks))})

@@ -1,5 +1,6 @@
 """A URL taken apart, so that what is secret in it, or in its options, is never shown."""
 
+import os
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -50,12 +51,21 @@ class Address:
             )
         if protocol in ("http", "https"):
             key, _, query = key.partition("?")
-            key = unquote(key)
+            key = unquote(key, errors="surrogateescape")
         return cls(protocol, host, login, query, options), key.strip("/")
 
     @property
     def is_web(self) -> bool:
         return self.protocol in ("http", "https")
+
+    @property
+    def is_immutable(self) -> bool:
+        """Whether the user vouches that its objects never change."""
+        return self.options.get("immutable") is True
+
+    @property
+    def for_fsspec(self) -> dict[str, Any]:
+        return {name: value for name, value in self.options.items() if name != "immutable"}
 
     def __str__(self) -> str:
         return f"{self.protocol}://{self.host}/"
@@ -63,7 +73,9 @@ class Address:
     def full_url(self, key: str) -> str:
         """For the client alone."""
         login, query = f"{self.login}@" * bool(self.login), f"?{self.query}" * bool(self.query)
-        return f"{self.protocol}://{login}{self.host}/{quote(key) if self.is_web else key}{query}"
+        return (
+            f"{self.protocol}://{login}{self.host}/{quote(os.fsencode(key)) if self.is_web else key}{query}"
+        )
 
     def without_secrets(self, text: str) -> str:
         secrets = {self.login, *self.login.split(":"), self.query, *_texts_in(self.options)}
@@ -74,5 +86,7 @@ class Address:
 
 
 def holds_secrets(source: Any) -> bool:
-    """Whether it is a URL with a login or a query."""
+    """Returns True for a URL with a login or a query, and for fsspec's options with any credential."""
+    if isinstance(source, Mapping):
+        return any(_texts_in(source))
     return is_url(source) and bool((address := Address.and_key(source, {})[0]).login or address.query)
