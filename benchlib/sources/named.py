@@ -1,7 +1,6 @@
 """Reads the five small named datasets through torchvision, and downloads them where they are absent."""
 
 import socket
-import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,7 @@ from benchlib.cache import locked
 from benchlib.errors import BenchlibError
 from benchlib.sources.arrays import Arrays
 from benchlib.sources.catalogue import DATASETS
+from benchlib.sources.cifar import read_cifar
 from benchlib.sources.targets import Targets
 from benchlib.system import scratch
 
@@ -113,13 +113,12 @@ def _read(name: str, root: Path, train: bool) -> tuple[np.ndarray, np.ndarray, l
     kind = _torchvision_class(name)
     unchecked: dict[str, Any] = dict.fromkeys(("_check_integrity", "_check_exists"), lambda self: True)
     if name.startswith("cifar"):
-        unchecked["meta"] = {**kind.meta, "md5": None}
+        return read_cifar(root / kind.base_folder, kind.train_list if train else kind.test_list, kind.meta)
     reader = type(kind.__name__, (kind,), unchecked)
     if name == "svhn":
         data = reader(root, split="train" if train else "test")
         return np.moveaxis(data.data, 1, -1), np.atleast_1d(data.labels), [str(digit) for digit in range(10)]
-    with warnings.catch_warnings(action="ignore"):  # NumPy's, about how CIFAR was pickled
-        data = reader(root, train=train)
+    data = reader(root, train=train)
     pixels = np.asarray(data.data)
     return pixels.reshape(*pixels.shape[:3], -1), np.asarray(data.targets), list(data.classes)
 

@@ -3,6 +3,8 @@
 import gzip
 import hashlib
 import io
+import os
+import pickle
 import shutil
 import threading
 from functools import partial
@@ -203,3 +205,16 @@ def test_imagenet_from_its_archives_and_then_from_its_folders(tmp_path, monkeypa
         )
         assert ((images[:, 0].float().mean((1, 2)) - 15) / 10).round().tolist() == [1, 2, 0]
         (tmp_path / "ILSVRC2012_img_val.tar").unlink(missing_ok=True)
+
+
+def test_a_cifar_file_runs_no_code(root, tmp_path):
+    class Trap:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    for name in ("test_batch", "batches.meta"):
+        folder = shutil.copytree(root / "cifar-10-batches-py", tmp_path / name / "cifar-10-batches-py")
+        (folder / name).write_bytes(pickle.dumps(Trap()))
+        with pytest.raises(BenchlibError, match=r"would run posix\.mkdir"):
+            benchlib.load("cifar10", root=folder.parent, split="test")
+    assert not (tmp_path / "ran").exists()
