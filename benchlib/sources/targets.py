@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from benchlib.errors import BenchlibError, counted
+from benchlib.sources.tag_rows import TagRows, ones_at
 
 KINDS = ("class", "multilabel", "float")
 
@@ -21,7 +22,7 @@ def _whole_rows(values: np.ndarray) -> np.ndarray:
 class Targets:
     """Batches, files and checks take their type and shape from `values`, which has a row per sample."""
 
-    values: np.ndarray
+    values: np.ndarray  # or `TagRows`, which stand in for one
     classes: list[str]  # for several labels, one for each column. Floats have none
 
     @classmethod
@@ -43,6 +44,8 @@ class Targets:
         )
 
     def take(self, indices: np.ndarray) -> "Targets":
+        if isinstance(self.values, TagRows):
+            return replace(self, values=TagRows(self.values.ones[indices]))
         return replace(self, values=self.values[indices])
 
     @property
@@ -50,9 +53,12 @@ class Targets:
         """A whole number per sample, which is the same for samples with the same target."""
         return self.kinds_of(self.values)
 
+    def _keys(self, rows: np.ndarray) -> np.ndarray:
+        return self.values.signatures(rows) if isinstance(self.values, TagRows) else _whole_rows(rows)
+
     @cached_property
     def _distinct(self) -> np.ndarray:
-        return np.unique(_whole_rows(self.values))
+        return np.unique(self._keys(self.values))
 
     def kinds_of(self, delivered: np.ndarray) -> np.ndarray:
         """Those numbers for a loader's labels. One that no sample has gets a number that none has."""
@@ -60,7 +66,7 @@ class Targets:
             return delivered
         if not len(delivered):
             return np.zeros(0, np.int64)
-        rows = _whole_rows(delivered)
+        rows = self._keys(delivered)
         places = self._distinct.searchsorted(rows).clip(max=len(self._distinct) - 1)
         return np.where(self._distinct[places] == rows, places, -1)
 
@@ -80,4 +86,12 @@ class Targets:
             raise BenchlibError(
                 f"The files of {where} have different kinds of target. Choose with y= or target=."
             )
+        if parts[0].kind == "multilabel":
+            starts, ones = (
+                np.cumsum([0, *(len(part.values) for part in parts)]),
+                [p.values.nonzero() for p in parts],
+            )
+            rows = np.concatenate([start + own[0] for start, own in zip(starts, ones, strict=False)])
+            places, shape = np.concatenate([own[1] for own in ones]), (int(starts[-1]), len(parts[0].classes))
+            return cls(ones_at(rows, places, shape), parts[0].classes)
         return cls(np.concatenate([part.values for part in parts]), parts[0].classes)

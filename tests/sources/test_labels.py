@@ -11,6 +11,7 @@ import pytest
 
 import benchlib
 from benchlib import BenchlibError
+from benchlib.sources import tag_rows
 from tests.sources.layouts import (
     LAYOUTS,
     PETS,
@@ -233,3 +234,18 @@ def test_labels_in_a_second_file_are_numbered_with_the_other_splits(root):
         np.save(root / f"x_{split}.npy", [np.full((8, 8, 3), sample.number, np.uint8) for sample in samples])
         np.save(root / f"y_{split}.npy", [sample.label for sample in samples])
     assert read(root / "x_val.npy", y="y_val.npy") == ({5: 0, 6: 2, 7: 2}, RIGHT[1])
+
+
+@pytest.mark.parametrize("name", ["a.h5", "a.beton", "a.tar", "a.parquet", "a.litdata"])
+def test_tags_that_are_held_sparsely_convert_and_verify_like_any(varied_tree, tmp_path, monkeypatch, name):
+    files = sorted(varied_tree.glob("*/*"))[::4]
+    rows = [f"{file},t{(n + more) % 9}" for more in (0, 2) for n, file in enumerate(files)]
+    (table := tmp_path / "a.csv").write_text("\n".join(["image,label", *rows]))
+    expected = benchlib.load(table, target="multilabel").dataset.targets
+    monkeypatch.setattr(tag_rows, "_MOST_DENSE_BYTES", 0)
+    copy = benchlib.convert(table, tmp_path / name, target="multilabel", size=8, workers=0)
+    for source in (table, copy):
+        with benchlib.load(source, target="multilabel", shuffle=False, image_size=8, workers=0) as loader:
+            assert isinstance(loader.dataset.targets, tag_rows.TagRows)
+            assert next(iter(loader))[1].tolist() == expected.tolist()
+    assert benchlib.verify(copy, image_size=8, batch_size=8, workers=0, split="all").problems == ()

@@ -164,9 +164,9 @@ def _labelled(
 
 
 def _warn_of_odd_classes(samples: Samples) -> None:
-    labels = samples.labels if samples.used is None else samples.labels[samples.used]
     if samples.targets.kind != "class" or not samples.y:
         return
+    labels = samples.labels if samples.used is None else samples.labels[samples.used]
     if len(samples) >= _FEW_SAMPLES and len(samples.classes) == 1:
         warnings.warn(f"The labels {samples.y} in {samples.path} are all the same.", stacklevel=2)
     if count := np.count_nonzero(labels < 0):

@@ -12,6 +12,7 @@ from benchlib.sources.limits import MOST_CLASSES
 from benchlib.sources.meaning.class_names import all_classes, class_numbers, share_a_name
 from benchlib.sources.meaning.plausible_classes import check_names_are_classes, check_numbers_are_classes
 from benchlib.sources.precision import blurred, too_large
+from benchlib.sources.tag_rows import TagRows, ones_at
 from benchlib.sources.targets import Targets
 
 _TAG_SEPARATORS = "|;,"
@@ -64,7 +65,10 @@ def _is_text(cells: TargetCells, kind: str | None) -> bool:
 
 def _as_matrix(column: Column, kind: str | None) -> np.ndarray | None:
     """Returns a column of lists as rows of numbers. None where the lists name labels."""
-    known = [np.asarray(cell) for cell in column.values if cell is not None]
+    try:
+        known = [np.asarray(cell) for cell in column.values if cell is not None]
+    except ValueError:
+        raise BenchlibError(f"{column.name} holds lists of lists. Choose another column with y=.") from None
     if len({cell.shape for cell in known}) != 1 or any(cell.dtype.kind not in "biuf" for cell in known):
         return None
     are_whole = kind not in ("float", "class") and known[0].dtype.kind in "iu"
@@ -154,9 +158,8 @@ def _read_tags(cells: TargetCells, separator: str | None) -> _Labels:
     if numbered:
         places = {tag: int(tag) for tag in found}
         names = _numbered(max(places.values()) + 1, [cells.column.class_names], cells.what)
-    values = np.zeros((len(rows), len(names)), np.float32)
-    for number, row in enumerate(rows):
-        values[number, [places[tag] for tag in row or ()]] = 1
+    row_of_tag = np.repeat(np.arange(len(rows)), [len(row or ()) for row in rows])
+    values = ones_at(row_of_tag, [places[tag] for row in rows for tag in row or ()], (len(rows), len(names)))
     return _Labels(cells, values, np.array([row is None for row in rows]), names, numbered)
 
 
@@ -191,6 +194,8 @@ def _as_floats(labels: _Labels) -> Targets:
 
 def _as_indicators(labels: _Labels, kind: str) -> _Labels:
     """Checks rows of 0 and 1, and names their places."""
+    if isinstance(labels.values, TagRows):
+        return labels
     values = labels.values.reshape(len(labels.values), -1)
     known = values[~labels.empty]
     if not np.isin(known, (0, 1)).all() or (kind == "class" and (known.sum(axis=1) != 1).any()):
@@ -251,7 +256,8 @@ def _classes_of(every: Sequence[_Labels]) -> list[str]:
 def _renumbered(labels: _Labels, classes: list[str], in_use: np.ndarray) -> Targets:
     numbers, values = class_numbers(labels.names, classes), labels.values
     known = in_use & ~labels.empty
-    occurring = np.flatnonzero(values[known].any(axis=0)) if values.ndim > 1 else np.unique(values[known])
+    rows, places = values.nonzero() if values.ndim > 1 else (np.arange(len(values)), values)
+    occurring = np.unique(places[known[rows]])
     if outside := [labels.names[place] for place in occurring.tolist() if place >= 0 and numbers[place] < 0]:
         raise BenchlibError(
             f"{labels.cells.what} has the label {excerpt(outside[0])}, which is not among classes=: "
@@ -260,12 +266,8 @@ def _renumbered(labels: _Labels, classes: list[str], in_use: np.ndarray) -> Targ
     if values.ndim == 1:
         renumbered = np.append(numbers, 0)[values.clip(0)].clip(0)
         return Targets.of_classes(np.where(values < 0, values, renumbered), classes)
-    if list(labels.names) == classes:
-        return Targets(values.astype(np.float32, copy=False), classes)
-    matrix = np.zeros((len(values), len(classes)), np.float32)
-    rows, places = np.nonzero(values[:, numbers >= 0])
-    matrix[rows, numbers[numbers >= 0][places]] = 1
-    return Targets(matrix, classes)
+    kept = numbers[places] >= 0
+    return Targets(ones_at(rows[kept], numbers[places[kept]], (len(values), len(classes))), classes)
 
 
 def _each(step: Callable[..., _Labels], every: Sequence[TargetCells] | Sequence[_Labels]) -> list[_Labels]:

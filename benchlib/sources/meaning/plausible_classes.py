@@ -10,7 +10,7 @@ from benchlib.sources.meaning.class_names import plain_spelling
 from benchlib.sources.meaning.label_column import is_like_a_label, words_of
 
 _FILE_NAME = re.compile(r"\.(jpe?g|png|tiff?|bmp|gif|webp|np[yz]|txt|json|xml|h5|mat|nii|gz)$", re.IGNORECASE)
-_QUANTITY = re.compile(r"[$€£¥]|[-+]?\d+[.,:/ -]?\d* ?[^\d\s]{0,4}$|\d{4}-\d\d-\d\d")
+_QUANTITY = re.compile(r"[$€£¥]|[-+]?\d++[.,:/ -]?\d*+ ?[^\d\s]{0,4}$|\d{4}-\d\d-\d\d")
 _MEASURES = {
     "age", "year", "years", "price", "cost", "count", "weight", "height", "width", "length", "size", "mass",
     "temperature", "distance", "duration", "angle", "score",

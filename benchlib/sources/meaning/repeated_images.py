@@ -5,6 +5,7 @@ import numpy as np
 from benchlib.errors import BenchlibError
 from benchlib.sources.meaning.listed import Listed
 from benchlib.sources.meaning.split_words import SIDES
+from benchlib.sources.tag_rows import ones_at
 from benchlib.sources.targets import Targets
 
 
@@ -38,7 +39,8 @@ def merge_repeated_images(
             "names. Give target='multilabel' for one sample with all its labels, or target='class' for a "
             "sample from each row."
         )
-    values, kept = targets.values.copy(), wanted.copy()
-    np.maximum.at(values, first_row, targets.values[rows])
+    owner, kept, (tagged, tags) = np.arange(len(images)), wanted.copy(), targets.values.nonzero()
+    owner[rows] = first_row
+    values = ones_at(owner[tagged], tags, (len(images), len(targets.classes)))
     kept[rows[rows != first_row]] = False
     return Targets(values, targets.classes), kept
