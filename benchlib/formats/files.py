@@ -33,7 +33,9 @@ def _write(samples: Samples, root: Path, storage: Storage, workers: int, record:
 
 def _open_copy(root: Path, samples: Samples) -> ImageFiles:
     names = [*map(_name, range(len(samples)))]
-    files = ImageFiles.named(root, names, samples.targets, exif=samples.exif, channels=samples.channels)
+    files = ImageFiles.named(
+        root, names, samples.targets, exif=samples.exif, bits=samples.bits, channels=samples.channels
+    )
     files.reads = f"{samples.reads.removesuffix(' in memory').replace('raw', 'PNG')} files".replace(
         "bytes ", ""
     )

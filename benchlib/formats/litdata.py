@@ -63,22 +63,31 @@ class _Downloader:
 class LitDataChunks(Samples):
     format = "litdata"
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, bits: int | None) -> None:
         self.path, self.chunks = path, path / "chunks"
         try:
             with open_bytes(path / "about.json") as text, open_bytes(path / "labels.npy") as labels:
                 about = self.record = read_record(text.read(), path)
                 self.targets = Targets(np.load(labels), about["classes"])
-        except (OSError, ValueError, KeyError) as error:
+            with open_bytes(self.chunks / "index.json") as index:
+                if json.load(index)["config"]["data_format"] != [
+                    "bytes",
+                    "int",
+                ]:  # LitData would unpickle others
+                    raise ValueError
+        except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
             raise BenchlibError(
                 f"{path} is no whole folder from benchlib.convert. Write it again."
             ) from error
         self.reads, self.exif, self.channels = about["reads"], about["exif"], about["channels"]
+        self.bits = bits or about.get("bits")
         self._files = sorted(file for file in self.chunks.iterdir() if file.suffix == ".bin")
         self.stored_hashes = hashes_in([about], len(self))
         self._versions = [*map(FileVersions, self._files)]
         self.disk_bytes = sum(file.stat().st_size for file in self._files)
-        self.stamp = digest(*map(file_stamp, [path / "about.json", path / "labels.npy", *self._files]))
+        self.stamp = digest(
+            *map(file_stamp, [path / "about.json", path / "labels.npy", *self._files]), self.bits
+        )
         self.are_originals, self.shapes_differ = self.reads == "original bytes", True
 
     def dataset(self, **options: Any) -> Any:
@@ -124,7 +133,7 @@ def _write(samples: Samples, path: Path, storage: ShardStorage, workers: int, re
 def _list(path: Path, options: SourceOptions) -> Listing:
     if options.x is not None:
         raise BenchlibError(f"{path} has one image for each sample. Leave out x.")
-    chunks = LitDataChunks(path)
+    chunks = LitDataChunks(path, options.bits)
     labels = Column("label", chunks.labels, None, chunks.classes, chunks.targets.kind)
     return Listing(chunks, Columns.of(path, labels), options.y)
 

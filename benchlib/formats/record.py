@@ -24,6 +24,7 @@ def record_for(samples: Samples, storage: Storage) -> dict[str, Any]:
         "target": samples.targets.kind,
         "classes": samples.classes,
         "exif": samples.exif,
+        **({"bits": samples.bits} if samples.bits else {}),
         **asdict(storage),
     }
 

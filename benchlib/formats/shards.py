@@ -18,9 +18,11 @@ from benchlib.formats.storage import ImageStorage, describe
 from benchlib.parallel import ordered_map, spans
 from benchlib.progress import ConversionBar
 from benchlib.sources.columns import Columns
+from benchlib.sources.decode import open_image
+from benchlib.sources.limits import check_sample_bytes
 from benchlib.sources.local_files import FileVersions, open_bytes
 from benchlib.sources.options import SourceOptions
-from benchlib.sources.samples import MOST_SAMPLE_BYTES, Samples, digest, file_stamp
+from benchlib.sources.samples import Samples, digest, file_stamp
 from benchlib.sources.tables import Table
 from benchlib.sources.targets import Targets
 
@@ -35,13 +37,7 @@ _OWN_KEYS = (
     "written",
     "shard",
 )  # may differ among shards
-_EXTENSIONS = {"JPEG": "jpg", "MPO": "jpg", "TIFF": "tif"}
-
-
-def too_large(what: str, size: int) -> BenchlibError:
-    return BenchlibError(
-        f"{what} has {size:,} bytes, over the limit of {MOST_SAMPLE_BYTES >> 20} MiB. Remove it."
-    )
+_EXTENSIONS = {"JPEG": "jpg", "MPO": "jpg", "TIFF": "tif", "HEIF": "heic"}
 
 
 class Sharded(Samples):
@@ -65,11 +61,12 @@ class Sharded(Samples):
         self.record = records[0]
         size, self.channels = self.record.get("size"), self.record.get("channels", 3)
         self.exif = options.exif and self.record.get("exif", True)
+        self.bits = options.bits or self.record.get("bits")
         self.reads = ShardStorage(size, encoding=self.record.get("encoding", "raw")).reads(self)
         self.are_originals = not size
         self.targets = Targets.unlabelled(len(self.shard_of))
         self.stored_hashes = hashes_in(list(records), len(self))
-        self.stamp = digest(*map(file_stamp, self.shards), self.x, self.exif)
+        self.stamp = digest(*map(file_stamp, self.shards), self.x, self.exif, self.bits)
 
     def columns(self, table: Table, label: str, class_names: Mapping[str, Sequence[str]]) -> Columns:
         """Returns the shards' other fields. `label` is the one that benchlib writes its target into."""
@@ -148,9 +145,8 @@ class ShardStorage(ImageStorage):
                 if not (data := original or b""):
                     image.save(buffer := io.BytesIO(), "PNG", compress_level=1)
                     data = buffer.getvalue()
-            if len(data) > MOST_SAMPLE_BYTES:
-                raise too_large(samples.name(index), len(data))
-            kind = str(Image.open(io.BytesIO(data)).format)
+            check_sample_bytes(len(data), samples.name(index))
+            kind = str(open_image(data).format)
             files.append((data, _EXTENSIONS.get(kind, kind.lower())))
         return files
 

@@ -13,6 +13,7 @@ from benchlib.formats.table import FORMATS
 from benchlib.sources.bad_files import without_bad_files
 from benchlib.sources.band_files import as_bands_if_no_pictures
 from benchlib.sources.datasets import OPAQUE, Opaque, files_of
+from benchlib.sources.first_look import check_bits, check_floats
 from benchlib.sources.folder_source import folder_parts
 from benchlib.sources.image_files import ImageFiles
 from benchlib.sources.image_table import list_table, list_table_labels
@@ -22,7 +23,6 @@ from benchlib.sources.meaning.labels import with_classes
 from benchlib.sources.meaning.other_splits import SourceParts
 from benchlib.sources.meaning.parts import Part, parts_and_siblings
 from benchlib.sources.meaning.split_words import SPLIT_OF_SIDE
-from benchlib.sources.misreads import check_brightness
 from benchlib.sources.options import SourceOptions
 from benchlib.sources.remote.connect import connected
 from benchlib.sources.rows import Rows
@@ -71,7 +71,7 @@ def _open_labelled(where: Location, options: SourceOptions) -> Samples:
         samples = open_named(where.path, where.dataset, options)
     else:
         samples = files_of(where.given, options.exif)
-        samples.split = options.split or "train"
+        samples.split, samples.bits = options.split or "train", options.bits
     if options.classes:
         return samples.with_targets(with_classes(samples.targets, options.classes, where.name), samples.y)
     return samples
@@ -81,9 +81,7 @@ def _open(where: Location, options: SourceOptions) -> Samples:
     if where.dataset or where.given_id:
         return _open_labelled(where, options)
     samples = samples_of_split(_parts_of(where, options), options)
-    if isinstance(samples, ImageFiles) and (samples := as_bands_if_no_pictures(samples)).are_pictures:
-        check_brightness(samples)
-    return samples
+    return as_bands_if_no_pictures(samples) if isinstance(samples, ImageFiles) else samples
 
 
 def open_source(
@@ -100,6 +98,8 @@ def open_source(
     samples = _open(where, options)
     if options.axes and not isinstance(samples, Rows):
         raise BenchlibError(f"axes= is for arrays in HDF5 or .npy, and {where.name} has none. Leave it out.")
+    check_bits(samples, options.bits)
+    check_floats(samples)
     if options.val_fraction:
         samples = carved(samples, split, options.val_fraction)
     return without_bad_files(samples) if options.on_error == "skip" else samples

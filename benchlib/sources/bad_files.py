@@ -8,13 +8,14 @@ from pathlib import Path
 import numpy as np
 
 from benchlib.cache import cache_dir, derived
-from benchlib.errors import BenchlibError
+from benchlib.errors import BadImage, BenchlibError
 from benchlib.parallel import over_spans
-from benchlib.sources.decode import BadImage, check_intact
+from benchlib.sources.decode import check_intact, reads_heif
 from benchlib.sources.left_out import keeping
 from benchlib.sources.samples import Samples, digest
 
 _FILES_PER_TASK = 64
+_RULES_VERSION = 2  # raise it with any change to what counts as bad
 
 
 def _bad_among(files: Samples, indices: range) -> list[int]:
@@ -37,7 +38,9 @@ def without_bad_files(files: Samples) -> Samples:
     if not files.are_originals:
         return files
     record = derived(
-        cache_dir("bad-files") / digest(files.stamp), partial(_list_bad, files), source=str(files.path)
+        cache_dir("bad-files") / digest(_RULES_VERSION, files.stamp, reads_heif()),
+        partial(_list_bad, files),
+        source=str(files.path),
     )
     bad = list(map(int, record.path.read_text().split()))
     if not bad:

@@ -7,9 +7,11 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from benchlib.sources.decode import BadImage
+from benchlib.errors import BadImage
+from benchlib.sources.decode import decode
 from benchlib.sources.image_files import ImageFiles
-from benchlib.sources.samples import MOST_SAMPLE_BYTES, spread
+from benchlib.sources.limits import MOST_SAMPLE_BYTES
+from benchlib.sources.samples import spread
 
 
 def _bands_in(data: bytes, name: str) -> np.ndarray:
@@ -62,7 +64,7 @@ def as_bands_if_no_pictures(files: ImageFiles) -> ImageFiles:
         if not files.name(index).lower().endswith((".tif", ".tiff")):
             return files
         with suppress(BadImage):
-            files.image(index)
+            decode(files.encoded(index), files.name(index), bits=16)
             return files
         with suppress(BadImage):
             found.append(_bands_in(files.encoded(index), files.name(index)))

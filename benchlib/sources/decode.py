@@ -1,34 +1,65 @@
 """The reference decoder: encoded bytes to an upright 8-bit picture, with Pillow."""
 
 import io
-from contextlib import suppress
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from importlib.util import find_spec
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from benchlib.errors import BenchlibError
+from benchlib.errors import BadImage, BenchlibError
 from benchlib.sources import tiff
-from benchlib.sources.local_files import open_bytes
+from benchlib.sources.cut_jpeg import is_cut, may_be_cut
+from benchlib.sources.depth import is_deep, levels_of, to_8_bits
+from benchlib.sources.limits import MOST_PIXELS
 from benchlib.sources.turbojpeg import damage_in
 
-MOST_PIXELS = 175_000_000
+HEIF_EXTENSIONS = (".heic", ".heif", ".hif")
 
 
-class BadImage(BenchlibError):
-    """One sample cannot be read. `on_error="skip"` leaves out the files that raise this."""
+def reads_heif() -> bool:
+    return find_spec("pillow_heif") is not None
 
 
-def decode(data: bytes, name: str, *, exif: bool = True, channels: int = 3) -> Image.Image:
+def webp_sides(data: bytes) -> tuple[int, int]:
+    """Returns the width and height in a WebP's header. Decoders reserve their memory before they tell."""
+    if data[12:16] == b"VP8X":
+        return int.from_bytes(data[24:27], "little") + 1, int.from_bytes(data[27:30], "little") + 1
+    if data[12:16] == b"VP8L":
+        sides = int.from_bytes(data[21:25], "little")
+        return (sides & 0x3FFF) + 1, (sides >> 14 & 0x3FFF) + 1
+    return int.from_bytes(data[26:28], "little") & 0x3FFF, int.from_bytes(data[28:30], "little") & 0x3FFF
+
+
+def open_image(data: bytes) -> Image.Image:
+    """Returns the image with only its header read. It raises what Pillow does."""
+    if data[:4] == b"RIFF" and data[8:12] == b"WEBP" and math.prod(webp_sides(data)) > MOST_PIXELS:
+        raise Image.DecompressionBombError
+    image: Image.Image
     try:
-        image: Image.Image = Image.open(io.BytesIO(data))
-        if image.width * image.height > MOST_PIXELS:
-            raise Image.DecompressionBombError
-        if image.format == "TIFF":
-            tiff.check_one_picture(image)
-            image = tiff.read_levels(data, image) if tiff.needs_own_reader(image) else image
-        image.load()
-        if exif:
-            ImageOps.exif_transpose(image, in_place=True)
+        image = Image.open(io.BytesIO(data))
+    except UnidentifiedImageError:
+        if data[4:8] != b"ftyp":
+            raise
+        if not reads_heif():
+            raise ValueError("HEIC needs another package. To get it: pip install pillow-heif") from None
+        from pillow_heif import HeifImageFile
+
+        image = HeifImageFile(io.BytesIO(data))
+    if image.width * image.height > MOST_PIXELS:
+        raise Image.DecompressionBombError
+    return image
+
+
+@contextmanager
+def _naming(name: str, data: bytes) -> Iterator[None]:
+    """Turns any failure to decode into a `BadImage`."""
+    try:
+        yield
+    except BenchlibError:
+        raise
     except Exception as error:  # Pillow's plugins raise many kinds on damaged input
         cause = str(error)
         if isinstance(error, Image.DecompressionBombError):
@@ -36,17 +67,39 @@ def decode(data: bytes, name: str, *, exif: bool = True, channels: int = 3) -> I
         elif isinstance(error, UnidentifiedImageError):
             cause = "it is not a kind of image that Pillow reads" if data else "it is empty"
         raise BadImage(f"Cannot decode {name}: {cause}. Replace or remove it.") from error
-    if image.mode.startswith("I"):  # `convert` would clip 16-bit gray instead of scaling it
-        levels = np.asarray(image)
-        if levels.min() < 0 or levels.max() > 65535:
-            raise BadImage(
-                f"Cannot decode {name}: it has values below 0 or above 65,535, so their range is unknown. "
-                "Save it as unsigned 8-bit or 16-bit."
-            )
-        image = Image.fromarray(np.rint(levels / 257).astype(np.uint8))
-    elif image.mode == "F":
+
+
+def _from_deep(data: bytes, image: Image.Image, name: str, bits: int | None) -> Image.Image:
+    levels = levels_of(data, image)
+    if levels.values.min() < 0 or levels.values.max() > 65535:
+        raise BadImage(
+            f"Cannot decode {name}: it has values below 0 or above 65,535, so their range is unknown. "
+            "Save it as unsigned 8-bit or 16-bit."
+        )
+    picture = to_8_bits(levels, bits, name)
+    picture.getexif()[ExifTags.Base.Orientation] = image.getexif().get(ExifTags.Base.Orientation, 1)
+    return picture
+
+
+def decode(
+    data: bytes, name: str, *, exif: bool = True, channels: int = 3, bits: int | None = None
+) -> Image.Image:
+    """Returns the picture in an image file's bytes. `name` is what errors call it."""
+    with _naming(name, data):
+        image = open_image(data)
+        if image.format == "TIFF":
+            tiff.check_one_picture(image)
+            exif = True  # Pillow turns any TIFF upright
+        if is_deep(image):
+            image = _from_deep(data, image, name, bits)
+        image.load()
+        if image.format in ("JPEG", "MPO") and is_cut(data, image):
+            raise ValueError("part of its data is missing")
+        if exif:
+            ImageOps.exif_transpose(image, in_place=True)
+    if image.mode == "F":
         raise BadImage(f"Cannot decode {name}: its pixels are floats of unknown range. Save it as 8-bit.")
-    elif image.mode == "P" and "transparency" in image.info:
+    if image.mode == "P" and "transparency" in image.info:
         image = image.convert("RGBA")  # going straight to RGB warns
     return with_channels(image, channels)
 
@@ -57,7 +110,8 @@ def decode_if_plain(data: bytes | None, *, exif: bool) -> np.ndarray | None:
 
     with suppress(Exception):  # `decode` will say what is wrong
         if data and data.endswith(b"\xff\xd9") and is_plain_jpeg(data, exif=exif):
-            return imagecodecs.jpeg8_decode(data, outcolorspace="RGB")
+            pixels = imagecodecs.jpeg8_decode(data, outcolorspace="RGB")
+            return None if may_be_cut(data, pixels[-1, -1]) else pixels
     return None
 
 
@@ -65,12 +119,6 @@ def check_intact(data: bytes | None, name: str) -> None:
     """Refuses a JPEG with a damaged bit stream, which `decode` lets through. It needs libjpeg-turbo 3."""
     if data and (damage := damage_in(data)):
         raise BadImage(f"Cannot decode {name}: {damage}. Replace or remove it.")
-
-
-def has_16_bits(path: str) -> bool:
-    """By its header. Pillow calls 16-bit colour RGB, and only the way that it unpacks it tells."""
-    with open_bytes(path) as file, Image.open(file) as image:
-        return image.mode.startswith("I") or any(";16" in str(tile.args) for tile in image.tile)
 
 
 def with_channels(image: Image.Image, channels: int) -> Image.Image:
@@ -90,7 +138,6 @@ def from_array(pixels: np.ndarray) -> Image.Image:
 
 def is_plain_jpeg(data: bytes, *, exif: bool) -> bool:
     """Whether a bare JPEG decoder, which knows neither CMYK nor EXIF, gives the right picture."""
-    with Image.open(io.BytesIO(data)) as image:
+    with open_image(data) as image:
         upright = not exif or image.getexif().get(ExifTags.Base.Orientation, 1) == 1
-        small = image.width * image.height <= MOST_PIXELS
-        return image.format == "JPEG" and image.mode in ("RGB", "L") and upright and small
+        return image.format == "JPEG" and image.mode in ("RGB", "L") and upright

@@ -5,7 +5,7 @@ import warnings
 from array import array
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -16,13 +16,20 @@ from PIL import Image
 
 from benchlib.errors import BenchlibError, listed
 from benchlib.progress import Bar
+from benchlib.sources import decode
 from benchlib.sources.columns import Columns
+from benchlib.sources.decode import HEIF_EXTENSIONS
 from benchlib.sources.image_files import ImageFiles
 from benchlib.sources.listing import Folder, Folders, Listing
+from benchlib.sources.local_files import open_bytes
 from benchlib.sources.options import SourceOptions
 from benchlib.sources.remote.path import RemotePath
 
 _USUAL_EXTENSIONS = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp", ".gif")
+_NEWER_EXTENSIONS = (*HEIF_EXTENSIONS, ".avif", ".jxl")  # images, whether or not Pillow can decode them here
+_IMAGE_SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG", b"GIF8", b"II*\0", b"MM\0*")
+_USUAL_COMPANIONS = (".txt", ".json", ".xml", ".md", ".npy", ".h5")
+_FILES_SNIFFED = 50  # of each extension that says no image
 # Pillow recognises these, but has no decoder of its own for them.
 _UNREADABLE_KINDS = ("BUFR", "EPS", "GRIB", "HDF5", "MPEG", "WMF")
 _SYSTEM_FILES = ("__macosx", "thumbs.db", "desktop.ini")
@@ -66,7 +73,8 @@ def _pillow_extensions() -> tuple[str, ...]:
 
 
 def has_image_extension(name: str) -> bool:
-    return name.lower().endswith(_USUAL_EXTENSIONS) or name.lower().endswith(_pillow_extensions())
+    name = name.lower()
+    return name.endswith(_USUAL_EXTENSIONS) or name.endswith((*_NEWER_EXTENSIONS, *_pillow_extensions()))
 
 
 @dataclass(frozen=True)
@@ -124,11 +132,45 @@ def _tables_nearby(folder: Path, contents: Contents, source: Path) -> str:
     return f" The labels may be in {listed(tables, 3)}. If so, give that as the source." if tables else ""
 
 
+def _is_an_image(path: Path) -> bool:
+    with suppress(OSError):
+        if path.is_file():
+            with open_bytes(path) as file:
+                start = file.read(12)
+            return start.startswith(_IMAGE_SIGNATURES) or start[8:] == b"WEBP"
+    return False
+
+
+def _count_others(folder: Path, contents: Contents, counts: Counter[str], on_error: str) -> None:
+    """Counts the files that are passed over. Refuses an image, unless it shares a listed one's name."""
+    stems = {name.partition(".")[0] for name in contents.images} if contents.others else set()
+    for name in contents.others:
+        extension = os.path.splitext(name)[1].lower() or "no extension"
+        counts[extension] += 1
+        is_sniffed = counts[extension] <= _FILES_SNIFFED and name.partition(".")[0] not in stems
+        is_sniffed = is_sniffed and not extension.endswith((*_TABLES, *_USUAL_COMPANIONS))
+        if on_error == "raise" and is_sniffed and _is_an_image(folder / name):
+            raise BenchlibError(
+                f"{folder / name} is an image, but its name does not say so. Give it an extension such as "
+                ".jpg, or leave out such files with on_error='skip'."
+            )
+
+
+def _refuse_heif(folder: Path, contents: Contents) -> None:
+    for name in contents.images:
+        if name.lower().endswith(HEIF_EXTENSIONS):
+            raise BenchlibError(
+                f"{folder / name} needs another package. To get it: pip install pillow-heif. Or leave out "
+                "such files with on_error='skip'."
+            )
+
+
 def list_folder(root: Path, options: SourceOptions, source: Path) -> Listing:
     """Lists every image below `root`, which is the user's `source` or one of its splits."""
     if isinstance(root, RemotePath):
         root.list_all()
     paths: list[Folder] = []
+    reads_heif = decode.reads_heif()
     counts, others, advice = array("q"), Counter[str](), ""
 
     def names() -> Iterator[str]:
@@ -140,14 +182,14 @@ def list_folder(root: Path, options: SourceOptions, source: Path) -> Listing:
                 if not path:
                     advice = _tables_nearby(root, contents, source)
                 if path or options.unlabelled:
-                    others.update(
-                        os.path.splitext(name)[1].lower() or "no extension" for name in contents.others
-                    )
+                    _count_others(root / "/".join(path), contents, others, options.on_error)
+                if options.on_error == "raise" and not reads_heif:
+                    _refuse_heif(root / "/".join(path), contents)
                 bar.update(len(contents.images))
                 prefix = "".join(name + "/" for name in path)
                 yield from (prefix + name for name in contents.images)
 
-    files = ImageFiles(root, names(), exif=options.exif)
+    files = ImageFiles(root, names(), exif=options.exif, bits=options.bits)
     if not len(files):
         passed_over = f", only {_files_text(others)}" if others else ""
         raise BenchlibError(

@@ -11,8 +11,9 @@ from typing import Any, Self
 import numpy as np
 from PIL import Image
 
-from benchlib.sources.decode import BadImage
+from benchlib.errors import BadImage
 from benchlib.sources.extents import Extents
+from benchlib.sources.limits import MOST_SAMPLE_BYTES, check_sample_bytes
 from benchlib.sources.local_files import changed, open_bytes
 from benchlib.sources.remote.path import ByteRange, is_remote
 from benchlib.sources.samples import Samples, digest
@@ -26,9 +27,17 @@ class ImageFiles(Samples):
     reads = "original files"
     are_originals = True
 
-    def __init__(self, path: Path, names: Iterable[str], *, exif: bool = True, channels: int = 3) -> None:
+    def __init__(
+        self,
+        path: Path,
+        names: Iterable[str],
+        *,
+        exif: bool = True,
+        channels: int = 3,
+        bits: int | None = None,
+    ) -> None:
         """`names` are those of the files below `path`. They have no labels until `with_targets`."""
-        self.path, self.exif, self.channels = path, exif, channels
+        self.path, self.exif, self.channels, self.bits = path, exif, channels, bits
         packed, ends = bytearray(), array("q", [0])
         for name in names:
             packed += os.fsencode(name)
@@ -60,7 +69,7 @@ class ImageFiles(Samples):
                 stats.extend((stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
             except OSError:  # a dangling link stays in, to be named or skipped like any unreadable file
                 stats.extend((0, 0, 0))
-        stamp = digest(str(self.path), self.names, stats.tobytes(), self.targets.stamp, self.exif)
+        stamp = digest(str(self.path), self.names, stats.tobytes(), self.targets.stamp, self.exif, self.bits)
         return sum(stats[::3]), np.array(stats[::3]) + np.array(stats[1::3]), stamp
 
     @property
@@ -96,8 +105,10 @@ class ImageFiles(Samples):
     def encoded(self, index: int) -> bytes:
         try:
             if self.is_remote:
+                check_sample_bytes(self.file(index).stat().st_size, self.name(index))
                 return self.file(index).read_bytes()
             with open_bytes(self.name(index)) as file:
+                check_sample_bytes(os.fstat(file.fileno()).st_size, self.name(index))
                 return file.read()
         except OSError as error:
             raise BadImage(
@@ -108,7 +119,7 @@ class ImageFiles(Samples):
         return self.decoded(index, self.encoded(index))
 
     def byte_ranges(self, index: int) -> list[ByteRange]:
-        return [(self.file(index), 0, None)]
+        return [(self.file(index), 0, MOST_SAMPLE_BYTES)]
 
     def extents(self) -> Extents:
         if self.is_remote:

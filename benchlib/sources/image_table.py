@@ -224,7 +224,9 @@ def list_table(source: Any, root: Path | None, options: SourceOptions) -> Listin
     ids = _ids(table, x)
     found = finder.find_all(ids)
     names = [name or id for name, id in zip(found, ids, strict=True)]
-    files = ImageFiles.named(finder.root, names, Targets.unlabelled(len(names)), exif=options.exif)
+    files = ImageFiles.named(
+        finder.root, names, Targets.unlabelled(len(names)), exif=options.exif, bits=options.bits
+    )
     files.x = x
     in_split = not is_frame(source) and says_only_a_split(finder.root.name) and finder.root != source.parent
     return replace(

@@ -19,7 +19,7 @@ from benchlib.sources.rows import Rows
 from benchlib.sources.samples import GivenRows, Samples, digest
 from benchlib.sources.targets import Targets
 
-_MUST_AGREE = ("channels", "dtype", "row_shape", "layout", "are_encoded")
+_MUST_AGREE = ("channels", "dtype", "row_shape", "layout", "are_encoded", "bits")
 
 
 class Joined(Rows):
@@ -38,7 +38,7 @@ class Joined(Rows):
                     f"Only one of {first.path} and {part.path} was converted with exif=False. "
                     "Convert both alike, or give exif=False."
                 )
-        for name in (*_MUST_AGREE, "attributes", "reads", "exif", "x", "y"):
+        for name in (*_MUST_AGREE, "attributes", "reads", "exif", "bits", "x", "y"):
             setattr(self, name, getattr(first, name, None))
         self.format = first.format if isinstance(first, Rows) else "part"
         self.are_encoded = self.are_encoded or not isinstance(first, Rows)
@@ -145,7 +145,7 @@ def _joined_files(path: Path, parts: Sequence[ImageFiles]) -> ImageFiles:
     root = path if path.is_dir() else path.parent
     names = [os.path.relpath(part.name(index), str(root)) for part in parts for index in range(len(part))]
     targets = Targets.concatenated([part.targets for part in parts], path)
-    files = ImageFiles.named(root, names, targets, exif=parts[0].exif)
+    files = ImageFiles.named(root, names, targets, exif=parts[0].exif, bits=parts[0].bits)
     files.x, files.y, files.skipped = parts[0].x, parts[0].y, tuple(chain(*(part.skipped for part in parts)))
     if parts[0].groups is not None:
         files.groups = np.concatenate([np.asarray(part.groups) for part in parts])

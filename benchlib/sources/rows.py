@@ -10,7 +10,8 @@ from PIL import Image
 from benchlib.errors import BenchlibError
 from benchlib.parallel import SharedArray
 from benchlib.sources.decode import from_array
-from benchlib.sources.samples import MOST_SAMPLE_BYTES, Samples
+from benchlib.sources.limits import MOST_SAMPLE_BYTES
+from benchlib.sources.samples import Samples
 
 
 def _layouts_that_fit(shape: tuple[int, ...], dtype: np.dtype) -> list[str]:

@@ -23,7 +23,6 @@ from benchlib.sources.remote.disk_cache import DiskCache
 from benchlib.sources.remote.path import ByteRange, fetching, is_remote
 from benchlib.sources.targets import Targets
 
-MOST_SAMPLE_BYTES = 256 << 20
 LANDMARKS = 8  # samples, which plots show for every backend
 ARRAYS = "arrays"  # the format of samples that lie in no file
 
@@ -43,6 +42,7 @@ class Samples(ABC):
     grows: bool = False  # whether a writer is adding samples
     shapes_differ: bool = False  # as far as is known without decoding
     exif: bool = False  # whether `image` turns a picture upright by its EXIF tag
+    bits: int | None = None  # of a 16-bit image that are in use
     has_targets: bool = True  # False where `targets` only stands in for them
     skipped: tuple[str, ...] = ()  # files that on_error="skip" left out
     x: str = ""  # in a file: the column that the images are from
@@ -83,7 +83,7 @@ class Samples(ABC):
 
     def decoded(self, index: int, data: bytes) -> Image.Image:
         """`image`, from bytes that have been read."""
-        return decode(data, self.name(index), exif=self.exif, channels=self.channels)
+        return decode(data, self.name(index), exif=self.exif, channels=self.channels, bits=self.bits)
 
     def array(self, index: int) -> np.ndarray:
         """The stored values as (H, W, C)."""
@@ -131,6 +131,8 @@ class Samples(ABC):
 
     def keep_on_disk(self, cache: DiskCache) -> None:
         """For a remote source: what is fetched from now on goes there."""
+        for path, _, _ in self.byte_ranges(0):
+            path.check_has_version("a copy on disk could go stale")
         for path in self.paths():
             path.bucket.disk_cache = cache
 
@@ -225,7 +227,11 @@ class Samples(ABC):
         """Identifies the data in results. Unlike `stamp`, it is the same for a copy on another machine."""
         content = [self.encoded(i) or self.array(i).tobytes() for i in self.in_turn(spread(len(self), 32))]
         return digest(
-            self.labels, self.classes, self.disk_bytes, *content, *[self.used] * (self.used is not None)
+            self.labels.tobytes(),
+            self.classes,
+            self.disk_bytes,
+            *content,
+            *[self.used] * (self.used is not None),
         )
 
 
@@ -263,6 +269,7 @@ class Part(Samples):
             "channels",
             "reads",
             "exif",
+            "bits",
             "shapes_differ",
             "are_originals",
             "dtype",

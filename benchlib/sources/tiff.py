@@ -4,7 +4,6 @@ import io
 from typing import Any
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
 
 _SUBFILE_TYPE, _BITS, _PHOTOMETRIC, _SAMPLES, _PLANAR, _SAMPLE_FORMAT = 254, 258, 262, 277, 284, 339
 _WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB = range(3)
@@ -28,27 +27,18 @@ def check_one_picture(image: Any) -> None:
 def needs_own_reader(image: Any) -> bool:
     """Pillow gets byte order, sign, planes or polarity wrong for some whole numbers that are not uint8."""
     tags = image.tag_v2
-    if image.mode == "F":
+    if image.mode == "F" or tags.get(_PHOTOMETRIC) not in (_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB):
         return False
-    if tags.get(_PHOTOMETRIC) == _RGB:
-        return tags.get(_BITS, (1,))[0] > 8 and tags.get(_PLANAR) == _SEPARATE_PLANES
     return tags.get(_BITS, (1,))[0] > 8 or _SIGNED in tags.get(_SAMPLE_FORMAT, ())
 
 
-def read_levels(data: bytes, image: Any) -> Image.Image:
-    """The first page as RGB, or as 32-bit gray on the scale of 16 bits.
-
-    It is upright, as Pillow's TIFFs are.
-    """
+def read_levels(data: bytes, image: Any) -> tuple[np.ndarray, int | None, bool]:
+    """Returns the first page's values, their bits if those are under 16, and whether 0 is white."""
     import tifffile
 
     tags, levels = image.tag_v2, tifffile.imread(io.BytesIO(data), key=0)
-    if tags.get(_PHOTOMETRIC) == _RGB:
-        picture = Image.fromarray(np.moveaxis(levels[:3] >> 8, 0, -1).astype(np.uint8))
-    else:
-        levels, bits = levels.astype(np.int64), tags[_BITS][0]
-        levels = levels * 65535 // (2**bits - 1) if bits < 16 else levels
-        levels = 65535 - levels if tags.get(_PHOTOMETRIC) == _WHITE_IS_ZERO else levels
-        picture = Image.fromarray(levels.clip(-(2**31), 2**31 - 1).astype(np.int32))
-    picture.getexif()[ExifTags.Base.Orientation] = tags.get(ExifTags.Base.Orientation, 1)
-    return ImageOps.exif_transpose(picture)
+    if levels.ndim == 3:
+        levels = np.moveaxis(levels, 0, -1) if tags.get(_PLANAR) == _SEPARATE_PLANES else levels
+        levels = levels[..., :3] if tags.get(_PHOTOMETRIC) == _RGB else levels[..., 0]
+    bits = tags[_BITS][0]
+    return levels, bits if bits < 16 else None, tags.get(_PHOTOMETRIC) == _WHITE_IS_ZERO

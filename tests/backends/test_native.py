@@ -98,12 +98,12 @@ def test_any_hdf5_storage_gives_the_stored_pixels(tmp_path, storage, order):
         assert_whole(loader, storage.get("pixels", PIXELS))
 
 
-def test_chunks_that_were_never_written_hold_the_fill_value(tmp_path):
+def test_chunks_that_were_never_written_can_be_skipped(tmp_path):
     with h5py.File(tmp_path / "a.h5", "w") as file:
         images = file.create_dataset("images", PIXELS.shape, np.uint8, chunks=(5, 6, 5, 3), fillvalue=9)
         images[:50], file["labels"] = PIXELS[:50], np.arange(200)
-        expected = images[:]
-    assert_whole(load(tmp_path / "a.h5", recipe="none", dtype="uint8"), expected)
+    with pytest.warns(UserWarning, match="never written"):
+        assert_whole(load(tmp_path / "a.h5", recipe="none", dtype="uint8", on_error="skip"), PIXELS[:50])
 
 
 def test_jpegs_that_lie_across_hdf5_chunks(varied_tree, tmp_path, monkeypatch):
@@ -223,11 +223,10 @@ def test_a_turned_jpeg_comes_out_upright(tmp_path, where):
 
 
 def test_a_jpeg_with_a_hole_is_an_error_and_can_be_skipped(varied_tree, tmp_path):
-    require(turbojpeg.library(), "libjpeg-turbo 3 is not installed")
     source = shutil.copytree(varied_tree, tmp_path / "tree")
     data = (bad := source / "class0" / "003.jpg").read_bytes()
     bad.write_bytes(data[:-400] + data[-2:])
-    with pytest.raises(BenchlibError, match=r"003\.jpg: Corrupt JPEG data"):
+    with pytest.raises(BenchlibError, match=r"003\.jpg: part of its data is missing"):
         list(load(source, split="all"))
     with pytest.warns(UserWarning, match=r"003\.jpg"):
         assert load(source, on_error="skip").skipped == [str(bad)]

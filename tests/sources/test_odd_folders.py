@@ -3,9 +3,7 @@
 import os
 import warnings
 
-import numpy as np
 import pytest
-import tifffile
 
 import benchlib
 from benchlib import BenchlibError
@@ -38,8 +36,8 @@ def test_every_extension_that_pillow_reads_is_taken(tmp_path, backend):
 def test_other_files_are_counted(tmp_path):
     folder_of(tmp_path, "a/1.jpg", "b/2.jpg", "b/Thumbs.db", "b/.DS_Store", "README.md")
     assert warnings_of(tmp_path) == ""
-    folder_of(tmp_path, "a/1.heic", "a/deep/2.HEIC", "b/3.h5")
-    assert "3 other files (2 with .heic, 1 with .h5)" in warnings_of(tmp_path)
+    folder_of(tmp_path, "a/1.json", "a/deep/2.JSON", "b/3.h5")
+    assert "3 other files (2 with .json, 1 with .h5)" in warnings_of(tmp_path)
     with pytest.raises(BenchlibError, match=r"no images, only 1 other file \(1 with \.dcm\)"):
         open_source(folder_of(tmp_path / "scans", "a/1.dcm"))
 
@@ -61,15 +59,6 @@ def test_one_class_loads_with_a_warning(tmp_path):
     nested = folder_of(tmp_path / "b", "pets/cat/1.jpg", "pets/dog/2.jpg")
     assert open_source(nested).classes == ["cat", "dog"]
     assert warnings_of(folder_of(tmp_path / "c", "cat/1.jpg", "dog/2.jpg", "notes.csv")) == ""
-
-
-@pytest.mark.parametrize("shape", [(8, 8), (8, 8, 3)])
-def test_16_bit_images_that_use_12_load_with_a_warning(tmp_path, shape):
-    for top, name in ((4095, "dark"), (65535, "bright")):
-        levels = np.linspace(0, top, np.prod(shape)).astype(np.uint16).reshape(shape)
-        tifffile.imwrite(folder_of(tmp_path / name, "a/1.jpg", "b/1.jpg") / "b" / "2.tif", levels)
-    assert "2.tif comes out nearly black" in warnings_of(tmp_path / "dark")
-    assert warnings_of(tmp_path / "bright") == ""
 
 
 def test_a_name_that_is_not_utf_8_can_be_printed(tmp_path, capsys):

@@ -1,29 +1,31 @@
 """Gives DALI only the kinds of file that it is known to read as Pillow does.
 
 DALI can crash the process on a file that it cannot decode, and delivers a truncated JPEG padded with gray.
-So each file's header and end are checked once. A bad file is refused by name, and a good one of any other
+So each file is checked once. A bad file is refused by name, and a good one of any other
 kind gets a PNG to stand in for it.
 """
 
+import io
 import os
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import numpy as np
 from PIL import ExifTags, Image
 
 from benchlib.cache import cache_dir, derived
 from benchlib.parallel import over_spans
-from benchlib.sources import tiff
-from benchlib.sources.decode import MOST_PIXELS
+from benchlib.sources.cut_jpeg import may_be_cut
+from benchlib.sources.decode import open_image
+from benchlib.sources.depth import is_deep
 from benchlib.sources.image_files import ImageFiles
-from benchlib.sources.local_files import open_bytes
 from benchlib.sources.samples import digest
 
 _FILES_PER_TASK = 1024
 _ENDINGS = {"JPEG": b"\xff\xd9", "MPO": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
-_RULES_VERSION = 2  # raise it with any change to what DALI is given: it names the folder in the cache
+_RULES_VERSION = 3  # raise it with any change to what DALI is given: it names the folder in the cache
 _TAIL_BYTES = 1 << 14
 _KNOWN_FRAMES = {0xC0, 0xC1, 0xC2, 0xC9}  # baseline, extended, progressive, arithmetic
 _ORIENTATION_AS_SHORT = (b"\x01\x12\x00\x03", b"\x12\x01\x03\x00")
@@ -48,7 +50,7 @@ def _is_known(image: Any, file: BinaryIO, tail: bytes, exif: bool) -> bool:
     if image.format in ("JPEG", "MPO"):  # DALI heeds EXIF, but not XMP
         in_exif = any(entry in image.info.get("exif", b"") for entry in _ORIENTATION_AS_SHORT)
         return (upright or in_exif or not exif) and _jpeg_header_is_tidy(file)
-    if not upright:
+    if not upright or is_deep(image):
         return False
     if image.format == "PNG":
         return not any(tag in tail for tag in _LATE_TAGS)
@@ -60,26 +62,28 @@ def _is_known(image: Any, file: BinaryIO, tail: bytes, exif: bool) -> bool:
     bytes_as_they_are = (tile.args if isinstance(tile.args, str) else tile.args[0]) in ("RGB", "BGR", "L")
     if image.format == "TIFF":
         lossless = image.info["compression"] in ("raw", "tiff_lzw", "tiff_adobe_deflate", "packbits")
-        return bytes_as_they_are and lossless and not tiff.needs_own_reader(image)
+        return bytes_as_they_are and lossless
     return image.format in ("BMP", "PPM") and tile.codec_name == "raw" and bytes_as_they_are
 
 
-def _look(name: str, exif: bool) -> tuple[bool, bool]:
-    """Whether DALI gives the right picture for this kind of file, and whether the file ends as it should."""
-    with suppress(Exception), open_bytes(name) as file:  # whatever is wrong, a full decode will name it
-        name.encode()  # DALI takes only names that are valid UTF-8
-        image = Image.open(file)
-        if image.width * image.height > MOST_PIXELS:
-            return False, False
-        file.seek(max(0, os.fstat(file.fileno()).st_size - _TAIL_BYTES))
-        tail, ending = file.read(), _ENDINGS.get(image.format or "")
-        return _is_known(image, file, tail, exif), ending is not None and tail.endswith(ending)
+def _look(files: ImageFiles, index: int) -> tuple[bool, bool]:
+    """Returns whether DALI gives the right picture for this kind of file, and whether it looks whole."""
+    with suppress(Exception):  # whatever is wrong, a full decode will name it
+        files.name(index).encode()  # DALI takes only names that are valid UTF-8
+        image = open_image(data := files.encoded(index))
+        suits = _is_known(image, io.BytesIO(data), data[-_TAIL_BYTES:], files.exif)
+        if image.format not in _ENDINGS or not data.endswith(_ENDINGS[image.format]):
+            return suits, False
+        if image.format == "PNG":
+            return suits, True
+        image.draft(None, (1, 1))
+        return suits, not may_be_cut(data, np.asarray(image)[-1, -1])
     return False, False
 
 
 def _check_some(files: ImageFiles, folder: Path, indices: range) -> None:
     for index in indices:
-        suits, complete = _look(files.name(index), files.exif)
+        suits, complete = _look(files, index)
         if not (suits and complete):
             image = files.image(index)
             if not suits:

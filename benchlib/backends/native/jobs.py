@@ -11,7 +11,7 @@ from benchlib.backends.native.program import Compiled
 from benchlib.backends.native.store import READS_FILES, Store
 from benchlib.recipes.steps import Steps, shape_after
 from benchlib.sources import turbojpeg
-from benchlib.sources.decode import MOST_PIXELS
+from benchlib.sources.limits import MOST_PIXELS
 
 DTYPE_CODES = {
     "float32": layout.FLOAT32,

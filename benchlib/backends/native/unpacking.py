@@ -1,12 +1,14 @@
 """PNG and WebP, sooner than Pillow and without the GIL. What Pillow might read otherwise gives None."""
 
+import math
 import struct
 import zlib
 from contextlib import suppress
 
 import numpy as np
 
-from benchlib.sources.decode import MOST_PIXELS
+from benchlib.sources.decode import webp_sides
+from benchlib.sources.limits import MOST_PIXELS
 
 _PNG = b"\x89PNG\r\n\x1a\n\0\0\0\x0dIHDR"
 _BYTES_PER_PIXEL = {0: 1, 4: 2, 2: 3, 6: 4}  # by PNG's colour type
@@ -49,11 +51,15 @@ def webp_pixels(data: bytes, *, exif: bool) -> np.ndarray | None:
     """As (H, W, 3)."""
     import imagecodecs
 
-    if len(data) < 30 or data[:4] != b"RIFF" or data[8:12] != b"WEBP":
+    if (
+        len(data) < 30
+        or data[:4] != b"RIFF"
+        or data[8:12] != b"WEBP"
+        or math.prod(webp_sides(data)) > MOST_PIXELS
+    ):
         return None
     if data[12:16] == b"VP8X" and data[20] & (_WEBP_ANIMATION | _WEBP_METADATA * exif):
         return None
     with suppress(RuntimeError, ValueError):
-        pixels = imagecodecs.webp_decode(data, hasalpha=False)
-        return pixels if pixels.size <= 3 * MOST_PIXELS else None
+        return imagecodecs.webp_decode(data, hasalpha=False)
     return None

@@ -59,8 +59,9 @@ class Hdf5Images(Rows):
         self._files = list(dict.fromkeys([path, *behind]))
         self.handle.watch(self._files)
         self.exif = options.exif and self.record.get("exif", True)
+        self.bits = options.bits or self.record.get("bits")
         self.disk_bytes = sum(file.stat().st_size for file in self._files)
-        self.stamp = digest(*map(file_stamp, self._files), self.x, self.exif, options.axes)
+        self.stamp = digest(*map(file_stamp, self._files), self.x, self.exif, self.bits, options.axes)
         self.stored_hashes = hashes_in([self.record if "name_hashes" in self.record else noted], len(self))
 
     def _describe(self, file: h5py.File) -> h5py.Dataset:

@@ -4,7 +4,6 @@ import multiprocessing
 import pickle
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,7 +20,6 @@ from benchlib.loading.workers.portable import Portable
 from benchlib.order.epoch import sample_seeds
 from benchlib.parallel import start_method_of
 from benchlib.recipes.yardstick import in_torchvision
-from benchlib.sources.decode import decode
 from benchlib.sources.samples import Samples
 
 
@@ -116,14 +114,13 @@ class DataLoaderBackend(Loader):
 
     def stages(self) -> Stages:
         samples, assembler = self.samples, self.assembler
-        decoding = partial(decode, exif=samples.exif, channels=samples.channels)
 
         def one_batch(timer: StageTimer, indices: np.ndarray) -> None:
             images = []
             for index in indices.tolist():
                 data = timer("read", samples.encoded, index)
                 picture = (
-                    timer("decode", decoding, data, samples.name(index))
+                    timer("decode", samples.decoded, index, data)
                     if data
                     else timer("read", samples.item, index)
                 )
