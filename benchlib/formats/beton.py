@@ -24,6 +24,7 @@ from benchlib.progress import ConversionBar
 from benchlib.sources.columns import Column, Columns
 from benchlib.sources.decode import from_array, with_channels
 from benchlib.sources.extents import ENCODED, RGB, Extents
+from benchlib.sources.limits import check_sample_bytes
 from benchlib.sources.listing import Listing
 from benchlib.sources.local_files import FileVersions, open_bytes, read_at
 from benchlib.sources.options import SourceOptions
@@ -148,6 +149,8 @@ class Beton(Samples):
         sound &= (offsets < table_at) & (entries["size"] <= table_at - offsets) & (pixels > 0)
         sound &= (self.images["mode"] == JPEG) | ((self.images["mode"] == RAW) & (entries["size"] == pixels))
         self._require(sound.all(), f"it was cut short or damaged at sample {sound.argmin()}")
+        if (encoded := np.where(self.images["mode"] == JPEG, entries["size"], 0)).any():
+            check_sample_bytes(int(encoded.max()), self.name(int(encoded.argmax())))
         return entries["size"].astype(np.int64)
 
     def _record(self, file: BinaryIO, table_at: int) -> dict[str, Any]:

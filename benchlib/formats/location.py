@@ -1,10 +1,12 @@
 """What kind of thing a user calls a source, and where it is."""
 
 import glob
+import math
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import product
 from pathlib import Path
 from typing import Any, cast
 
@@ -22,6 +24,7 @@ from benchlib.sources.catalogue import DATASETS, dataset_info
 from benchlib.sources.datasets import OPAQUE, image_folder_in, is_dataset
 from benchlib.sources.demo import demo_folder
 from benchlib.sources.folder import walk
+from benchlib.sources.limits import MOST_FILES_IN_BRACES
 from benchlib.sources.local_files import open_bytes
 from benchlib.sources.meaning.parts import with_sides
 from benchlib.sources.meaning.split_words import sides_in
@@ -30,7 +33,7 @@ from benchlib.sources.remote.path import RemotePath, is_remote
 from benchlib.sources.samples import ARRAYS
 
 Source = str | os.PathLike[str]
-_MOST_IN_BRACES = 1_000_000
+_RANGE = re.compile(r"\{(\d{1,99})\.\.(\d{1,99})\}")
 # A repository of shards may have a few pictures for its readme, at its top or in such a folder.
 _FOR_ILLUSTRATIONS = ("assets", "docs", "figures", "figs", "media", "static")
 _MOST_ILLUSTRATIONS = 8
@@ -73,14 +76,14 @@ def is_plain_source(source: object) -> bool:
 
 
 def _without_braces(pattern: str) -> Iterator[str]:
-    """WebDataset's `{000..012}`."""
-    if not (found := re.search(r"\{(\d+)\.\.(\d+)\}", pattern)):
-        yield pattern
-        return
-    for number in range(int(found[1]), min(int(found[2]) + 1, int(found[1]) + _MOST_IN_BRACES)):
-        yield from _without_braces(
-            f"{pattern[: found.start()]}{number:0{len(found[1])}}{pattern[found.end() :]}"
+    """Yields the names that WebDataset's `{000..012}` stands for."""
+    texts, ranges = _RANGE.split(pattern)[::3], _RANGE.findall(pattern)
+    if not 0 < (count := math.prod(max(0, int(b) - int(a) + 1) for a, b in ranges)) <= MOST_FILES_IN_BRACES:
+        raise BenchlibError(
+            f"{pattern} stands for {count:,} files. Give ranges for 1 to {MOST_FILES_IN_BRACES:,}."
         )
+    for numbers in product(*([f"{n:0{len(a)}}" for n in range(int(a), int(b) + 1)] for a, b in ranges)):
+        yield "".join(text + number for text, number in zip(texts, (*numbers, ""), strict=True))
 
 
 def _in_natural_order(paths: Iterable[Path]) -> list[Path]:
@@ -101,7 +104,7 @@ def _files_matching(path: Path) -> Iterator[Path]:
     if not is_remote(path) and path.suffix.lower() in (*TAR.suffixes, *PARQUET.suffixes):
         for folder in [path.parent, *_glob(path.parent)]:
             restore_earlier_shards(folder)
-    for pattern in [path] if _exists(path) else [path / name for name in _without_braces(str(path))]:
+    for pattern in [path] if _exists(path) else (path / name for name in _without_braces(str(path))):
         for file in _in_natural_order(_glob(pattern)) or [pattern]:
             try:
                 open_bytes(file).close()

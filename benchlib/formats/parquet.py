@@ -3,7 +3,7 @@
 import json
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -12,18 +12,24 @@ import numpy as np
 from benchlib.errors import BenchlibError
 from benchlib.formats.format import Format
 from benchlib.formats.record import Record, read_record
-from benchlib.formats.shards import Sharded, ShardStorage, image_files_in_turn, too_large
+from benchlib.formats.shards import Sharded, ShardStorage, image_files_in_turn
 from benchlib.sources.extents import Blocks, Extents
+from benchlib.sources.limits import (
+    MOST_COLUMN_BYTES,
+    MOST_ROW_GROUP_BYTES,
+    MOST_SAMPLE_BYTES,
+    check_sample_bytes,
+)
 from benchlib.sources.listing import Folders, Listing
 from benchlib.sources.local_files import open_bytes
 from benchlib.sources.options import SourceOptions
+from benchlib.sources.parquet_sizes import check_columns, column_chunks, may_expand
 from benchlib.sources.remote.path import ByteRange, fetching
-from benchlib.sources.samples import MOST_SAMPLE_BYTES, Samples
+from benchlib.sources.samples import Samples
 from benchlib.sources.tables import Table
 from benchlib.sources.targets import Targets
 
 _ROWS_PER_GROUP = 100  # as Hugging Face writes images
-_MOST_GROUP_BYTES = 4 << 30
 
 
 @contextmanager
@@ -32,7 +38,7 @@ def _reading(path: Path) -> Iterator[None]:
 
     try:
         yield
-    except (pyarrow.ArrowException, OSError, ValueError) as error:
+    except (pyarrow.ArrowException, OSError, ValueError, RecursionError) as error:
         cause = " ".join(str(error).split()).rstrip(".")
         raise BenchlibError(f"Cannot read {path} as Parquet: {cause}. Write or fetch it again.") from error
 
@@ -51,8 +57,8 @@ def _image_columns(schema: Any) -> dict[str, str]:
 def _holds_no_bytes(metadata: Any, column: str) -> bool:
     chunks = [
         chunk
-        for group in map(metadata.row_group, range(metadata.num_row_groups))
-        for chunk in map(group.column, range(group.num_columns))
+        for group in range(metadata.num_row_groups)
+        for chunk in column_chunks(metadata, group)
         if chunk.path_in_schema == column
     ]
     counts = [chunk.statistics and chunk.statistics.null_count for chunk in chunks]
@@ -70,17 +76,33 @@ def holds_images(path: Path) -> bool:
 
 
 def _class_names(schema: Any) -> dict[str, list[str]]:
-    features = (
-        json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
-    )
-    inner = {name: f[0] if isinstance(f, list) else f.get("feature", f) for name, f in features.items()}
-    return {name: feature["names"] for name, feature in inner.items() if "names" in feature}
+    try:
+        about = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
+        features = about.get("info", {}).get("features", {})
+        inner = {name: f[0] if isinstance(f, list) else f.get("feature", f) for name, f in features.items()}
+        return {name: [*map(str, feature["names"])] for name, feature in inner.items() if "names" in feature}
+    except (AttributeError, TypeError, IndexError, RecursionError):
+        raise ValueError("its metadata is not as Hugging Face writes it") from None
+
+
+def _cells(array: Any) -> list[np.ndarray]:
+    """Returns a view of each cell's bytes. Cells that repeat an entry of a dictionary share its memory."""
+    import pyarrow
+
+    if isinstance(array, pyarrow.DictionaryArray):
+        entries = [*_cells(array.dictionary), np.zeros(0, np.uint8)]
+        return [entries[-1 if place is None else place] for place in array.indices.to_pylist()]
+    array = array.cast(pyarrow.large_binary())
+    _, offsets, buffer = array.buffers()
+    ends = np.frombuffer(offsets, np.int64)[array.offset :][: len(array) + 1]
+    data = np.frombuffer(buffer or b"", np.uint8)
+    return [data[start:stop] for start, stop in pairwise(ends.tolist())]
 
 
 def _ranges_without(left_out: Collection[str], metadata: Any, shard: Path) -> Iterator[ByteRange]:
     """Where the other columns lie, in every row group."""
-    for group in map(metadata.row_group, range(metadata.num_row_groups)):
-        for column in map(group.column, range(group.num_columns)):
+    for group in range(metadata.num_row_groups):
+        for column in column_chunks(metadata, group):
             if column.path_in_schema not in left_out:
                 yield (
                     shard,
@@ -142,6 +164,7 @@ class ParquetShards(Sharded):
             self.x, self._column = chosen[0], images[chosen[0]]
             self._metadata.append(parquet.metadata)
             self._check_sizes(parquet.metadata, shard)
+            check_columns(file, parquet.metadata, shard, images.values())
             noted = (schema.metadata or {}).get(b"benchlib")
             self._records.append(read_record(noted, shard) if noted else {})
             with fetching(
@@ -159,9 +182,8 @@ class ParquetShards(Sharded):
     def _check_sizes(self, metadata: Any, shard: Path) -> None:
         for number in range(metadata.num_row_groups):
             group = metadata.row_group(number)
-            if group.total_byte_size > max(1, group.num_rows) * MOST_SAMPLE_BYTES:
-                raise too_large(f"A sample in {shard}", group.total_byte_size // max(1, group.num_rows))
-            if group.total_byte_size > _MOST_GROUP_BYTES:
+            check_sample_bytes(group.total_byte_size // max(1, group.num_rows), f"A sample in {shard}")
+            if group.total_byte_size > MOST_ROW_GROUP_BYTES:
                 raise BenchlibError(
                     f"{shard} has a row group of over 4 GiB. Write it with row_group_size=100."
                 )
@@ -169,43 +191,42 @@ class ParquetShards(Sharded):
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_last": (-1, None)}
 
-    def _read_group(self, group: int) -> tuple[np.ndarray, np.ndarray]:
-        """The images' bytes end to end, and their offsets."""
+    def _read_group(self, group: int) -> list[np.ndarray]:
+        """Returns the bytes of each image in a row group."""
         import pyarrow
         import pyarrow.parquet
 
         number, within = self._groups[group]
-        shard = self.shards[number]
+        shard, chunks = self.shards[number], column_chunks(self._metadata[number], within)
+        repeats = any(c.path_in_schema == self._column and may_expand(c, MOST_COLUMN_BYTES) for c in chunks)
         with _reading(shard), open_bytes(shard) if self.is_remote else pyarrow.OSFile(str(shard)) as file:
             self._versions[number].check(opening=True)
             options = {
                 "metadata": self._metadata[number],
                 "pre_buffer": False,
+                "read_dictionary": [self._column] if repeats else None,
                 "page_checksum_verification": True,
             }
             table = pyarrow.parquet.ParquetFile(file, **options).read_row_group(
                 within, [self._column], use_threads=False
             )
-            column = table.flatten().column(0).cast(pyarrow.large_binary())
-            images = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-        _, offsets, data = images.buffers()
-        return np.frombuffer(data or b"", np.uint8), np.frombuffer(offsets, np.int64)[images.offset :]
+            return [cell for chunk in table.flatten().column(0).chunks for cell in _cells(chunk)]
 
-    def _bytes_of(self, index: int, data: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-        image = data[offsets[self._row_of[index]] : offsets[self._row_of[index] + 1]]
-        if len(image) > MOST_SAMPLE_BYTES:
-            raise too_large(self.name(index), len(image))
+    def _bytes_of(self, index: int, group: list[np.ndarray]) -> np.ndarray:
+        image = group[self._row_of[index]]
+        if len(image) > MOST_SAMPLE_BYTES:  # since the name takes time
+            check_sample_bytes(len(image), self.name(index))
         return image
 
     def encoded(self, index: int) -> bytes:
         if (last := self._last)[0] != self._group_of[index]:
             last = self._last = self._group_of[index], self._read_group(self._group_of[index])
-        return self._bytes_of(index, *last[1]).tobytes()
+        return self._bytes_of(index, last[1]).tobytes()
 
     def _read_rows(self, start: int, out: np.ndarray) -> None:
         group = self._read_group(self._group_of[start])
         for slot in range(len(out)):
-            out[slot] = self._bytes_of(start + slot, *group)
+            out[slot] = self._bytes_of(start + slot, group)
 
     def blocks(self) -> Blocks:
         starts = np.flatnonzero(np.diff(self._group_of, prepend=-1))

@@ -20,6 +20,7 @@ from benchlib.limits import usable_cores
 from benchlib.parallel import ordered_map
 from benchlib.progress import Bar
 from benchlib.sources.extents import Extents
+from benchlib.sources.limits import MOST_NESTING
 from benchlib.sources.listing import Folders, Listing
 from benchlib.sources.local_files import changed, read_at
 from benchlib.sources.meaning.label_column import is_like_a_label
@@ -44,9 +45,19 @@ def _texts(cells: "pd.Series") -> "pd.Series":
     return pd.Series(np.array([*texts, None], object)[places], dtype=object)
 
 
+def _check_nesting(value: Any, depth: int = 0) -> None:
+    if depth > MOST_NESTING:
+        raise RecursionError
+    for part in value.values() if isinstance(value, dict) else value:
+        if isinstance(part, dict | list):
+            _check_nesting(part, depth + 1)
+
+
 def _parsed(text: object, name: str) -> dict[str, Any]:
     try:
         value = json.loads(text) if isinstance(text, str) else {}
+        if isinstance(text, str) and text.count("[") + text.count("{") > MOST_NESTING:
+            _check_nesting([value])
     except (ValueError, RecursionError):
         return {}  # so it has no target, which is reported with its name
     return value if isinstance(value, dict) else {name: value}

@@ -12,20 +12,32 @@ from typing import Any, BinaryIO
 
 from benchlib.cache import cache_dir, derived
 from benchlib.errors import BenchlibError
-from benchlib.formats.shards import too_large
 from benchlib.progress import heartbeat
 from benchlib.sources.folder import has_image_extension, is_visible
+from benchlib.sources.limits import MOST_NAME_CHARACTERS, MOST_TAR_HEADER_BYTES, check_sample_bytes
 from benchlib.sources.local_files import open_bytes
-from benchlib.sources.samples import MOST_SAMPLE_BYTES, digest, file_stamp
+from benchlib.sources.samples import digest, file_stamp
 
 KEY, AT, SIZE = "__key__", "@", "#"  # the last two come before an image's extension
 RECORD_MARK = "benchlib "
-_VERSION = 2
+_VERSION = 3
 _TEXTS = ("cls", "cls2", "class", "label", "index", "inx", "id", "txt", "json")
 _LONGEST_TEXT = 1 << 20
 _ABOUT_THE_SET = re.compile(r"info|readme|licen[cs]e|meta|stats|classes|labels|index|manifest", re.IGNORECASE)
 _METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
+_EXTENDED_HEADERS = (b"x", b"X", b"g", b"L", b"K")  # of pax, and GNU's long names
 _COMPRESSED = (b"\x1f\x8b", b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")
+
+
+class _Header(tarfile.TarInfo):
+    """tarfile reads an extended header whole, whatever size it claims."""
+
+    def _proc_member(self, archive: tarfile.TarFile) -> Any:  # the hook that tarfile offers to subclasses
+        if self.type in _EXTENDED_HEADERS and self.size > MOST_TAR_HEADER_BYTES:
+            raise tarfile.ReadError(
+                f"a header has {self.size:,} bytes, over the limit of {MOST_TAR_HEADER_BYTES >> 20} MiB"
+            )
+        return super()._proc_member(archive)  # type: ignore[misc]
 
 
 @dataclass
@@ -38,7 +50,8 @@ class _Members:
     tables: list[str] = field(default_factory=list)  # that describe a folder of images
 
     def add(self, file: BinaryIO, member: tarfile.TarInfo, shard: Path) -> None:
-        path = member.name
+        if len(path := member.name) > MOST_NAME_CHARACTERS:
+            raise tarfile.ReadError(f"a name is over the limit of {MOST_NAME_CHARACTERS:,} characters")
         if not all(is_visible(name) for name in path.split("/") if name not in (".", "..")):
             return
         folder, name = posixpath.split(path)
@@ -48,8 +61,7 @@ class _Members:
             self.tables.append(path)
         if member.isdir() or not (is_text or has_image_extension(name)):
             return
-        if member.size > MOST_SAMPLE_BYTES:
-            raise too_large(f"{path} in {shard}", member.size)
+        check_sample_bytes(member.size, f"{path} in {shard}")
         if not member.isreg() or member.issparse():
             raise tarfile.ReadError(f"{path} is a link or a sparse file. Use tar --hard-dereference -h")
         if path in self.images or path in self.texts:
@@ -69,7 +81,7 @@ def _walk(file: BinaryIO, shard: Path) -> tuple[_Members, str]:
         )
     file.seek(0)
     members = _Members()
-    with tarfile.open(fileobj=file, mode="r:", encoding="utf-8") as archive:
+    with tarfile.open(fileobj=file, mode="r:", encoding="utf-8", tarinfo=_Header) as archive:
         while member := archive.next():
             heartbeat()
             archive.members.clear()  # type: ignore[attr-defined]

@@ -1,26 +1,23 @@
 """How large a source may be. docs/limits.md states these limits."""
 
-from benchlib.errors import BenchlibError
+from benchlib.errors import BadImage, BenchlibError
 
 MOST_SAMPLES = 1_000_000_000
 MOST_SAMPLE_BYTES = 256 << 20
 MOST_PIXELS = 175_000_000
 MOST_FILES_IN_BRACES = 1_000_000
 MOST_CLASSES = 10_000_000  # with more, the labels are ids or measurements
-MOST_NESTING = 100  # of HDF5 groups
+MOST_NESTING = 100  # of HDF5 groups, and of JSON
 MOST_TAR_HEADER_BYTES = 64 << 20
 MOST_ROW_GROUP_BYTES = 4 << 30
-MOST_LINE_BYTES = 1 << 20  # of a table
-MOST_MEAN_CELL_BYTES = 10_000  # in a Parquet column of over MOST_SAMPLE_BYTES that holds no images
-
-
-class TooLarge(BenchlibError):
-    """One sample is over a limit."""
+MOST_COLUMN_BYTES = 1 << 30  # in one Parquet file, of a column that holds no images
+MOST_LINE_CHARACTERS = 1 << 24  # in the first lines of a table
+MOST_NAME_CHARACTERS = 4096  # of a member of a tar
 
 
 def check_sample_bytes(size: int, what: str) -> None:
     if size > MOST_SAMPLE_BYTES:
-        raise TooLarge(
+        raise BadImage(
             f"{what} has {size:,} bytes, over the limit of {MOST_SAMPLE_BYTES >> 20} MiB. Remove it."
         )
 

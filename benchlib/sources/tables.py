@@ -10,13 +10,15 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 
 from benchlib.errors import BenchlibError, excerpt
 from benchlib.sources.columns import NUMBER, Column, Columns
+from benchlib.sources.limits import MOST_LINE_CHARACTERS
 from benchlib.sources.local_files import open_bytes
+from benchlib.sources.parquet_sizes import check_columns
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -166,11 +168,17 @@ def _refuse_swallowed_rows(table: Table, separator: str) -> None:
                     )
 
 
+def _next_line(file: IO[str]) -> str:
+    if len(line := file.readline(MOST_LINE_CHARACTERS + 1)) > MOST_LINE_CHARACTERS:
+        raise ValueError(f"a line is over the limit of {MOST_LINE_CHARACTERS:,} characters")
+    return line
+
+
 def _read_text(path: Path) -> Table:
     import pandas as pd
 
     with path.open(encoding="utf-8-sig") as file:
-        lines = list(islice(file, _FIRST_LINES))
+        lines = list(islice(iter(partial(_next_line, file), ""), _FIRST_LINES))
     separator, header = _header_in(lines, path)
     options: dict[str, Any] = {
         "sep": separator,
@@ -210,11 +218,13 @@ def _read_file(path: Path) -> Table:
         return _read_text(path)
     options: dict[str, Any] = {"dtype": False, "convert_dates": False, "precise_float": True}
     with open_bytes(path) as file:
-        frame = (
-            pd.read_parquet(file)
-            if suffix == ".parquet"
-            else pd.read_json(file, lines=True, encoding="utf-8-sig", **options)
-        )
+        if suffix == ".parquet":
+            import pyarrow.parquet
+
+            check_columns(file, pyarrow.parquet.read_metadata(file), path)
+            frame = pd.read_parquet(file)
+        else:
+            frame = pd.read_json(file, lines=True, encoding="utf-8-sig", **options)
     frame = _with_paths(frame).reset_index(drop=frame.index.name is None)
     return Table(frame.set_axis(frame.index + 1), str(path))
 
@@ -227,7 +237,7 @@ def read_table(source: "Path | pd.DataFrame") -> Table:
         table = Table(source, "the DataFrame") if is_frame(source) else _read_file(source)
     except UnicodeDecodeError as error:
         raise BenchlibError(f"Cannot read {source}: it is not UTF-8 text. Save it as UTF-8.") from error
-    except (OSError, ValueError, csv.Error, pd.errors.ParserWarning) as error:
+    except (OSError, ValueError, RecursionError, csv.Error, pd.errors.ParserWarning) as error:
         cause = str(getattr(error, "strerror", None) or error).strip().rstrip(".")
         raise BenchlibError(f"Cannot read {source} as a table: {cause}. Check it.") from error
     frame = table.frame.rename(columns=lambda name: str(name).strip())
