@@ -13,6 +13,7 @@ from benchlib.sources.meaning.other_splits import SourceParts
 from benchlib.sources.meaning.parts import Part, parts_and_siblings
 from benchlib.sources.meaning.split_words import side_of, sides_of
 from benchlib.sources.options import SourceOptions
+from benchlib.sources.remote.path import RemotePath
 from benchlib.sources.samples import Samples
 
 
@@ -38,6 +39,10 @@ def _sets_in(format: Format, path: Path, options: SourceOptions) -> SourceParts 
 
 def file_parts(format: Format, source: Path, files: Sequence[Path], options: SourceOptions) -> SourceParts:
     """Returns the parts of `source`, which is a file, a pattern, or a folder that holds `files`."""
+    for file in files:
+        if isinstance(file, RemotePath):
+            checked = file / "about.json" if file.is_dir() else file
+            checked.check_has_version("a change could pair new images with old labels")
     if (
         len(files) > 1
         and not format.list_shards

@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import secrets
 from collections.abc import Coroutine, Iterable, Iterator
 from concurrent.futures import CancelledError, Future, wait
 from contextlib import suppress
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 from benchlib.parallel import never_collect
 from benchlib.progress import heartbeat
 from benchlib.sources.remote.address import Address
-from benchlib.sources.remote.client import Client, Listed
+from benchlib.sources.remote.client import Client, Listed, not_there
 from benchlib.sources.remote.disk_cache import DiskCache
 
 Result = TypeVar("Result")
@@ -59,6 +60,7 @@ class Bucket:
         self._objects: dict[str, Listed] = {}
         self._names: dict[str, set[str]] = {}  # in each folder that has been listed
         self._folders = {""}
+        self._opening = "" if address.is_immutable else secrets.token_hex(8)
         self._connections: dict[int, _Connection] = {}  # by process id
 
     def __getstate__(self) -> dict[str, Any]:
@@ -91,6 +93,9 @@ class Bucket:
             try:
                 found = self._answer(self._client.listing(folder, deep))
             except FileNotFoundError:  # a web server may serve the files of a folder that it does not list
+                parent, name = posixpath.split(folder)
+                if self.address.is_web and name in self._names.get(parent, ()):
+                    raise not_there(self.address, folder) from None
                 return set()
             self._names.setdefault(folder, set())
             for key, listed in found.items():
@@ -125,6 +130,10 @@ class Bucket:
         self._look_up(key)
         return self._objects.get(key)
 
+    def version(self, key: str) -> str:
+        """Returns what caches know a listed object by. One without a version is new at each opening."""
+        return self._objects[key].version or self._opening
+
     def is_folder(self, key: str) -> bool:
         self._look_up(key)
         return key in self._folders
@@ -134,7 +143,7 @@ class Bucket:
         return self._client.start(self._client.read(key, self._objects[key], start, stop))
 
     def _cached_as(self, piece: Piece) -> tuple[Any, ...]:
-        return *piece, *self._objects[piece.key]
+        return *piece, self._objects[piece.key].size, self.version(piece.key)
 
     def expect(self, pieces: Iterable[Piece]) -> None:
         """Starts to fetch them. Each is kept until it is read, so the caller bounds the memory."""

@@ -1,18 +1,18 @@
 """Requests through fsspec's asynchronous clients: retried, counted, and held to an object's version."""
 
 import asyncio
+import mimetypes
 import random
-import re
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from concurrent.futures import Future
 from typing import Any, NamedTuple, TypeVar
-from urllib.parse import unquote
 
 from benchlib.errors import BenchlibError
 from benchlib.parallel import never_collect
 from benchlib.sources.local_files import changed
 from benchlib.sources.remote import quick_s3, traffic
 from benchlib.sources.remote.address import Address
+from benchlib.sources.remote.web import check_range, names_on_page
 
 Result = TypeVar("Result")
 
@@ -21,6 +21,7 @@ ATTEMPTS = 5
 _FIRST_PAUSE_S = 0.1  # it doubles with each attempt
 _JITTER = random.SystemRandom()  # so that the user's seeded draws stay as they are
 _TAGS = ("ETag", "etag", "generation", "Last-Modified", "mtime", "created")  # the first one is the version
+_DATA_SUFFIXES = (".webp", ".heic", ".tar", ".parquet", ".h5", ".hdf5", ".beton", ".npy", ".csv")
 _PACKAGES = {
     "s3": "s3fs",
     "gs": "gcsfs",
@@ -36,6 +37,16 @@ class Listed(NamedTuple):
 
     size: int
     version: str
+
+
+class _Answer(NamedTuple):
+    data: bytes
+    version: str
+    size: int | None = None  # of the whole object
+
+
+def not_there(address: Address, key: str) -> BenchlibError:
+    return BenchlibError(f"{address}{key} is listed, but is not there. Mend the listing.")
 
 
 def _listed(info: Mapping[str, Any]) -> Listed:
@@ -73,7 +84,7 @@ class Client:
         from fsspec.implementations.asyn_wrapper import AsyncFileSystemWrapper
 
         self._address, self._is_s3 = address, address.protocol in ("s3", "s3a")
-        options = {**address.options, **({} if address.is_web else {"use_listings_cache": False})}
+        options = {**address.for_fsspec, **({} if address.is_web else {"use_listings_cache": False})}
         if self._is_s3:  # botocore's own attempts would multiply with s3fs's and ours
             usual = {"max_pool_connections": IN_FLIGHT, "retries": {"total_max_attempts": 1}}
             options["config_kwargs"] = usual | options.get("config_kwargs", {})
@@ -88,7 +99,7 @@ class Client:
         self._system = system if system.async_impl else AsyncFileSystemWrapper(system)
         self._bare = system._strip_protocol
         self._quick: quick_s3.QuickS3 | None = None
-        self._tries_quick = self._is_s3 and quick_s3.can_serve(address.options)
+        self._tries_quick = self._is_s3 and quick_s3.can_serve(address.for_fsspec)
         self._loop, self._slots = get_loop(), asyncio.Semaphore(IN_FLIGHT)
 
     def start(self, work: Coroutine[Any, Any, Result]) -> Future[Result]:
@@ -126,44 +137,76 @@ class Client:
     async def look_up(self, key: str) -> Listed | None:
         """None for a folder. Raises FileNotFoundError where there is nothing."""
         info = await self._retried(key, lambda: self._info(key))
-        is_page = info.get("mimetype") == "text/html"
+        kind = mimetypes.guess_type(key)[0] or ""
+        is_page = info.get("mimetype") == "text/html" and self._address.is_web and kind != "text/html"
+        if is_page and (kind.startswith("image/") or key.lower().endswith(_DATA_SUFFIXES)):
+            raise BenchlibError(
+                f"{self._address}{key} answers with a web page, and not with the file. Check the URL, and "
+                "whether it needs a login."
+            )
         return None if info["type"] == "directory" or is_page else _listed(info)
 
+    def _web_request(self, key: str, headers: Mapping[str, str], session: Any) -> Any:
+        options, url = dict(self._system.kwargs), self._system.encode_url(self._address.full_url(key))
+        return session.get(url, headers=options.pop("headers", {}) | headers, **options)
+
+    async def _names_on_page(self, folder: str) -> list[str]:
+        async with self._web_request(
+            folder + "/" * bool(folder), {}, await self._system.set_session()
+        ) as answer:
+            if answer.status == 404:
+                raise FileNotFoundError(folder)
+            answer.raise_for_status()
+            if answer.content_type != "text/html":
+                raise FileNotFoundError(folder)
+            return names_on_page(await answer.text(errors="surrogateescape"), str(answer.url))
+
+    async def _look_up_listed(self, key: str) -> Listed | None:
+        try:
+            return await self.look_up(key)
+        except FileNotFoundError:
+            raise not_there(self._address, key) from None
+
+    async def _web_listing(self, folder: str, deep: bool) -> dict[str, Listed | None]:
+        names = await self._retried(folder, lambda: self._names_on_page(folder))
+        keys = [f"{folder}/{name}".lstrip("/") for name in names]
+        files = [key for key in keys if not key.endswith("/")]
+        found = dict.fromkeys(key.rstrip("/") for key in keys)
+        found |= zip(files, await asyncio.gather(*map(self._look_up_listed, files)), strict=True)
+
+        async def below(key: str) -> dict[str, Listed | None]:
+            try:
+                return await self._web_listing(key, deep)
+            except FileNotFoundError:
+                raise not_there(self._address, key) from None
+
+        for more in await asyncio.gather(*(below(key) for key in found if deep and found[key] is None)):
+            found |= more
+        return found
+
     async def listing(self, folder: str, deep: bool) -> dict[str, Listed | None]:
-        """By key, with None for a folder. With `deep`, the objects at any depth."""
+        """Returns a folder's objects by key, with None for a folder. With `deep`, those at any depth."""
+        if self._address.is_web:
+            return await self._web_listing(folder, deep)
         url = self._address.full_url(folder + "/" * bool(folder))
         prefix = self._bare(url).rstrip("/") + "/"
 
         async def request() -> list[Mapping[str, Any]]:
-            if deep and not self._address.is_web:
+            if deep:
                 return list((await self._system._find(url, detail=True)).values())
             return await self._system._ls(url, detail=True)
 
-        async def described(key: str, info: Mapping[str, Any]) -> Listed | None:
-            try:
-                return None if info["type"] == "directory" else await self.look_up(key)
-            except FileNotFoundError:
-                raise BenchlibError(
-                    f"{self._address}{key} is listed, but is not there. Mend the listing."
-                ) from None
-
-        found, untagged = dict[str, Listed | None](), {}
+        found, untagged = dict[str, Listed | None](), []
         for info in await self._retried(folder, request):
             name = info["name"].removeprefix(prefix) if info["name"].startswith(prefix) else ""
-            if self._address.is_web:  # a page also has links that sort it, or that lead elsewhere
-                name = unquote(name) if re.fullmatch(r"[^./?#][^/?#]*/?", name) else ""
             if key := name.rstrip("/") and f"{folder}/{name}".strip("/"):
-                if name.endswith("/"):  # as some tools mark a folder
+                if name.endswith("/") or info["type"] == "directory":  # some tools mark a folder with a slash
                     found[key] = None
                 elif info.get("ETag") or info.get("etag"):
                     found[key] = _listed(info)
                 else:
-                    untagged[key] = info
-        described_all = await asyncio.gather(*(described(*item) for item in untagged.items()))
-        found |= dict(zip(untagged, described_all, strict=True))
-        pages = [key for key, listed in found.items() if listed is None and deep and self._address.is_web]
-        for below in await asyncio.gather(*(self.listing(key, deep) for key in pages)):
-            found |= below
+                    untagged.append(key)
+        found |= zip(untagged, await asyncio.gather(*map(self._look_up_listed, untagged)), strict=True)
         return found
 
     async def _get_quickly(self, key: str, start: int, stop: int) -> tuple[bytes, str] | None:
@@ -177,37 +220,40 @@ class Client:
             traffic.count(1, 0)
             return None
 
-    async def _get_from_web(self, key: str, start: int, stop: int) -> tuple[bytes, str]:
-        options, session = dict(self._system.kwargs), await self._system.set_session()
+    async def _get_from_web(self, key: str, start: int, stop: int) -> _Answer:
         wanted = {"Range": f"bytes={start}-{stop - 1}", "Accept-Encoding": "identity"}
-        url, headers = (
-            self._system.encode_url(self._address.full_url(key)),
-            options.pop("headers", {}) | wanted,
-        )
-        async with session.get(url, headers=headers, **options) as answer:
+        async with self._web_request(key, wanted, await self._system.set_session()) as answer:
             if answer.status in (404, 416):
                 raise changed(f"{self._address}{key}", "deleted" if answer.status == 404 else "cut short")
             answer.raise_for_status()
-            if answer.status != 206 and (start or (answer.content_length or 0) > stop):
+            if answer.status == 206:
+                size = check_range(answer.headers.get("Content-Range"), start, stop)
+            elif start or (size := answer.content_length or 0) > stop:
                 raise BenchlibError(
                     f"The server of {self._address}{key} cannot send a part of a file. Download it."
                 )
-            return await answer.read(), _listed(answer.headers).version
+            return _Answer(await answer.read(), _listed(answer.headers).version, size)
 
-    async def _get(self, key: str, start: int, stop: int) -> tuple[bytes, str]:
+    async def _get(self, key: str, start: int, stop: int) -> _Answer:
         """With the version that the bytes are from. S3 and the web tell it at once, and others after."""
         traffic.count(1, 0)
         if self._address.is_web:
             return await self._get_from_web(key, start, stop)
         if not self._is_s3:
             data = await self._system._cat_file(self._address.full_url(key), start=start, end=stop)
-            return data, _listed(await self._info(key)).version
+            now = _listed(await self._info(key))
+            return _Answer(data, now.version, now.size)
         if self._tries_quick and (found := await self._get_quickly(key, start, stop)):
-            return found
+            return _Answer(*found)
         place = {"Bucket": self._address.host, "Key": key, "Range": f"bytes={start}-{stop - 1}"}
         answer = await self._system._call_s3("get_object", **place, **self._system.req_kw)
         try:
-            return await answer["Body"].read(), _listed(answer).version
+            size = (
+                check_range(answer.get("ContentRange"), start, stop)
+                if start or "ContentRange" in answer
+                else None
+            )
+            return _Answer(await answer["Body"].read(), _listed(answer).version, size)
         finally:
             answer["Body"].close()
 
@@ -216,13 +262,13 @@ class Client:
 
         async def request() -> bytes:
             try:
-                data, version = await self._get(key, start, stop)
+                data, version, size = await self._get(key, start, stop)
             except OSError as error:
                 if "range" in str(error).lower() and _listed(await self._info(key)) != listed:
                     raise changed(name, "cut short") from None
                 raise
             traffic.count(0, len(data))
-            if version != listed.version:
+            if version != listed.version or (size and size != listed.size):
                 raise changed(name)
             if len(data) != stop - start:
                 raise OSError(f"it sent {len(data):,} of {stop - start:,} bytes")

@@ -4,6 +4,7 @@ Once it is full nothing is replaced: every epoch reads all samples, so no piece 
 """
 
 import hashlib
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -37,11 +38,15 @@ def _name_for(what: object) -> str:
     return hashlib.sha256(ascii(what).encode()).hexdigest()[:20]
 
 
+def _checksum(piece: object, data: bytes) -> bytes:
+    return zlib.crc32(data, zlib.crc32(ascii(piece).encode())).to_bytes(4)
+
+
 class DiskCache:
     """Processes that read one source share its folder, and its limit."""
 
     def __init__(self, source: str, most_bytes: float) -> None:
-        self.most_bytes = most_bytes
+        self.most_bytes, self._damaged = most_bytes, set[Path]()
         self._folder = growing(downloads_folder() / f"{_name_for(source)}.pieces", source=source)
 
     def _path(self, piece: object) -> Path:
@@ -52,9 +57,13 @@ class DiskCache:
         return self._path(piece).exists()
 
     def get(self, piece: object, size: int) -> bytes | None:
+        """Returns None for a piece that is absent or damaged."""
         with suppress(OSError):
-            data = self._path(piece).read_bytes()
-            return data if len(data) == size else None
+            with self._path(piece).open("rb") as file:
+                data, checksum = file.read(size), file.read()
+            if checksum == _checksum(piece, data):
+                return data
+            self._damaged.add(self._path(piece))
         return None
 
     def _reserve(self, size: int) -> bool:
@@ -69,7 +78,9 @@ class DiskCache:
     def put(self, piece: object, data: bytes) -> None:
         """A cache that cannot be written to only costs time."""
         with suppress(OSError):
-            if not (path := self._path(piece)).exists() and self._reserve(len(data)):
+            path, stored = self._path(piece), b"".join((data, _checksum(piece, data)))
+            if path in self._damaged or (not path.exists() and self._reserve(len(stored))):
+                self._damaged.discard(path)
                 path.parent.mkdir(exist_ok=True)
-                (unfinished := scratch_name(path)).write_bytes(data)
+                (unfinished := scratch_name(path)).write_bytes(stored)
                 unfinished.replace(path)

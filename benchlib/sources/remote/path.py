@@ -13,6 +13,7 @@ from functools import total_ordering
 from pathlib import PurePosixPath
 from typing import IO, Any, NamedTuple, Self
 
+from benchlib.errors import BenchlibError
 from benchlib.sources.remote.bucket import Bucket, Piece
 from benchlib.sources.remote.file import RemoteFile
 
@@ -106,7 +107,18 @@ class RemotePath:
     def stat(self) -> _Stat:
         if (listed := self.bucket.listed(self.key)) is None:
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(self))
-        return _Stat(listed.size, int.from_bytes(hashlib.sha256(listed.version.encode()).digest()[:7]))
+        return _Stat(
+            listed.size, int.from_bytes(hashlib.sha256(self.bucket.version(self.key).encode()).digest()[:7])
+        )
+
+    def check_has_version(self, needed_for: str) -> None:
+        """Refuses an object whose changes could not be noticed."""
+        listed = self.bucket.listed(self.key)
+        if listed and not listed.version and not self.bucket.address.is_immutable:
+            raise BenchlibError(
+                f"The server gives {self} no ETag and no date, so {needed_for}. Download it, or if it never "
+                "changes, give storage_options={'immutable': True}."
+            )
 
     def piece(self, start: int = 0, size: int | None = None) -> Piece:
         whole = (self.bucket.listed(self.key) or self.stat())[0]

@@ -1,0 +1,131 @@
+"""A web server that answers wrongly gives an error, and never other samples."""
+
+import http.server
+import os
+import re
+import shutil
+import threading
+from contextlib import contextmanager
+from urllib.parse import quote, unquote
+
+import pytest
+
+import benchlib
+from benchlib import BenchlibError
+from benchlib.cache import cache_dir
+from benchlib.sources.remote import client
+from tests.support import COUNT, SMALL, epoch_of
+
+OPTIONS = {"recipe": SMALL, "batch_size": 5, "workers": 1, "shuffle": False}
+EVERYTHING = list(range(COUNT))
+
+
+@contextmanager
+def serving(root, link=quote, has_versions=True, shift=0, absent=(), pages=()):
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            path = root / unquote(self.path, errors="surrogateescape").strip("/")
+            if not path.exists() or path.name in absent:
+                return self.send_error(404)
+            status, headers = 200, {"Content-Type": "text/html"}
+            if path.is_dir():
+                names = [os.fsencode(entry.name + "/" * entry.is_dir()) for entry in path.iterdir()]
+                body = "".join(
+                    f'<a href="{href}">x</a>' for href in ["../", "?C=N", *map(link, names)]
+                ).encode()
+            elif path.name in pages:
+                body = b"<p>Please log in"
+            else:
+                body, headers = (
+                    path.read_bytes(),
+                    {"ETag": str(path.stat().st_mtime_ns)} if has_versions else {},
+                )
+                if asked := re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers["Range"] or ""):
+                    start, stop = int(asked[1]), int(asked[2]) + 1
+                    start, stop = (
+                        (start + shift, stop + shift) if start and stop < len(body) else (start, stop)
+                    )
+                    headers["Content-Range"] = f"bytes {start}-{stop - 1}/{len(body)}"
+                    status, body = 206, body[start:stop]
+            self.send_response(status)
+            for name, value in {**headers, "Content-Length": len(body)}.items():
+                self.send_header(name, value)
+            self.end_headers()
+            return self.wfile.write(body * (self.command == "GET"))
+
+        do_HEAD = do_GET
+
+        def log_message(self, *message):
+            pass
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler, bind_and_activate=False) as web:
+        web.request_queue_size = 128
+        web.server_bind()
+        web.server_activate()
+        threading.Thread(target=web.serve_forever, args=[0.01], daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{web.server_port}"
+        finally:
+            web.shutdown()
+
+
+@pytest.fixture
+def site(tree, tmp_path, monkeypatch):
+    monkeypatch.setattr(client, "_FIRST_PAUSE_S", 0.001)
+    monkeypatch.setenv("BENCHLIB_CACHE", str(tmp_path / "cache"))
+    shutil.copytree(tree, tmp_path / "site" / "photos")
+    benchlib.convert(tree, tmp_path / "site" / "a.h5", size=32, workers=0)
+    return tmp_path / "site"
+
+
+def test_an_answer_for_another_range_is_not_believed(site):
+    with serving(site) as url:
+        assert epoch_of(benchlib.load(f"{url}/a.h5", **OPTIONS)) == EVERYTHING
+    with serving(site, shift=-1024) as url, pytest.raises(BenchlibError, match="asked for bytes"):
+        epoch_of(benchlib.load(f"{url}/a.h5", **OPTIONS))
+
+
+def test_objects_without_a_version_need_the_users_word_and_are_never_cached(site):
+    with serving(site, has_versions=False) as url:
+        for name, options in (("a.h5", {}), ("photos", {"disk_cache_gb": 1})):
+            with pytest.raises(BenchlibError, match=r"no ETag.*immutable"):
+                benchlib.load(f"{url}/{name}", **options)
+            loader = benchlib.load(f"{url}/{name}", storage_options={"immutable": True}, **options, **OPTIONS)
+            assert epoch_of(loader) == EVERYTHING
+        copies = [benchlib.load(f"{url}/photos", backend="hdf5").samples.path for _ in range(2)]
+        assert copies[0] != copies[1]
+
+
+@pytest.mark.parametrize(
+    "link",
+    [lambda name: "./" + quote(name), lambda name: quote(name).replace("%26", "&amp;") + "?download=1#top"],
+)
+def test_links_may_be_written_in_any_valid_way(site, link):
+    (site / "photos" / "ant" / "08.jpg").rename(site / "photos" / "ant" / "08 & #1.jpg")
+    (site / "photos" / "ant" / "09.jpg").rename(site / "photos" / "ant" / os.fsdecode(b"09\xe9.jpg"))
+    with serving(site, link) as url:
+        assert epoch_of(benchlib.load(f"{url}/photos", **OPTIONS)) == EVERYTHING
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        ({"absent": ["ant"]}, "photos/ant is listed"),
+        ({"pages": ["09.jpg"]}, r"09\.jpg answers with a web page"),
+    ],
+)
+def test_a_listing_loses_no_sample_in_silence(site, fault, message):
+    with serving(site, **fault) as url, pytest.raises(BenchlibError, match=message):
+        benchlib.load(f"{url}/photos")
+
+
+@pytest.mark.parametrize("name", ["photos", "a.h5"])
+def test_damaged_pieces_of_the_disk_cache_are_fetched_again(site, name):
+    with serving(site) as url, benchlib.load(f"{url}/{name}", disk_cache_gb=1, **OPTIONS) as loader:
+        epoch_of(loader)
+        pieces = {path: path.read_bytes() for path in cache_dir("remote").glob("*.pieces/??/*")}
+        for path, data in pieces.items():
+            path.write_bytes(bytes(len(data)))
+        assert epoch_of(loader) == EVERYTHING
+    assert pieces
+    assert {path: path.read_bytes() for path in pieces} == pieces
