@@ -41,16 +41,15 @@ def conclusion(changes: pd.DataFrame) -> list[str]:
 
 
 def plot_changes(changes: pd.DataFrame, ax: Axes | None = None) -> Axes:
-    """New speed over old, with the widest range that the two intervals allow. Hollow where none is called."""
+    """New speed over old, with its 95% interval. Hollow where none is called."""
     rows, threshold = changes[changes["verdict"].isin(_JUDGED)], changes.attrs["threshold"]
     ax = axes(ax, 1.6 + 0.46 * len(rows))
     ax.axvspan(1 - threshold, 1 + threshold, color=MUTED, alpha=0.15, linewidth=0)
     for y, row in enumerate(rows.iloc):
         ratio, shade = 1 + row["change"], colour(row["backend"])
-        low = row["new_images_per_s_low"] / row["old_images_per_s_high"]
-        high = row["new_images_per_s_high"] / row["old_images_per_s_low"]
+        low, high = 1 + row["change_low"], 1 + row["change_high"]
         face = shade if row["verdict"] in ("faster", "slower") else "white"
-        errors = np.nan_to_num([[ratio - low], [high - ratio]])
+        errors = np.nan_to_num([[ratio - low], [high - ratio]]).clip(0)
         ax.errorbar(ratio, y, xerr=errors, marker="o", color=shade, markerfacecolor=face, capsize=3)
     names = [two_line_label(row) for row in rows.iloc]
     ax.set_yticks(range(len(rows)), names, fontsize=9, parse_math=False)

@@ -1,5 +1,6 @@
 """Stored runs side by side: one tidy table of them, what changed between two, and a gate for CI."""
 
+import math
 import os
 from collections.abc import Iterable
 from dataclasses import fields
@@ -9,7 +10,7 @@ from typing import Any, TypeAlias
 import pandas as pd
 
 from benchlib.errors import BenchlibError, check_choice, check_positive
-from benchlib.results.ratios import surely_differ
+from benchlib.results.ratios import Ratio, ratio_of_runs
 from benchlib.results.records import CaseResult, Status, Workload
 from benchlib.results.store import default_folder, runs_in
 from benchlib.results.summary import label
@@ -18,6 +19,7 @@ from benchlib.results.table import cases_of, read_results
 Run: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 
 LEAST_REPEATS = 3  # fewer say too little of the noise
+_CHANCE = 0.025  # at each end of a 95% interval
 _NOT_IDENTITY = (*(field.name for field in fields(Workload)), "image_size", "workers", "seed")
 # An option that is given at its default makes no other loader.
 DEFAULTS = {
@@ -37,6 +39,8 @@ DEFAULTS = {
     "with_index": False,
     "sampling": "shuffle",
 }
+# Runs of earlier releases do not name what was then the default.
+_IMPLIED: dict[object, dict[str, Any]] = {("hdf5", "crop"): {"encoding": "raw"}}
 
 
 def _machine(table: pd.DataFrame) -> str:
@@ -97,7 +101,7 @@ def _loader(case: CaseResult) -> object:
         case.workers,
         {
             name: value
-            for name, value in case.options.items()
+            for name, value in {**_IMPLIED.get((case.backend, case.fit), {}), **case.options}.items()
             if name not in _NOT_IDENTITY and value != DEFAULTS.get(name)
         },
     )
@@ -106,6 +110,12 @@ def _loader(case: CaseResult) -> object:
 def _differences(old: CaseResult, new: CaseResult) -> list[str]:
     other_copy = old.reads != new.reads or (None not in (old.fit, new.fit) and old.fit != new.fit)
     return old.workload.differences(new.workload) + ["reads"] * other_copy
+
+
+def _interval(old: pd.Series, new: pd.Series, chance: float = _CHANCE) -> Ratio:
+    if old["status"] != "ok" or new["status"] != "ok" or min(old["repeats"], new["repeats"]) < LEAST_REPEATS:
+        return Ratio(math.nan, math.nan, math.nan)
+    return ratio_of_runs(old["images_per_s_by_repeat"], new["images_per_s_by_repeat"], chance)
 
 
 def _verdict(old: pd.Series, new: pd.Series, differs: list[str], threshold: float, comparisons: int) -> str:
@@ -118,11 +128,14 @@ def _verdict(old: pd.Series, new: pd.Series, differs: list[str], threshold: floa
     if min(old["repeats"], new["repeats"]) < LEAST_REPEATS:
         return "too few repeats"
     change = new["images_per_s"] / old["images_per_s"] - 1
-    if abs(change) < threshold:
+    interval = _interval(old, new)
+    if abs(change) < threshold and 1 - threshold < interval.low and interval.high < 1 + threshold:
         return "same"
-    if not surely_differ(old["images_per_s_by_repeat"], new["images_per_s_by_repeat"], comparisons):
-        return "within noise"
-    return "faster" if change > 0 else "slower"
+    # Of that many unchanged cases, any is called slower in 1 of 40 tables.
+    strict = _interval(old, new, _CHANCE / comparisons)
+    if change >= threshold and strict.low > 1:
+        return "faster"
+    return "slower" if change <= -threshold and strict.high < 1 else "within noise"
 
 
 def _pairs(old: pd.DataFrame, new: pd.DataFrame) -> Iterable[tuple[Any, Any]]:
@@ -146,8 +159,9 @@ def _pairs(old: pd.DataFrame, new: pd.DataFrame) -> Iterable[tuple[Any, Any]]:
 def compare(old: Run, new: Run, *, threshold: float = 0.10) -> pd.DataFrame:
     """Sets two runs side by side, with a row for each case.
 
-    `verdict` is `faster` or `slower` only where chance cannot explain the `change`. Where the data or the
-    workload differ, it is `not comparable`, and `differs` says in what.
+    `verdict` is `faster` or `slower` only where chance cannot explain the `change`, and `same` only where its
+    interval, from `change_low` to `change_high`, is inside the threshold. Where the data or the workload
+    differ, it is `not comparable`, and `differs` says in what.
 
     Args:
         old: A table from `run`, a results file, a run's id, or a folder for its newest run.
@@ -169,10 +183,12 @@ def compare(old: Run, new: Run, *, threshold: float = 0.10) -> pd.DataFrame:
             for name in ("images_per_s", "images_per_s_low", "images_per_s_high"):
                 row[f"{side}_{name}"] = float("nan") if index is None else table.loc[index, name]
         row["change"] = row["new_images_per_s"] / row["old_images_per_s"] - 1
+        row["change_low"] = row["change_high"] = math.nan
         if a is None or b is None:
             rows.append({**row, "verdict": "only in old" if b is None else "only in new", "differs": ""})
             continue
-        differs = _differences(old_cases[a], new_cases[b])
+        differs, interval = _differences(old_cases[a], new_cases[b]), _interval(old.loc[a], new.loc[b])
+        row["change_low"], row["change_high"] = interval.low - 1, interval.high - 1
         rows.append(
             {
                 **row,
@@ -195,8 +211,18 @@ def compare(old: Run, new: Run, *, threshold: float = 0.10) -> pd.DataFrame:
     return changes
 
 
+def _doubt(row: pd.Series, threshold: float) -> str | None:
+    """Returns why a case that the old run timed may be slower now, unless that is ruled out."""
+    if row["verdict"] in ("same", "faster") or pd.isna(row["old_images_per_s"]):
+        return None
+    if row["verdict"] == "within noise":
+        is_ruled_out = min(row["change"], row["change_low"]) > -threshold
+        return None if is_ruled_out else f"{row['change']:+.0%}, and may be {row['change_low']:+.0%}"
+    return ": ".join(filter(None, [row["verdict"], row["differs"]]))
+
+
 def check_regression(old: Run, new: Run, *, threshold: float = 0.10) -> pd.DataFrame:
-    """Returns `compare`'s table. Raises if a case is slower or broken, or if none could be compared."""
+    """Returns `compare`'s table. Raises unless a slowdown is ruled out for each case that `old` timed."""
     changes = compare(old, new, threshold=threshold)
     worse = changes[changes["verdict"].isin(["slower", "broken"])]
     if len(worse):
@@ -206,10 +232,16 @@ def check_regression(old: Run, new: Run, *, threshold: float = 0.10) -> pd.DataF
             for row in worse.iloc
         ]
         raise BenchlibError("Loading has regressed:\n" + "\n".join(lines))
-    if not changes["verdict"].isin(["same", "faster", "within noise"]).any():
-        causes = ", ".join(dict.fromkeys(filter(None, [*changes["verdict"], *changes["differs"]])))
+    doubts = [
+        f"{label(row)}, workers={row['workers']}: {doubt}"
+        for row in changes.iloc
+        if (doubt := _doubt(row, threshold))
+    ]
+    if doubts or changes["old_images_per_s"].isna().all():
         raise BenchlibError(
-            f"No case can be compared ({causes}). Measure the same cases on the same data, with at least "
-            f"{LEAST_REPEATS} repeats."
+            "A slowdown cannot be ruled out:\n"
+            + "\n".join(doubts or ["the old run timed no case"])
+            + f"\nMeasure the same cases on the same data, with {LEAST_REPEATS} repeats or more, on a quiet "
+            "machine. Where noise is the cause, add repeats or raise the threshold."
         )
     return changes

@@ -76,9 +76,9 @@ def still_open(cases: Sequence[CaseResult]) -> list[list[int]]:
     return [pair for _, pair in sorted(pairs)]
 
 
-def surely_differ(old: Sequence[float], new: Sequence[float], comparisons: int) -> bool:
-    """For the repeats of two runs. Of that many unchanged cases, any is called slower in 1 of 40 tables."""
+def ratio_of_runs(old: Sequence[float], new: Sequence[float], chance: float) -> Ratio:
+    """Returns the ratio of two runs' mean repeats. The truth is beyond each end with the `chance` given."""
     sides, freedom = (np.log(old), np.log(new)), len(old) + len(new) - 2
     pooled = sum(side.var() * len(side) for side in sides) / freedom
-    error = math.sqrt(pooled * (1 / len(old) + 1 / len(new)))
-    return bool(abs(sides[0].mean() - sides[1].mean()) > stdtrit(freedom, 1 - 0.025 / comparisons) * error)
+    reach = stdtrit(freedom, 1 - chance) * math.sqrt(pooled * (1 / len(old) + 1 / len(new)))
+    return Ratio(*(math.exp(sides[1].mean() - sides[0].mean() + side * reach) for side in (0, -1, 1)))

@@ -1,5 +1,6 @@
 import csv
 import json
+from functools import partial
 from html.parser import HTMLParser
 
 import pytest
@@ -7,6 +8,7 @@ import pytest
 import benchlib
 from benchlib import BenchlibError
 from benchlib.cli import main
+from benchlib.results.style import png_of
 from tests.results.test_table import case
 from tests.support import ROOT
 
@@ -34,7 +36,11 @@ def stored(folder, second, *cases, cpu="A"):
         (case("a", [79, 80, 81]), "slower", "", 1),
         (case("a", [119, 120, 121]), "faster", "", 0),
         (case("a", [94, 95, 96]), "same", "", 0),
-        (case("a", [70, 80, 100]), "within noise", "", 0),
+        (case("a", [70, 80, 100]), "within noise", "", 1),
+        (case("a", [20, 95, 100]), "within noise", "", 1),
+        (case("a", [25, 50, 110]), "within noise", "", 1),
+        (case("a", [104, 109, 120]), "within noise", "", 0),
+        (case("a", [], status="skipped"), "not timed", "", 1),
         (case("a", [], status="failed"), "broken", "", 1),
         (case("a", [50, 50]), "too few repeats", "", 1),
         (case("a", [50, 50, 50], split="val"), "not comparable", "split", 1),
@@ -53,16 +59,18 @@ def test_a_change_must_be_large_and_outside_the_noise(tmp_path, new, verdict, di
 
 
 def test_cases_pair_off_whatever_their_order(tmp_path):
-    old = stored(tmp_path, 1, case("a", USUAL, split="val"), case("a", [9, 10, 11]), case("gone", USUAL))
+    old = stored(tmp_path, 1, case("a", USUAL, split="val"), case("a", [10, 10, 10]), case("gone", USUAL))
     new = stored(
         tmp_path,
         2,
-        case("a", [9, 10, 11]),
+        case("a", [10, 10, 10]),
         case("a", USUAL, split="val"),
         case("a", USUAL, workers=1),
         cpu="B",
     )
-    changes = benchlib.check_regression(old, new)
+    with pytest.raises(BenchlibError, match=r"cannot be ruled out:\ngone.*only in old"):
+        benchlib.check_regression(old, new)
+    changes = benchlib.compare(old, new)
     assert changes["verdict"].tolist() == ["same", "same", "only in new", "only in old"]
     assert (changes.attrs["same_machine"], changes.attrs["libraries"]) == (False, {"torch": ("1", "2")})
 
@@ -118,3 +126,21 @@ def test_an_export_replaces_only_an_earlier_export(tmp_path, name):
     assert dest.read_text() == "image,status\n1.jpg,ok\n"
     benchlib.export_results(table, dest, overwrite=True)
     assert "1.jpg" not in benchlib.export_results(table, dest).read_text()
+
+
+def test_the_gate_fails_when_most_cases_are_newly_skipped(tmp_path):
+    old = stored(
+        tmp_path, 1, *(case(f"c{n}", USUAL) for n in range(15)), case("absent", [], status="skipped")
+    )
+    skipped = [case(name, [], status="skipped") for name in [*(f"c{n}" for n in range(1, 15)), "absent"]]
+    with pytest.raises(BenchlibError, match="cannot be ruled out") as caught:
+        benchlib.check_regression(old, stored(tmp_path, 2, case("c0", USUAL), *skipped))
+    assert str(caught.value).count("not timed") == 14
+    assert benchlib.check_regression(old, old)["verdict"].tolist() == ["same"] * 15 + ["not timed"]
+
+
+def test_a_name_with_dollars_stays_text_in_every_plot(tmp_path):
+    cases = [case("$\\bad{$", USUAL, workers=workers) for workers in (1, 2)]
+    table = benchlib.read_results(stored(tmp_path, 1, *cases))
+    for plot in (benchlib.plot_scaling, benchlib.plot_throughput, benchlib.plot_samples):
+        assert png_of(partial(plot, table), 4).startswith(b"\x89PNG")

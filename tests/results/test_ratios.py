@@ -7,7 +7,7 @@ import pytest
 
 import benchlib
 from benchlib.results import summary
-from benchlib.results.ratios import paired_ratio, still_open, surely_differ
+from benchlib.results.ratios import paired_ratio, ratio_of_runs, still_open
 from benchlib.results.records import CaseResult
 from tests.results.test_compare import stored
 from tests.results.test_table import case
@@ -55,10 +55,13 @@ def test_only_open_comparisons_get_more_rounds():
     assert still_open(list(map(CaseResult.from_json, cases))) == [[2, 0]]
 
 
-def test_a_gate_over_18_unchanged_cases_seldom_fails():
+def test_of_18_unchanged_cases_seldom_any_is_called_changed():
     rng = np.random.default_rng(0)
     tables = rng.lognormal(0, 0.15, (400, 18, 2, 3))
-    assert np.mean([any(surely_differ(*sides, 18) for sides in table) for table in tables]) < 0.07
+    assert (
+        np.mean([any(ratio_of_runs(*sides, 0.025 / 18).is_clear for sides in table) for table in tables])
+        < 0.07
+    )
 
 
 def test_a_change_that_counts_alone_may_be_chance_among_many(tmp_path):
