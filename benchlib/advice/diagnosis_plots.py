@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
-from benchlib.results.style import LINES, MUTED, axes, colour, log_scale, title
+from benchlib.results.style import LINES, MUTED, axes, colour, log_scale, plain_legend, title
 from benchlib.results.summary import label, two_line_label
 
 PASS_MARK = 0.9  # MLPerf Storage's, for utilisation
@@ -34,7 +34,9 @@ def _bars(
     ax = axes(ax, 1.6 + 0.48 * len(rows))
     ax.barh(range(len(rows)), values, 0.66, color=[colour(backend) for backend in rows["backend"]])
     for y, (x, note) in enumerate(zip(values, notes, strict=True)):
-        ax.annotate(note, (x, y), (6, 0), textcoords="offset points", va="center", fontsize=9)
+        ax.annotate(
+            note, (x, y), (6, 0), textcoords="offset points", va="center", fontsize=9, parse_math=False
+        )
     ax.set_yticks(range(len(rows)), [two_line_label(row) for row in rows.iloc], fontsize=9, parse_math=False)
     ax.set(xlabel=xlabel, xlim=(0, 1.35 * max(values, default=0) or 1), ylim=(max(1, len(rows)) - 0.4, -0.6))
     ax.grid(axis="x", alpha=0.3)
@@ -72,7 +74,7 @@ def stages(table: pd.DataFrame, times_ms: pd.DataFrame, finding: str, ax: Axes |
             lw=0.5,
         )
     if len(rows):
-        ax.legend(loc="upper right", frameon=False, fontsize=9)
+        plain_legend(ax.legend(loc="upper right", frameon=False, fontsize=9))
     return ax
 
 
@@ -91,7 +93,7 @@ def bandwidth(table: pd.DataFrame, step_images_per_s: float, finding: str, ax: A
         ax.axhline(step_images_per_s, color="black", linewidth=0.8, label="what the step takes")
         log_scale(ax, "x")
         log_scale(ax, "y")
-        ax.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, fontsize=9)
+        plain_legend(ax.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, fontsize=9))
     ax.set(xlabel="storage bandwidth (MB/s)", ylabel="projected images/s on these cores")
     ax.grid(alpha=0.3)
     title(ax, finding)

@@ -5,7 +5,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from benchlib.results.hdf5_cases import named, rate_columns, source_note
-from benchlib.results.style import LINES, MARKERS, PALETTE, axes, figure_title, log_scale, title
+from benchlib.results.style import LINES, MARKERS, PALETTE, axes, figure_title, log_scale, plain_legend, title
 from benchlib.results.summary import error_bars, workers_text
 
 _COLOURS = {"sequential": PALETTE[0], "random": PALETTE[5], "chunk-aware": PALETTE[2]}
@@ -75,7 +75,7 @@ def plot_panels(table: pd.DataFrame, column: str) -> Axes:
     )
     for ax, codec in zip(grid[0], codecs, strict=True):
         plot_by_chunk(rows[rows["codec"] == codec], column, ax)
-        ax.set_title(f"{source_note(rows)}, compression: {codec}", fontsize=10)
+        ax.set_title(f"{source_note(rows)}, compression: {codec}", fontsize=10, parse_math=False)
         ax.yaxis.set_tick_params(labelleft=ax is grid[0, 0])
     first: Axes = grid[0, 0]
     first.set_ylabel(_AXIS_LABELS[column])
@@ -83,7 +83,11 @@ def plot_panels(table: pd.DataFrame, column: str) -> Axes:
         first.set_ylim(0, 1.1 * rows[column].max())
     else:
         log_scale(first, "y")
-    figure.legend(*first.get_legend_handles_labels(), loc="outside right center", frameon=False, fontsize=9)
+    plain_legend(
+        figure.legend(
+            *first.get_legend_handles_labels(), loc="outside right center", frameon=False, fontsize=9
+        )
+    )
     figure_title(figure, _finding(rows, column))
     return first
 
@@ -127,7 +131,7 @@ def plot_mixing(table: pd.DataFrame, windows: pd.DataFrame, ax: Axes | None = No
     log_scale(ax, "y")
     ax.margins(y=0.12)
     ax.grid(alpha=0.3)
-    ax.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, fontsize=9)
+    plain_legend(ax.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, fontsize=9))
     title(ax, _mixing_finding(small))
     return ax
 

@@ -7,7 +7,7 @@ from matplotlib.lines import Line2D
 
 from benchlib.errors import BenchlibError
 from benchlib.results.hdf5_cases import named, rate_columns, source_note
-from benchlib.results.style import MARKERS, MUTED, PALETTE, axes, log_scale, title
+from benchlib.results.style import MARKERS, MUTED, PALETTE, axes, log_scale, plain_legend, title
 from benchlib.results.summary import error_bars, workers_text
 from benchlib.results.table import cases_of
 
@@ -146,7 +146,9 @@ def plot_frontier(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
         for name in rows["chunking"][~rows["lossy"]].unique()
     ]
     legend.append(Line2D([], [], color=MUTED, linewidth=1, label="lossless frontier"))
-    ax.legend(handles=legend, loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, fontsize=9)
+    plain_legend(
+        ax.legend(handles=legend, loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, fontsize=9)
+    )
     ylabel = f"shuffled read, images/s\n{source_note(rows)}, {workers_text(rows['workers'].max())}"
     ax.set(xlabel="size on disk (% of uncompressed)", ylabel=ylabel, xlim=(0, None))
     log_scale(ax, "y")
@@ -188,7 +190,7 @@ def plot_break_even(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     names = [
         row["codec"] + ("" if row["lossy"] else f", chunk {row['chunking']}") for _, row in best.iterrows()
     ]
-    ax.set_yticks(range(len(best)), names)
+    ax.set_yticks(range(len(best)), names, parse_math=False)
     xlabel = f"storage bandwidth below which it pays (MB/s, projected from {source_note(rows)})"
     ax.set(xlabel=xlabel, xlim=(0, 1.35 * end), ylim=(len(best) - 0.4, -0.6))
     ax.grid(axis="x", alpha=0.3)

@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import StrMethodFormatter
 from PIL import Image
 
-from benchlib.results.style import LINES, MARKERS, MUTED, axes, colour, log_scale, title
+from benchlib.results.style import LINES, MARKERS, MUTED, axes, colour, log_scale, plain_legend, title
 from benchlib.results.summary import (
     error_bars,
     headline,
@@ -67,7 +67,7 @@ def plot_throughput(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     left, right = (rows["images_per_s"].min() / 2, ends.max()) if wide else (0, max(ends, default=1))
     for y, (x, note) in enumerate([*zip(ends, notes, strict=True), *((0, row["status"]) for row in others)]):
         style: dict[str, Any] = {"va": "center", "color": "black" if x else MUTED, "fontsize": 9}
-        ax.annotate(note, (x or left, y), (6, 0), textcoords="offset points", **style)
+        ax.annotate(note, (x or left, y), (6, 0), textcoords="offset points", parse_math=False, **style)
     names = [two_line_label(row) for _, row in rows.iterrows()]
     names += [f"{row['case']}\n{row['reads']}" for row in others]
     ax.set_yticks(range(len(names)), names, fontsize=9, parse_math=False)
@@ -113,7 +113,7 @@ def plot_scaling(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     ax.set(xlabel="workers", ylabel=_rate_label(table).replace(" (", "\n("), xticks=counts)
     if len(rows):
         log_scale(ax, "y")
-        ax.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, fontsize=9)
+        plain_legend(ax.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, fontsize=9))
     ax.grid(axis="y", alpha=0.3)
     factors = " to ".join(dict.fromkeys(f"{gain:.1f}x" for gain in (min(gains), max(gains)))) if gains else ""
     finding = (

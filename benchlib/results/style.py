@@ -8,6 +8,7 @@ from collections.abc import Callable
 import matplotlib.pyplot as plt
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.legend import Legend
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 # Okabe and Ito's colours, which stay apart for the colour-blind.
@@ -56,3 +57,9 @@ def figure_title(figure: Figure, finding: str) -> None:
 
 def title(ax: Axes, finding: str, width: int = 76) -> None:
     ax.set_title(textwrap.fill(finding, width), loc="left", fontsize=11, fontweight="bold", parse_math=False)
+
+
+def plain_legend(legend: Legend) -> None:
+    """Keeps a $ in a loader's name from starting a formula."""
+    for text in legend.get_texts():
+        text.set_parse_math(False)
