@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import torch
 
-from benchlib.errors import BenchlibError, check_choice, check_int
+from benchlib.errors import BenchlibError, ShortEpoch, check_choice, check_int
 from benchlib.formats.table import FORMATS, storage_option_names
 from benchlib.loading.arguments import COMMON
 from benchlib.loading.backend import Backend, Options
@@ -50,7 +50,7 @@ class CustomLoader(Loader):
         self._make, self.batches_ahead = partial(make, samples, settings, **options.given), ahead
 
     def _batches(self, batches: list[np.ndarray], epoch: int) -> Batches:
-        made = iter(self._make(batches, epoch))
+        made, count = iter(self._make(batches, epoch)), 0
         try:
             for indices, batch in zip(chain(batches, repeat(None)), made, strict=False):
                 if not isinstance(batch, tuple | list) or len(batch) != 2:
@@ -60,6 +60,7 @@ class CustomLoader(Loader):
                 views = len(self.settings.views) > 1 and isinstance(batch[0], list | tuple)
                 images = [*map(torch.as_tensor, batch[0])] if views else torch.as_tensor(batch[0])
                 tensors = images, torch.as_tensor(batch[1])
+                count += len(tensors[1]) if tensors[1].ndim else 1
                 if self.settings.with_index and not np.array_equal(
                     tensors[1].cpu(), self.samples.labels[indices]
                 ):
@@ -70,6 +71,8 @@ class CustomLoader(Loader):
                     yield tensors[0], tensors[1].cpu()
                 else:  # its own pinned memory may be written to again while the GPU reads it
                     yield each_array(lambda part: pinned(part) if part.is_pinned() else part, tensors)
+            if count < (expected := sum(map(len, batches))):
+                raise ShortEpoch(f"{self.backend} delivered {count:,} of {expected:,} samples in an epoch.")
         finally:
             getattr(made, "close", lambda: None)()
 

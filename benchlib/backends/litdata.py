@@ -1,6 +1,6 @@
 """The `litdata` backend: its StreamingDataset under its StreamingDataLoader."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
@@ -8,10 +8,10 @@ from benchlib.formats.litdata import LitDataChunks, library
 from benchlib.loading.backend import Backend
 from benchlib.loading.settings import Settings
 from benchlib.loading.workers.loader import WorkerOptions
-from benchlib.loading.workers.streams import Collate, StreamingLoader
+from benchlib.loading.workers.streams import Items, StreamingLoader
 
 
-def _collated(collate: Collate, items: list[dict[str, Any]]) -> Any:
+def _collated(collate: Callable[[Items], Any], items: list[dict[str, Any]]) -> Any:
     return collate([(item["row"], bytes(item["image"])) for item in items])
 
 
@@ -30,8 +30,8 @@ class LitDataLoader(StreamingLoader):
     @property
     def caveats(self) -> tuple[str, ...]:  # type: ignore[override]
         early = "the short batch may come before the end"
-        own = (early,) * (self.settings.workers > 1 and not self._drops)
-        return (*super().caveats, *own, "training on several ranks leaves out up to a batch for each")
+        own = (early,) * (self.streams > 1 and not self._drops)
+        return (*own, "training on several ranks leaves out up to a batch for each")
 
     def _dataset(self) -> Any:
         settings = self.settings
@@ -45,10 +45,10 @@ class LitDataLoader(StreamingLoader):
         if whole or self.world_size == 1:
             return len(self.samples)
         if (place := (self.rank, self.world_size)) not in self._counts:
-            self._counts[place] = self._dataset().get_len(max(1, self.settings.workers), self.batch_size)
+            self._counts[place] = self._dataset().get_len(self.streams, self.batch_size)
         return self._counts[place]
 
-    def _dataloader(self, epoch: int, collate: Collate, **options: Any) -> Iterable[Any]:
+    def _dataloader(self, epoch: int, collate: Callable[[Items], Any], **options: Any) -> Iterable[Any]:
         loader = library().StreamingDataLoader(
             self._dataset(), batch_size=self.batch_size, collate_fn=partial(_collated, collate), **options
         )

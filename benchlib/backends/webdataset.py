@@ -1,7 +1,7 @@
 """The `webdataset` backend: tar shards are streamed in a shuffled order, and mixed in a buffer."""
 
 import random
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -14,7 +14,7 @@ from benchlib.formats.tar import TarShards
 from benchlib.loading.backend import Backend
 from benchlib.loading.settings import Settings
 from benchlib.loading.workers.loader import WorkerOptions
-from benchlib.loading.workers.streams import Collate, StreamingLoader
+from benchlib.loading.workers.streams import Items, StreamingLoader
 from benchlib.order.chunked import chunk_sequence
 
 
@@ -34,7 +34,7 @@ class _Streams(IterableDataset):
     shards: TarShards
     parts: list[np.ndarray]
     batch_size: int
-    collate: Collate
+    collate: Callable[[Items], Any]
     buffer: int
     seed: int
 
@@ -79,10 +79,10 @@ class WebDatasetLoader(StreamingLoader):
         )
         return self._shard(rows, contiguous=True)
 
-    def _dataloader(self, epoch: int, collate: Collate, **options: Any) -> Iterable[Any]:
+    def _dataloader(self, epoch: int, collate: Callable[[Items], Any], **options: Any) -> Iterable[Any]:
         import webdataset
 
-        rows, workers = self._order(epoch)[: len(self) * self.batch_size], max(1, self.settings.workers)
+        rows, workers = self._order(epoch)[: len(self) * self.batch_size], self.streams
         # Workers take turns. The one whose turn is last gets the end, with the short batch.
         counts = np.bincount(np.arange(len(self)) % workers, minlength=workers)
         turns = np.roll(np.arange(workers), -len(self))

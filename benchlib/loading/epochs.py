@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from benchlib.errors import BenchlibError, check_int
+from benchlib.errors import BenchlibError, ShortEpoch, check_int, counted
 from benchlib.loading.transfer import CudaSender
 from benchlib.parallel import never_collect
 
@@ -128,6 +128,8 @@ class EpochLoader(ABC):
             raise BenchlibError(
                 "A later iter() or close() ended this epoch. For two epochs at a time, use two loaders."
             )
+        if count > 0:
+            raise ShortEpoch(f"An epoch ended {counted(count, 'batch')} early, so samples are missing.")
 
     def stop_epoch(self) -> None:
         self._notice_fork()

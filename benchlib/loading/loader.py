@@ -59,9 +59,6 @@ class Loader(ResumableLoader):
     backend = ""
     fully_random = True  # False for an order that gives up some randomness for speed
     caveats: tuple[str, ...] = ()  # the promises of docs/api.md that its library cannot keep
-    alternates = (
-        False  # True if without a shuffle, its workers' batches come in turn from their own stretches
-    )
     compiles = True  # False if torchvision runs its steps
     _transforms_targets = False  # True if its workers run `target_transform`
     _owns_batches = True  # whether they may be written to

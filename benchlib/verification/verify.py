@@ -111,7 +111,7 @@ class _Truth:
 
 def _check_order(loader: Loader, plain: Epoch, truth: _Truth, identities: np.ndarray) -> None:
     count = len(identities)
-    if not loader.settings.shuffle and not loader.alternates:
+    if not loader.settings.shuffle:
         in_place, best = (
             np.abs(plain.thumbs - truth.thumbs[i]).mean(axis=(1, 2, 3)) for i in (slice(None), identities)
         )

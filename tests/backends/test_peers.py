@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import tarfile
 from functools import partial
 from itertools import islice
 
@@ -111,10 +112,10 @@ def test_stock_ffcv_leaves_the_users_numba_code_alone(tree):
 
 
 def test_a_result_says_what_a_library_cannot_keep(tree, tmp_path):
-    options = {"shuffle": False, "workers": 2, "batch_size": 4, "image_size": 16, "results_dir": tmp_path}
-    table = benchlib.run(tree, backend="webdataset", repeats=1, seconds=0.05, **options)
+    options = {"workers": 2, "batch_size": 4, "image_size": 16, "results_dir": tmp_path}
+    table = benchlib.run(tree, backend="litdata", repeats=1, seconds=0.05, **options)
     assert any(
-        table["caveats"].item() in sentence and "out of order" in sentence for sentence in conclusion(table)
+        table["caveats"].item() in sentence and "short batch" in sentence for sentence in conclusion(table)
     )
 
 
@@ -128,3 +129,31 @@ def test_the_default_lineup_is_short_and_a_variant_is_for_its_own_backend(tree):
     assert names(["pytorch", "ffcv"], variant="fast") == {"pytorch fast", "ffcv"}
     with pytest.raises(benchlib.BenchlibError, match="variant='stock' is not valid"):
         names("pytorch", variant="stock")
+
+
+@pytest.mark.parametrize("backend", ["webdataset", "litdata"])
+def test_several_workers_keep_the_order_without_a_shuffle(tree, backend):
+    require_backend(backend)
+    with benchlib.load(tree, backend=backend, recipe=SMALL, batch_size=4, workers=2, shuffle=False) as loader:
+        assert epoch_of(loader) == epoch_of(loader) == list(range(COUNT))
+
+
+def test_webdataset_delivers_names_that_are_not_utf_8(tree, tmp_path):
+    require_backend("webdataset")
+    with tarfile.open(tmp_path / "a.tar", "w", format=tarfile.GNU_FORMAT) as archive:
+        for file in sorted(tree.glob("*/*"), key=lambda file: file.name):
+            archive.add(file, f"{file.parent.name}/{file.stem}\udce9.jpg")
+    with benchlib.load(tmp_path / "a.tar", backend="webdataset", recipe=SMALL, workers=0) as loader:
+        assert sorted(epoch_of(loader)) == list(range(COUNT))
+        loader.samples.keys = loader.samples.keys.copy()
+        loader.samples.keys[3] = b"renamed"
+        with pytest.raises(benchlib.BenchlibError, match="delivered 22 of 23"):
+            epoch_of(loader)
+
+
+def test_a_litdata_folder_whose_index_asks_for_pickles_is_refused(tree, tmp_path):
+    require_backend("litdata")
+    index = benchlib.convert(tree, tmp_path / "a.litdata", workers=0) / "chunks" / "index.json"
+    index.write_text(index.read_text().replace('"bytes"', '"pickle"'))
+    with pytest.raises(benchlib.BenchlibError, match="no whole folder"):
+        benchlib.load(tmp_path / "a.litdata")

@@ -9,7 +9,7 @@ from tests.support import real_data, require_backend
 @pytest.mark.parametrize(
     ("fault", "finding"),
     [
-        ("drops-last", "128 samples, not 130"),
+        ("drops-last", "1 batch early"),
         ("pads-last", "a batch has images (16,"),
         ("repeats-within-class", "1 of 130 samples are missing"),
         ("labels-shifted", "labels are not those of the source"),

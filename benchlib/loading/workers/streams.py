@@ -2,7 +2,7 @@
 
 import os
 from abc import abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from benchlib.errors import ShortEpoch
 from benchlib.loading.epochs import Batches
 from benchlib.loading.loader import Loader
 from benchlib.loading.settings import Settings
@@ -20,59 +21,82 @@ from benchlib.loading.workers.pool import PREFETCH_FACTOR, start_worker
 from benchlib.order.epoch import sample_seeds
 from benchlib.sources.samples import Samples
 
+Items = Sequence[tuple[int, bytes]]  # each sample's row and its bytes
+
 
 @dataclass(frozen=True)
 class Collate:
-    """From each sample's row and its bytes to a batch. It also gives the rows."""
+    """Makes a batch of what a library has read. It also gives the rows."""
 
     assembler: Assembler
     seed: int
     epoch: int
 
-    def __call__(self, items: Sequence[tuple[int, bytes]]) -> tuple[Any, Any, np.ndarray]:
+    def batch(self, items: Items, epoch: int) -> tuple[Any, Any, np.ndarray]:
         rows, files = np.array([row for row, _ in items]), [data for _, data in items]
-        return *self.assembler.batch_of_files(rows, sample_seeds(rows, self.seed, self.epoch), files), rows
+        return *self.assembler.batch_of_files(rows, sample_seeds(rows, self.seed, epoch), files), rows
+
+    def __call__(self, items: Items) -> tuple[Any, Any, np.ndarray]:
+        return self.batch(items, self.epoch)
 
 
 class StreamingLoader(Loader):
-    """Each epoch has its own workers, since persistent ones would not learn of it, or of a `break`."""
+    """With a shuffle, each worker has a stream of its own, and starts anew for each epoch.
+
+    Without one there is a single stream, which keeps the order, and the workers only decode.
+    """
 
     compiles, fully_random, _transforms_targets = False, False, True
 
     def __init__(self, samples: Samples, settings: Settings, options: WorkerOptions) -> None:
         super().__init__(samples, settings)
         processes = InProcesses(settings.workers, options, pin_memory=False)
-        self._assembler = assembler_for(samples, settings, processes)
+        self._assembler, self._pool = assembler_for(samples, settings, processes), processes.pool
         self.batches_ahead, self.batches_per_cycle = processes.pace
-        self.alternates = settings.workers > 1 and not settings.shuffle
-        self._dataloader_options: dict[str, Any] = {"num_workers": settings.workers}
-        if settings.workers:
-            self._dataloader_options |= {
+        self._decodes_apart = settings.workers > 1 and not settings.shuffle
+        self.streams = 1 if self._decodes_apart else max(1, settings.workers)
+        self._dataloader_options: dict[str, Any] = {"num_workers": 0}
+        if settings.workers and not self._decodes_apart:
+            self._dataloader_options = {
+                "num_workers": settings.workers,
                 "prefetch_factor": options.prefetch_factor or PREFETCH_FACTOR,
                 "multiprocessing_context": options.start_method,
                 "worker_init_fn": processes.portable("worker_init_fn", options.worker_init_fn),
             }
 
-    @property
-    def caveats(self) -> tuple[str, ...]:  # type: ignore[override]
-        return (
-            "unshuffled batches are out of order, since each worker has its own stretch",
-        ) * self.alternates
-
     def _identity(self) -> dict[str, Any]:
-        return super()._identity() | {"workers": self.settings.workers, "backend": self.backend}
+        own = {"workers": self.settings.workers, "backend": self.backend}
+        return super()._identity() | own | {"one_stream": self._decodes_apart or None}
 
     @abstractmethod
-    def _dataloader(self, epoch: int, collate: Collate, **options: Any) -> Iterable[Any]:
-        """Of what `collate` gives. `options` are a DataLoader's."""
+    def _dataloader(self, epoch: int, collate: Callable[[Items], Any], **options: Any) -> Iterable[Any]:
+        """Returns the library's loader of what `collate` gives. `options` are a DataLoader's."""
+
+    def _collated(self, epoch: int, done: int) -> Iterator[Any]:
+        options = {**self._dataloader_options, "generator": torch.Generator()}
+        if options["num_workers"]:
+            options["worker_init_fn"] = partial(start_worker, os.getpid(), options["worker_init_fn"])
+        collate = Collate(self._assembler, self.settings.seed, epoch)
+        if not self._decodes_apart:
+            return islice(self._dataloader(epoch, collate, **options), done, len(self))
+        batches = islice(self._dataloader(epoch, list, **options), done, len(self))
+        tasks = (("batch", items, epoch) for items in batches)
+        return self._pool.results(lambda: collate, tasks)
 
     def _batches(self, batches: list[np.ndarray], epoch: int) -> Batches:
         self.samples.close()
-        options = {**self._dataloader_options, "generator": torch.Generator()}
-        if self.settings.workers:
-            options["worker_init_fn"] = partial(start_worker, os.getpid(), options["worker_init_fn"])
-        collate, done = Collate(self._assembler, self.settings.seed, epoch), len(self) - len(batches)
         self.samples.check_files_of(self._indices)
-        for images, labels, rows in islice(self._dataloader(epoch, collate, **options), done, len(self)):
+        done, count = len(self) - len(batches), 0
+        for images, labels, rows in self._collated(epoch, done):
             self.samples.check_files_of(np.asarray(rows))
+            count += len(rows)
             yield images, labels
+        expected = min(self._count(), len(self) * self.batch_size) - done * self.batch_size
+        if count < expected:
+            raise ShortEpoch(f"{self.backend} delivered {count:,} of {expected:,} samples in an epoch.")
+
+    def _release(self) -> None:
+        self._pool.stop()
+
+    def _restart_after_fork(self) -> None:
+        self._pool.leave_to_parent()
