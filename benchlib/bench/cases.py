@@ -75,6 +75,8 @@ def _combinations(backend: Backend, format: str, given: Mapping[str, list[Any]])
     stored = format not in FORMATS or (FORMATS[format].suffixes and backend.reads(format))
     as_it_is = storage_option_names() if stored else []
     axes = {name: list(values) for name, values in backend.lineup.items() if name not in as_it_is}
+    if "transform" in given and axes.get("encoding") == ["raw"]:  # which would be cropped before it
+        del axes["encoding"]
     if "format" in given and "encoding" in axes:
         axes["encoding"] = list(filter(None, axes["encoding"]))
     axes |= {

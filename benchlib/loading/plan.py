@@ -17,7 +17,7 @@ from benchlib.formats.format import Format
 from benchlib.formats.hdf5.format import HDF5
 from benchlib.formats.location import Location, Source, locate
 from benchlib.formats.source import open_source
-from benchlib.formats.storage import Storage
+from benchlib.formats.storage import ImageStorage, Storage
 from benchlib.formats.table import FORMATS, storage_option_names
 from benchlib.loading import arguments
 from benchlib.loading.arguments import COMMON, HOOKS, SHARED
@@ -57,6 +57,14 @@ def option_names() -> list[str]:
     )
 
 
+def _keeping_the_edges(given: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Returns the options for an HDF5 copy of photos. Raw rows have one shape, so only those are cropped."""
+    asks_for_raw = given.keys() & {"size", "fit", "layout", "chunk", "compression"}
+    if "encoding" not in given and not asks_for_raw:
+        return {"encoding": "jpeg", "size": None, "quality": 100, **given}
+    return {"fit": "short", **given} if given.get("encoding") == "jpeg" else given
+
+
 @dataclass(frozen=True)
 class Plan:
     where: Location
@@ -83,11 +91,18 @@ class Plan:
         if self.where.format == OPAQUE and not self.backend.reads(OPAQUE):
             raise Unavailable(f"{self.backend.name} cannot run a {self.where.name}. Use backend='pytorch'.")
         resolve_device(self.settings.device)
-        if (source := self.stand_in) is not None and not source.are_pictures:
+        if (source := self.stand_in) is not None:
             storage = self.storage(source)
-            if not self.backend.takes_bands or (storage and not storage.takes_bands):
+            holds_bands = self.backend.takes_bands and (storage is None or storage.takes_bands)
+            if not source.are_pictures and not holds_bands:
                 copy_kind = f"{self.backend.name} on {'JPEG' if self.format is HDF5 else self.format.name}"
                 raise source.no_pictures(copy_kind if self.backend.takes_bands else self.backend.name)
+            is_cropped = isinstance(storage, ImageStorage) and storage.size and storage.fit == "crop"
+            if is_cropped and self.settings.users and "fit" not in self.storage_options:
+                raise Unavailable(
+                    "A raw HDF5 copy would cut each image to its centre square before your transform sees "
+                    "it. Give encoding='jpeg' to keep the whole image, or fit='crop' to accept that."
+                )
 
     def on(self, source: Samples) -> "Plan":
         """For its source once that is open, or for something that is loaded in its place."""
@@ -122,6 +137,8 @@ class Plan:
             and not (recipe.scale and "size" in given)
         ):
             preferred["fit"] = "short"
+        if self.format is HDF5 and source.are_pictures and (source.are_originals or source.shapes_differ):
+            given = _keeping_the_edges(given)
         return self.format.options.for_source(source, given, **preferred)
 
     def _copies_only_used(self, source: Samples) -> bool:

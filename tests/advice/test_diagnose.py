@@ -86,7 +86,10 @@ def test_a_users_dataloader_is_diagnosed(even_tree):
 
 @pytest.mark.parametrize(
     ("backend", "names"),
-    [("native", ["read", "decode", "augment"]), ("hdf5", ["read", "augment", "collate", "transfer"])],
+    [
+        ("native", ["read", "decode", "augment"]),
+        ("hdf5", ["read", "decode", "augment", "collate", "transfer"]),
+    ],
 )
 def test_the_stages_of_our_backends(tree, backend, names):
     with benchlib.load(tree, backend=backend, image_size=16) as loader:

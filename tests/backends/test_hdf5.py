@@ -8,10 +8,13 @@ import h5py
 import numpy as np
 import pytest
 import torch
+from torchvision import transforms
+from torchvision.datasets import ImageFolder
 
 import benchlib
 from benchlib import BenchlibError
 from benchlib.bench.resources import Resources
+from benchlib.loading import chunk_aware
 from tests.support import all_images, real_data
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (12, 6, 5, 3), np.uint8)
@@ -69,9 +72,9 @@ def test_an_ambiguous_file_lists_the_candidates(tmp_path):
     path = write(tmp_path / "a.h5", a=PIXELS, b=PIXELS[::-1], fine=LABELS, coarse=LABELS // 2)
     with pytest.raises(BenchlibError, match=r"x= from: /a \(12, 6, 5, 3\) uint8, /b \("):
         load(path)
-    with pytest.raises(BenchlibError, match=r"y= from: coarse .*, fine"):
+    with pytest.raises(BenchlibError, match=r"y= from: /coarse, /fine"):
         load(path, x="b")
-    with pytest.raises(BenchlibError, match=r"x='c' is not a dataset of images.*from: a"):
+    with pytest.raises(BenchlibError, match=r"x='c' is not a dataset of images.*from: /a"):
         load(path, x="c")
     ((images, labels),) = load(path, x="b", y="coarse", shuffle=False)
     assert np.array_equal(images[0].permute(1, 2, 0), PIXELS[-1])
@@ -84,7 +87,7 @@ def test_an_ambiguous_file_lists_the_candidates(tmp_path):
         ({"x": PIXELS, "y": LABELS[:5]}, "12 images in /x, but /y .* has 5 labels"),
         ({"x": PIXELS[:0], "y": LABELS[:0]}, "no labelled images"),
         ({"x": PIXELS[:, :3], "y": LABELS}, "Cannot tell the channels"),
-        ({"x": PIXELS, "y": LABELS << 40}, "not class numbers"),
+        ({"x": PIXELS, "y": LABELS << 40}, "measurements or ids"),
         (
             {
                 "x": {
@@ -201,7 +204,7 @@ def test_by_default_each_chunk_is_read_once_per_epoch_over_all_workers(big_chunk
 
 @pytest.mark.parametrize("chunk", [None, 1, 50])
 def test_a_shuffled_read_of_unfiltered_data_fetches_only_its_image(big_chunks, tmp_path, chunk):
-    path = benchlib.convert(big_chunks, tmp_path / "plain.h5", chunk=chunk)
+    path = benchlib.convert(big_chunks, tmp_path / "plain.h5", chunk=chunk, compression=None)
     with load(path) as loader:
         assert amplification(loader, path, len(loader)) < 1.1
 
@@ -258,3 +261,26 @@ def test_chunk_aware_loading_passes_verification(varied_tree):
     verdict = benchlib.verify(varied_tree, backend="hdf5", workers=2, samples=100, **options)
     assert verdict.ok
     assert verdict.shuffle_quality < 0.75
+
+
+@pytest.mark.parametrize("options", [{"backend": "hdf5"}, {"backend": "native", "format": "hdf5"}])
+def test_a_copy_that_nobody_asked_for_keeps_the_whole_image(tree, options):
+    transform = transforms.Compose([transforms.Resize((16, 16)), transforms.PILToTensor()])
+    options = {"transform": transform, "dtype": "uint8", "shuffle": False, "workers": 0, **options}
+    expected = torch.stack([image for image, _ in ImageFolder(tree, transform)]).int()
+    assert (all_images(benchlib.load(tree, **options)) - expected).abs().max() <= 1
+    with pytest.raises(BenchlibError, match=r"centre square.*fit='crop'"):
+        benchlib.load(tree, size=32, **options)
+    assert benchlib.load(tree, size=32, fit="crop", **options).reads.endswith("raw")
+
+
+def test_chunks_that_would_mix_badly_are_refused_unless_asked_for(tmp_path, monkeypatch):
+    monkeypatch.setattr(chunk_aware, "BUFFER_MB", 0.01)
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.create_dataset(
+            "x", data=np.ones((2000, 4, 4, 3), "u1"), chunks=(100, 4, 4, 3), compression="lzf"
+        )
+        file["y"] = np.arange(2000) // 100
+    with pytest.raises(BenchlibError, match=r"as many classes.*order='chunk-aware'"):
+        benchlib.load(tmp_path / "a.h5")
+    assert benchlib.load(tmp_path / "a.h5", order="chunk-aware").shuffle_quality() < 0.75

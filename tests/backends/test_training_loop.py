@@ -87,7 +87,7 @@ def test_an_image_folder_keeps_its_samples_transforms_and_sampler(tree, case):
         transforms.Normalize(SMALL.mean, SMALL.std),
     ]
     folder = datasets.ImageFolder(tree, transforms.Compose(parts), lambda label: label + 10)
-    chosen = [21, 2, 2, 9, 15]
+    chosen, case = [21, 2, 2, 9, 15], {**case, "fit": "crop"} if case.get("size") else case
     with benchlib.load(dataset := Subset(folder, chosen), shuffle=False, with_index=True, **case) as loader:
         ((images, labels, indices),) = loader
         order = indices.argsort()

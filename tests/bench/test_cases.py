@@ -13,7 +13,7 @@ def test_the_usual_lineup(tree):
     assert cases(tree, "usual") == [
         ("pytorch", {"variant": "textbook"}),
         ("pytorch", {"variant": "fast"}),
-        ("hdf5", {}),
+        ("hdf5", {"encoding": "raw"}),
         ("ffcv", {"encoding": "jpeg"}),
         ("ffcv", {"encoding": "raw"}),
         ("dali-cpu", {}),
@@ -37,8 +37,8 @@ def test_the_baseline_is_added_once_for_each_workload(tree):
     assert [options for _, options in cases(tree, "hdf5", baseline=True, workers=[1, 2], chunk=5)] == [
         {"variant": "textbook", "workers": 1},
         {"variant": "textbook", "workers": 2},
-        {"workers": 1, "chunk": 5},
-        {"workers": 2, "chunk": 5},
+        {"encoding": "raw", "workers": 1, "chunk": 5},
+        {"encoding": "raw", "workers": 2, "chunk": 5},
     ]
     assert len(cases(tree, "pytorch", baseline=True)) == 2
 

@@ -30,4 +30,5 @@ HDF5_BACKEND = Backend(
     reads_urls=True,
     takes_bands=True,
     has_stages=True,
+    lineup={"encoding": ("raw",)},
 )
