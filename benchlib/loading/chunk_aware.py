@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from benchlib.errors import BenchlibError, check_positive
+from benchlib.errors import BenchlibError, Unavailable, check_positive
 from benchlib.limits import free_memory
 from benchlib.loading.backend import Options
 from benchlib.loading.loader import Loader
@@ -73,7 +73,7 @@ class ChunkAware(Loader):
             self.fully_random = self._ring_rows >= len(self.samples)
             self.samples.will_read_blocks()
             self.batches_per_cycle = self._cycle()
-            self._warn_if_mixed_badly()
+            self._check_mixing(is_chosen=order is not None or options.buffer_mb is not None)
 
     def _ring_shape(self) -> tuple[int, ...]:
         rows = min(self._ring_rows, len(self.samples))
@@ -110,14 +110,19 @@ class ChunkAware(Loader):
         long = len(self) > max(2 * cycle, _FEW_WINDOWS * window // size)
         return cycle if long else max(1, len(self))
 
-    def _warn_if_mixed_badly(self) -> None:
-        if self.settings.shuffle and self.rank == 0 and (quality := self.shuffle_quality()) < _POOR_MIX:
-            warnings.warn(
-                f"Batches from {self.samples.path} hold only {quality:.0%} as many classes as with a true "
-                "shuffle, because its chunks are sorted by class. Write it in shuffled order (convert with "
-                "shuffle=True, or load with preshuffle=True), or raise buffer_mb.",
-                stacklevel=6,
-            )
+    def _check_mixing(self, is_chosen: bool) -> None:
+        """Refuses an order that mixes the classes badly. If the user chose it, it only warns."""
+        if not self.settings.shuffle or self.fully_random or (quality := self.shuffle_quality()) >= _POOR_MIX:
+            return
+        problem = (
+            f"Batches from {self.samples.path} hold only {quality:.0%} as many classes as with a true "
+            "shuffle, because its chunks are sorted by class. Write it in shuffled order (convert with "
+            "shuffle=True, or load with preshuffle=True), or raise buffer_mb."
+        )
+        if not is_chosen:
+            raise Unavailable(f"{problem} To accept it, give order='chunk-aware'.")
+        if self.rank == 0:
+            warnings.warn(problem, stacklevel=6)
 
     def _window(self, count: int) -> int:
         # A restricted epoch gets a ring to scale, so that verification sees as many windows as training does.

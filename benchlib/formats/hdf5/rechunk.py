@@ -60,11 +60,11 @@ def _create_rechunked(
     if "chunk" in options:
         rows = options["chunk"] and min(check_int("chunk", options["chunk"], 1), len(source))
         chunks = None if rows is None else (rows, *source.shape[1:])
-    keeps_filters = "compression" not in options and bool(filters_of(source))
+    keeps_filters = "compression" not in options and chunks is not None and bool(filters_of(source))
     filters = {} if keeps_filters else filter_arguments(parse_codec(options.get("compression")))
-    if chunks is None and (filters or keeps_filters):
+    if chunks is None and filters:
         if "chunk" in options:
-            raise BenchlibError("HDF5 cannot compress contiguous data. Give a chunk, or compression=None.")
+            raise BenchlibError("HDF5 cannot compress contiguous data. Give a chunk.")
         chunks = (1, *source.shape[1:])
     if keeps_filters:
         properties = source.id.get_create_plist()
