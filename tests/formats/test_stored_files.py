@@ -6,6 +6,7 @@ import benchlib
 from tests.support import CLASSES, COUNT, ROOT, SMALL, epoch_of, samples_in
 
 STORED = ROOT / "tests" / "stored"
+HELD_OUT = [0, 4, 9, 16]  # by the names of the files that version 3 was converted from
 
 
 @pytest.mark.parametrize(
@@ -47,3 +48,12 @@ def test_results():
         ["dali-gpu", "skipped", 0],
     ]
     assert table["images_per_s"][0] == pytest.approx(775.70, rel=1e-4)
+
+
+@pytest.mark.parametrize("name", ["a.h5", "a.beton", "a-*.tar", "a-*.parquet", "a.litdata"])
+def test_version_3_keeps_its_split_its_bits_and_the_sides_of_its_samples(name):
+    options = {"recipe": SMALL, "workers": 0, "shuffle": False}
+    with benchlib.load(STORED / "v3" / name, split="all", **options) as loader:
+        assert (loader.classes, epoch_of(loader)) == (CLASSES, list(range(COUNT)))
+    with benchlib.load(STORED / "v3" / name, split="val", val_fraction=0.25, **options) as loader:
+        assert epoch_of(loader) == HELD_OUT
