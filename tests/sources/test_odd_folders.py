@@ -38,8 +38,8 @@ def test_other_files_are_counted(tmp_path):
     assert warnings_of(tmp_path) == ""
     folder_of(tmp_path, "a/1.json", "a/deep/2.JSON", "b/3.h5")
     assert "3 other files (2 with .json, 1 with .h5)" in warnings_of(tmp_path)
-    with pytest.raises(BenchlibError, match=r"no images, only 1 other file \(1 with \.dcm\)"):
-        open_source(folder_of(tmp_path / "scans", "a/1.dcm"))
+    with pytest.raises(BenchlibError, match=r"no images, only 1 other file \(1 with \.npy\)"):
+        open_source(folder_of(tmp_path / "scans", "a/1.npy"))
 
 
 def test_a_folder_of_images_beside_a_table_is_no_class(tmp_path):
