@@ -17,6 +17,11 @@ _COMMA_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(?:,\d{3})+(\.\d+)?")
 _POINT_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(?:\.\d{3})+,\d+")
 
 
+def _without_thin_separators(text: str) -> str:
+    """Spreadsheets in France and Switzerland group thousands with fixed spaces and with apostrophes."""
+    return re.sub(r"(?<=\d)[\xa0\u2009\u202f'\u2019](?=\d{3}(?!\d))", "", text)
+
+
 def _number_or_nan(text: str) -> float:
     try:
         return float(text) if "_" not in text else np.nan
@@ -83,6 +88,9 @@ class Column:
         if self.texts is None:
             return self.values, np.zeros(len(self.values), bool)
         texts = [_TRUTHS.get(lower := text.lower(), lower).replace("\u2212", "-") for text in self.texts]
+        texts = [
+            text if text.isascii() and "'" not in text else _without_thin_separators(text) for text in texts
+        ]
         numbers = np.array([_number_or_nan(text) for text in self._with_decimal_points(texts)], np.float64)
         is_text = np.isnan(numbers)
         is_text[is_text] = [texts[place] not in _NO_VALUE for place in np.flatnonzero(is_text)]

@@ -249,3 +249,10 @@ def test_tags_that_are_held_sparsely_convert_and_verify_like_any(varied_tree, tm
             assert isinstance(loader.dataset.targets, tag_rows.TagRows)
             assert next(iter(loader))[1].tolist() == expected.tolist()
     assert benchlib.verify(copy, image_size=8, batch_size=8, workers=0, split="all").problems == ()
+
+
+@pytest.mark.parametrize("separator", ["\xa0", "\u202f", "'"])
+def test_thousands_may_be_grouped_as_in_france_and_switzerland(tree, tmp_path, separator):
+    rows = [f"{file};1{separator}00{number},5" for number, file in enumerate(sorted(tree.glob("*/*"))[:3])]
+    (tmp_path / "a.csv").write_text("\n".join(["image;mass", *rows]))
+    assert benchlib.load(tmp_path / "a.csv").dataset.targets.tolist() == [1000.5, 1001.5, 1002.5]
