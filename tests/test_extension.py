@@ -15,7 +15,7 @@ from benchlib.formats.format import Format
 from benchlib.formats.storage import ImageStorage
 from benchlib.formats.table import FORMATS
 from benchlib.loading.backend import Backend
-from benchlib.loading.loader import Loader
+from benchlib.loading.engine import Engine
 from benchlib.loading.registry import BACKENDS
 from benchlib.recipes.geometry import Flip, Rotate
 from benchlib.recipes.steps import Step
@@ -62,7 +62,7 @@ def test_targets_need_not_be_classes(npz, tmp_path):
     assert benchlib.verify(path, backend="native", recipe="none").problems == ()
 
 
-class BufferedLoader(Loader):
+class BufferedLoader(Engine):
     """Shuffles through a buffer of its own, as streaming libraries do."""
 
     def __init__(self, samples, settings, options):

@@ -8,7 +8,7 @@ import torch
 from PIL import Image
 from torch.utils.data import DataLoader, IterableDataset
 
-from benchlib.loading.loader import Loader
+from benchlib.loading.engine import Engine
 from benchlib.loading.plan import Plan
 from benchlib.loading.settings import resolve_device
 from benchlib.loading.stages import Stages, StageTimer, time_stages
@@ -48,7 +48,7 @@ def _of_users_dataloader(loader: DataLoader) -> Stages:
 
 def stages_of(loader: Any) -> Stages:
     """Empty for a pipeline that cannot be taken apart."""
-    if isinstance(loader, Loader):
+    if isinstance(loader, Engine):
         blocks = loader.samples.blocks()  # an image has no cost of its own where a chunk is read for many
         return {} if blocks and blocks.costly else loader.stages()
     return _of_users_dataloader(loader) if isinstance(loader, DataLoader) else {}

@@ -14,8 +14,8 @@ from benchlib.errors import BenchlibError, ShortEpoch, check_choice, check_int
 from benchlib.formats.table import FORMATS, storage_option_names
 from benchlib.loading.arguments import COMMON
 from benchlib.loading.backend import Backend, Options
+from benchlib.loading.engine import Engine
 from benchlib.loading.epochs import Batches
-from benchlib.loading.loader import Loader
 from benchlib.loading.registry import BACKENDS, BUILT_IN_NAMES
 from benchlib.loading.settings import Settings
 from benchlib.loading.transfer import each_array, pinned
@@ -40,7 +40,7 @@ class _UsersOptions(Options):
         return cls(given)
 
 
-class CustomLoader(Loader):
+class CustomLoader(Engine):
     compiles = _owns_batches = False
 
     def __init__(

@@ -9,7 +9,7 @@ from torchvision import transforms
 
 from benchlib.errors import BenchlibError
 from benchlib.loading.backend import Backend
-from benchlib.loading.loader import Loader
+from benchlib.loading.engine import Engine
 from benchlib.loading.settings import Settings
 from benchlib.loading.transfer import each_array
 from benchlib.loading.workers.assemble import Hook
@@ -42,7 +42,7 @@ class PytorchLoader(DataLoaderBackend):
         return in_torchvision(self.settings.recipe, self.settings.augment, floats=True)
 
 
-def _loader(samples: Samples, settings: Settings, options: PytorchOptions) -> Loader:
+def _loader(samples: Samples, settings: Settings, options: PytorchOptions) -> Engine:
     if isinstance(samples, Opaque):
         kind = StreamLoader if is_stream(samples.dataset) else DatasetLoader
         return kind(samples, settings, options, options.collate_fn)

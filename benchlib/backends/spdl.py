@@ -13,8 +13,8 @@ import torch
 
 from benchlib.errors import BenchlibError
 from benchlib.loading.backend import Backend, Options
+from benchlib.loading.engine import Engine
 from benchlib.loading.epochs import Batches
-from benchlib.loading.loader import Loader
 from benchlib.loading.settings import Settings
 from benchlib.loading.workers.assemble import Assembler
 from benchlib.loading.workers.loader import InProcesses, WorkerOptions, assembler_for
@@ -34,7 +34,7 @@ def _batch_or_error(assembler: Assembler, task: tuple[np.ndarray, np.ndarray]) -
         return error
 
 
-class SpdlLoader(Loader):
+class SpdlLoader(Engine):
     compiles, _transforms_targets = False, True
 
     def __init__(self, samples: Samples, settings: Settings, options: Options) -> None:

@@ -13,7 +13,7 @@ import numpy as np
 from benchlib import progress
 from benchlib.bench.resources import Resources
 from benchlib.errors import Unavailable
-from benchlib.loading.loader import Loader
+from benchlib.loading.engine import Engine
 from benchlib.sources.local_files import open_bytes
 from benchlib.sources.samples import Samples
 
@@ -89,7 +89,7 @@ def evict(samples: Samples, files: Callable[[], Iterable[str]] | None = None) ->
     )
 
 
-def make_cold(loader: Loader, resources: Resources) -> None:
+def make_cold(loader: Engine, resources: Resources) -> None:
     """So that its next epoch starts with nothing cached and nothing queued."""
     loader.stop_epoch()
     resources.wait_until_idle()

@@ -11,7 +11,7 @@ import torch
 
 from benchlib.errors import Unavailable, check_choice
 from benchlib.formats.table import FORMATS, storage_option_names
-from benchlib.loading.loader import Loader
+from benchlib.loading.engine import Engine
 from benchlib.loading.settings import Settings
 from benchlib.recipes.steps import Step, Steps
 from benchlib.sources.datasets import OPAQUE
@@ -58,7 +58,7 @@ class Options:
 class Backend:
     name: str
     # Called with the samples, the settings and its options. "module:Class" is imported only once chosen.
-    loader: str | Callable[..., Loader]
+    loader: str | Callable[..., Engine]
     formats: tuple[str, ...]  # what it reads as it is. It converts to the first that suits
     options: type[Options] = Options
     # Finds the first of a view's steps that it cannot compile. None if it runs any through torchvision.
@@ -123,7 +123,7 @@ class Backend:
         if self.owns_order and (settings.with_index or not settings.selection.is_everything):
             refuse("take subset, sampling or with_index, since it decides the order itself")
 
-    def loader_class(self) -> Callable[..., Loader]:
+    def loader_class(self) -> Callable[..., Engine]:
         self.check_available()
         try:
             if self.requires and not isinstance(self.loader, str):

@@ -11,7 +11,7 @@ import numpy as np
 from benchlib.errors import BenchlibError, Unavailable, check_positive
 from benchlib.limits import free_memory
 from benchlib.loading.backend import Options
-from benchlib.loading.loader import Loader
+from benchlib.loading.engine import Engine
 from benchlib.order.chunked import Schedule, chunk_sequence, schedule, smallest_ring, window_rows
 from benchlib.sources.extents import Blocks
 
@@ -46,7 +46,7 @@ class ChunkOptions(Options):
             check_positive("buffer_mb", self.buffer_mb)
 
 
-class ChunkAware(Loader):
+class ChunkAware(Engine):
     """Where one image cannot be read without decompressing many, each chunk goes once into a ring buffer."""
 
     _windowed = False

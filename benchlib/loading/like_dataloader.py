@@ -15,7 +15,7 @@ from benchlib.loading.workers.assemble import Assembler
 from benchlib.sources.samples import Samples
 
 if TYPE_CHECKING:
-    from benchlib.loading.loader import Loader
+    from benchlib.loading.engine import Engine
 
 
 class SourceDataset(Dataset):
@@ -45,7 +45,7 @@ class SourceDataset(Dataset):
 class EpochSampler(Sampler):
     """The indices into `loader.dataset` that the loader's next epoch delivers on this rank."""
 
-    def __init__(self, loader: "Loader") -> None:
+    def __init__(self, loader: "Engine") -> None:
         self._loader = loader
 
     def set_epoch(self, epoch: int) -> None:

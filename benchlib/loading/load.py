@@ -11,7 +11,7 @@ from benchlib.errors import BenchlibError
 from benchlib.formats.location import Source
 from benchlib.loading.arguments import COMMON
 from benchlib.loading.earlier_loaders import check_against_earlier_loaders
-from benchlib.loading.loader import Loader
+from benchlib.loading.engine import Engine
 from benchlib.loading.plan import make_plan
 from benchlib.recipes.recipe import Recipe
 from benchlib.sources.datasets import OPAQUE
@@ -60,7 +60,7 @@ def load(
     with_index: bool | None = None,
     shard: bool | None = None,
     **options: Any,
-) -> Loader:
+) -> Engine:
     """Opens `source` as a loader of `(images, labels)` batches, to use in place of a DataLoader.
 
     Args:

@@ -22,7 +22,7 @@ from benchlib.formats.table import FORMATS, storage_option_names
 from benchlib.loading import arguments
 from benchlib.loading.arguments import COMMON, HOOKS, SHARED
 from benchlib.loading.backend import Backend, Options
-from benchlib.loading.loader import Loader
+from benchlib.loading.engine import Engine
 from benchlib.loading.origin import Origin
 from benchlib.loading.ranks import cores_per_rank
 from benchlib.loading.registry import BACKENDS, choose_backend
@@ -159,7 +159,7 @@ class Plan:
         used = np.flatnonzero(source.used)
         return used[storage.rows(len(used))]
 
-    def open(self) -> Loader:
+    def open(self) -> Engine:
         loader_class = self.backend.loader_class()
         self.check_available()
         plan = self.on(source := self.source())

@@ -8,7 +8,7 @@ import torch
 
 from benchlib import progress
 from benchlib.errors import WrongData
-from benchlib.loading.loader import Loader
+from benchlib.loading.engine import Engine
 from benchlib.loading.plan import Plan
 from benchlib.results.records import Verification
 from benchlib.sources.samples import Samples, spread
@@ -18,7 +18,7 @@ from benchlib.verification.pictures import colour_mismatch
 _ENOUGH = 32
 
 
-def _delivered(loader: Loader, chosen: np.ndarray, source: Samples) -> tuple[np.ndarray, list[np.ndarray]]:
+def _delivered(loader: Engine, chosen: np.ndarray, source: Samples) -> tuple[np.ndarray, list[np.ndarray]]:
     """Indices in the source, and for each the first view as (H, W, C)."""
     loader.restrict(chosen)
     loader.set_epoch(0)
@@ -54,7 +54,7 @@ def _check_training(got: np.ndarray, usual: np.ndarray, plain: np.ndarray) -> No
 
 
 def check_bands(
-    plan: Plan, source: Samples, opener: Callable[[Plan], Loader], samples: int, seconds: float
+    plan: Plan, source: Samples, opener: Callable[[Plan], Engine], samples: int, seconds: float
 ) -> tuple[Verification, np.ndarray]:
     """Errors are in 255ths of each band's range. Also gives a few images, of up to three bands."""
     with opener(plan) as loader:

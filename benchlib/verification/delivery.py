@@ -10,7 +10,7 @@ import torch
 
 from benchlib import progress
 from benchlib.errors import WrongData
-from benchlib.loading.loader import Loader
+from benchlib.loading.engine import Engine
 from benchlib.recipes.steps import shape_after
 from benchlib.sources.targets import Targets
 from benchlib.verification.pictures import denormalised, thumbnail
@@ -53,7 +53,7 @@ def _tensors(batch: Any) -> list[Any]:
     return [*views_of(batch[0]), batch[1]]
 
 
-def _check_form(batch: Any, loader: Loader, remaining: int) -> None:
+def _check_form(batch: Any, loader: Engine, remaining: int) -> None:
     progress.heartbeat()
     settings = loader.settings
     if not (
@@ -75,7 +75,7 @@ def _check_form(batch: Any, loader: Loader, remaining: int) -> None:
             raise WrongData(f"a batch has {form.format(*got)}, not {form.format(*wanted)}")
 
 
-def collect(loader: Loader, targets: Targets, epoch: int, batches: int | None = None) -> Epoch:
+def collect(loader: Engine, targets: Targets, epoch: int, batches: int | None = None) -> Epoch:
     """An epoch, or its first `batches`."""
     census, pixels, thumbs, labels = Census(targets), list[np.ndarray](), list[np.ndarray](), []
     kept, count = None, 0
@@ -101,7 +101,7 @@ def collect(loader: Loader, targets: Targets, epoch: int, batches: int | None = 
     return Epoch(pixels, np.array(thumbs), np.array(labels))
 
 
-def count_whole_epoch(loader: Loader, targets: Targets, seconds: float) -> tuple[np.ndarray, float]:
+def count_whole_epoch(loader: Engine, targets: Targets, seconds: float) -> tuple[np.ndarray, float]:
     """The kinds of target in their order, and a rough rate if the epoch would outlast `seconds`."""
     census, remaining, began = Census(targets), len(targets.values), 0.0
     for later_batches, batch in enumerate(loader):

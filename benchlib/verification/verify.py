@@ -14,8 +14,8 @@ from benchlib import display, progress
 from benchlib.errors import WrongData, check_int, check_positive
 from benchlib.formats.location import Source
 from benchlib.formats.storage import Storage
+from benchlib.loading.engine import Engine
 from benchlib.loading.load import load
-from benchlib.loading.loader import Loader
 from benchlib.loading.plan import Plan, make_plan
 from benchlib.order.quality import shuffle_quality
 from benchlib.recipes.recipe import Recipe
@@ -109,7 +109,7 @@ class _Truth:
             return np.array([thumbnail(to_array(augment(from_array(pixels)))) for pixels in self._small])
 
 
-def _check_order(loader: Loader, plain: Epoch, truth: _Truth, identities: np.ndarray) -> None:
+def _check_order(loader: Engine, plain: Epoch, truth: _Truth, identities: np.ndarray) -> None:
     count = len(identities)
     if not loader.settings.shuffle:
         in_place, best = (
@@ -150,7 +150,7 @@ def _check_epochs_differ(first: Epoch, second: Epoch) -> None:
         raise WrongData("every epoch has the same order")
 
 
-def _open(plan: Plan) -> Loader:
+def _open(plan: Plan) -> Engine:
     loader = plan.open()
     loader.unshard()  # the whole dataset is checked, also under torch.distributed
     return loader

@@ -16,8 +16,8 @@ from benchlib.backends.dali.operators import Operators
 from benchlib.backends.dali.standins import filler, standins
 from benchlib.errors import BenchlibError
 from benchlib.loading.backend import Options
+from benchlib.loading.engine import Engine
 from benchlib.loading.epochs import Batches
-from benchlib.loading.loader import Loader
 from benchlib.loading.settings import Settings, resolve_device
 from benchlib.recipes.erasing import RandomErasing
 from benchlib.recipes.steps import Steps, shape_after
@@ -28,7 +28,7 @@ _READ_AHEAD = _QUEUE_DEPTH + 3  # batches whose files DALI may have opened
 _TYPES = {"float32": types.FLOAT, "float16": types.FLOAT16}
 
 
-class DaliLoader(Loader):
+class DaliLoader(Engine):
     """`dali-cpu`: every operator is on the CPU, so no driver is needed."""
 
     samples: ImageFiles

@@ -23,8 +23,8 @@ import torch
 from benchlib.backends.ffcv import FfcvOptions
 from benchlib.errors import BenchlibError
 from benchlib.formats.beton import Beton
+from benchlib.loading.engine import Batch, Engine
 from benchlib.loading.epochs import Batches
-from benchlib.loading.loader import Batch, Loader
 from benchlib.loading.settings import Settings
 from benchlib.order.epoch import sample_seeds
 from benchlib.parallel import call_off
@@ -103,7 +103,7 @@ class _Ring(EpochIterator):
         pass
 
 
-class FfcvLoader(Loader):
+class FfcvLoader(Engine):
     samples: Beton
     batches_ahead = _BATCHES_AHEAD
 
@@ -216,7 +216,7 @@ class FfcvLoader(Loader):
         self._ring.storage_state = self._ring.memory_allocations = self._ring.memory_context.mmap = None
 
 
-def ffcv_loader(samples: Beton, settings: Settings, options: FfcvOptions) -> Loader:
+def ffcv_loader(samples: Beton, settings: Settings, options: FfcvOptions) -> Engine:
     from benchlib.backends.ffcv.stock import StockLoader  # after this module has imported FFCV, with care
 
     return (StockLoader if options.variant == "stock" else FfcvLoader)(samples, settings, options)

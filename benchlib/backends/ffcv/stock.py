@@ -18,8 +18,8 @@ from benchlib.backends.ffcv import FfcvOptions
 from benchlib.backends.ffcv.loader import check_not_forked, torch_threads_kept
 from benchlib.errors import Unavailable
 from benchlib.formats.beton import Beton
+from benchlib.loading.engine import Engine
 from benchlib.loading.epochs import Batches
-from benchlib.loading.loader import Loader
 from benchlib.loading.settings import Settings
 from benchlib.recipes.geometry import Flip, RandomResizedCrop, ResizedCentreCrop
 from benchlib.recipes.steps import Step, sides
@@ -48,7 +48,7 @@ def _operation(step: Step) -> Any:
     raise Unavailable(f"Stock FFCV cannot run the step {step}. Leave out variant='stock'.")
 
 
-class StockLoader(Loader):
+class StockLoader(Engine):
     samples: Beton
     batches_ahead = 4
     caveats = ("its crops and flips do not follow from the seed", "a damaged JPEG goes unnoticed")

@@ -10,8 +10,8 @@ from torchvision.transforms import InterpolationMode, functional
 from benchlib.backends.native import NativeOptions
 from benchlib.backends.native.threads import Order, Pending, ThreadedLoader
 from benchlib.errors import BenchlibError
+from benchlib.loading.engine import Batch
 from benchlib.loading.epochs import Batches
-from benchlib.loading.loader import Batch
 from benchlib.loading.settings import Settings
 from benchlib.order.epoch import sample_seeds
 from benchlib.recipes import geometry

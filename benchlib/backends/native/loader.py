@@ -18,8 +18,8 @@ from benchlib.backends.native.kernels.library import compiled_fill
 from benchlib.backends.native.own_code import OwnCodeLoader
 from benchlib.backends.native.threads import Order, Pending, ThreadedLoader
 from benchlib.backends.native.worker import IN_KERNEL, Part, Worker
+from benchlib.loading.engine import Batch, Engine
 from benchlib.loading.epochs import Batches
-from benchlib.loading.loader import Batch, Loader
 from benchlib.loading.settings import DTYPES, Settings
 from benchlib.loading.stages import Stages, StageTimer, time_stages
 from benchlib.parallel import spans
@@ -130,7 +130,7 @@ class NativeLoader(ThreadedLoader):
         self._workers = {}
 
 
-def native_loader(samples: Samples, settings: Settings, options: NativeOptions) -> Loader:
+def native_loader(samples: Samples, settings: Settings, options: NativeOptions) -> Engine:
     if settings.own_code or not (samples.are_pictures or runs_in_threads(settings)):
         return OwnCodeLoader(samples, settings, options)
     if options.worker_init_fn:

@@ -18,8 +18,8 @@ from benchlib.backends.native.ring import Tasks, through_ring
 from benchlib.backends.native.store import Store, in_memory
 from benchlib.backends.native.worker import Part, Worker
 from benchlib.loading.chunk_aware import ChunkAware
+from benchlib.loading.engine import Batch
 from benchlib.loading.epochs import Batches
-from benchlib.loading.loader import Batch
 from benchlib.loading.settings import Settings
 from benchlib.parallel import call_off, spans
 from benchlib.progress import Bar

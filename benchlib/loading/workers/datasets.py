@@ -13,8 +13,8 @@ from torch.utils.data import DataLoader, default_collate
 
 from benchlib.errors import BenchlibError
 from benchlib.loading.description import OWN_CODE, StepList
+from benchlib.loading.engine import Engine
 from benchlib.loading.epochs import Batches
-from benchlib.loading.loader import Loader
 from benchlib.loading.settings import Settings
 from benchlib.loading.transfer import CudaSender
 from benchlib.loading.workers.assemble import callers_randomness_kept, seed_all
@@ -49,7 +49,7 @@ class _Worker:
     batch: Callable[[Any], Any]
 
 
-class DatasetLoader(Loader):
+class DatasetLoader(Engine):
     samples: Opaque
 
     def __init__(

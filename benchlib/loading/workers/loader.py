@@ -10,8 +10,8 @@ import numpy as np
 
 from benchlib.errors import check_choice, check_int
 from benchlib.loading.backend import Options
+from benchlib.loading.engine import Engine
 from benchlib.loading.epochs import Batches
-from benchlib.loading.loader import Loader
 from benchlib.loading.settings import Settings
 from benchlib.loading.stages import Stages, StageTimer, time_stages
 from benchlib.loading.workers.assemble import Assembler, Hook
@@ -88,7 +88,7 @@ def assembler_for(
     )
 
 
-class DataLoaderBackend(Loader):
+class DataLoaderBackend(Engine):
     compiles, _transforms_targets = False, True
 
     def __init__(self, samples: Samples, settings: Settings, options: WorkerOptions) -> None:

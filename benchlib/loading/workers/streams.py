@@ -12,8 +12,8 @@ import numpy as np
 import torch
 
 from benchlib.errors import ShortEpoch
+from benchlib.loading.engine import Engine
 from benchlib.loading.epochs import Batches
-from benchlib.loading.loader import Loader
 from benchlib.loading.settings import Settings
 from benchlib.loading.workers.assemble import Assembler
 from benchlib.loading.workers.loader import InProcesses, WorkerOptions, assembler_for
@@ -40,7 +40,7 @@ class Collate:
         return self.batch(items, self.epoch)
 
 
-class StreamingLoader(Loader):
+class StreamingLoader(Engine):
     """With a shuffle, each worker has a stream of its own, and starts anew for each epoch.
 
     Without one there is a single stream, which keeps the order, and the workers only decode.

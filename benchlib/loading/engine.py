@@ -40,7 +40,7 @@ _FIXED = (
 _BATCH_TRANSFORM, _MIXING, _TARGETS = 3, 4, 5  # tell a batch's seeds apart
 
 
-def _reopened(pickled_opener: bytes, state: dict[str, Any], next_epoch: int) -> "Loader":
+def _reopened(pickled_opener: bytes, state: dict[str, Any], next_epoch: int) -> "Engine":
     import cloudpickle
 
     loader = cloudpickle.loads(pickled_opener)()
@@ -50,7 +50,7 @@ def _reopened(pickled_opener: bytes, state: dict[str, Any], next_epoch: int) -> 
     return loader
 
 
-class Loader(ResumableLoader):
+class Engine(ResumableLoader):
     """Iterates over `(images, labels)` batches, one whole epoch per `iter()`. `benchlib.load` makes one.
 
     docs/api.md lists what is public.
@@ -62,7 +62,7 @@ class Loader(ResumableLoader):
     compiles = True  # False if torchvision runs its steps
     _transforms_targets = False  # True if its workers run `target_transform`
     _owns_batches = True  # whether they may be written to
-    _reopen: "Callable[[], Loader] | None" = None
+    _reopen: "Callable[[], Engine] | None" = None
 
     def __init__(self, samples: Samples, settings: Settings) -> None:
         super().__init__(settings.batch_size, settings.drop_last)
@@ -81,7 +81,7 @@ class Loader(ResumableLoader):
         self._chosen: np.ndarray | None = None  # of the source's samples, unless that is all
         self._drawn: tuple[int, Draw] | None = None  # where samples may repeat: see `Selection.draws`
 
-    def attach(self, backend: str, origin: Origin, reopen: "Callable[[], Loader]") -> None:
+    def attach(self, backend: str, origin: Origin, reopen: "Callable[[], Engine]") -> None:
         """The last step of opening."""
         selection = self.settings.selection
         self.backend, self._origin, self._reopen = backend, origin, reopen
