@@ -34,13 +34,30 @@ def _cgroups(controller: str) -> Iterator[Path]:
                 yield from (mount / part for part in (below, *below.parents))
 
 
-def usable_cores() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def _allowed_cores(process: int = 0) -> set[int]:
+    if not hasattr(os, "sched_getaffinity"):
+        return set(range(os.cpu_count() or 1))
+    return set(os.sched_getaffinity(process))
+
+
+def _within_quota(cores: int) -> int:
     for folder in _cgroups("cpu"):
         text = "".join(_read(folder / name) for name in ("cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us"))
         if quota := re.fullmatch(r"(\d+)\s(\d+)\s*", text):  # without one, it starts with "max" or -1
             cores = min(cores, math.ceil(int(quota[1]) / int(quota[2])))
     return cores
+
+
+def usable_cores() -> int:
+    return _within_quota(len(_allowed_cores()))
+
+
+def cores_of_job() -> int:
+    """Returns the cores of this process and of its launcher, which may have pinned it to a few."""
+    try:
+        return _within_quota(len(_allowed_cores() | _allowed_cores(os.getppid())))
+    except OSError:
+        return usable_cores()
 
 
 def free_memory() -> int:

@@ -5,6 +5,7 @@ import os
 import pytest
 
 from benchlib import limits
+from benchlib.loading.ranks import cores_per_rank
 from tests.support import put
 
 MOUNTS = {
@@ -58,3 +59,22 @@ def test_the_tightest_limit_of_this_group_and_those_above_it_counts(tmp_path, mo
         for name, text in files.items():
             put(tmp_path / "fs" / folder / name, f"{text}\n".encode())
     assert (limits.usable_cores(), limits.free_memory()) == (3, 5000)
+
+
+@pytest.mark.parametrize(
+    ("variables", "own", "launchers", "expected"),
+    [
+        ({}, 64, 64, 64),
+        ({"RANK": 3, "WORLD_SIZE": 16, "LOCAL_RANK": 3, "LOCAL_WORLD_SIZE": 8}, 64, 64, 8),
+        ({"RANK": 3, "WORLD_SIZE": 8, "LOCAL_RANK": 3, "LOCAL_WORLD_SIZE": 8}, 8, 64, 8),
+        ({"RANK": 1, "WORLD_SIZE": 2, "LOCAL_RANK": 1, "LOCAL_WORLD_SIZE": 2}, 16, 16, 8),
+        ({"WORLD_SIZE": 8, "LOCAL_RANK": 3, "NODE_RANK": 0}, 64, 64, 8),
+    ],
+    ids=["alone", "torchrun", "pinned", "a confined job", "Lightning"],
+)
+def test_ranks_share_the_cores_once(monkeypatch, tmp_path, variables, own, launchers, expected):
+    monkeypatch.setattr(limits, "_PROCESS", tmp_path)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(launchers if pid else own))
+    for name, value in variables.items():
+        monkeypatch.setenv(name, str(value))
+    assert cores_per_rank() == expected

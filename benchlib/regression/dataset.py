@@ -1,7 +1,6 @@
 """`benchlib.RegressionDataset`."""
 
 import math
-import os
 import sys
 import warnings
 from collections.abc import Callable, Sequence
@@ -19,7 +18,7 @@ from benchlib.formats.hdf5.file import Handle, reading
 from benchlib.formats.hdf5.links import refuse_outside_files
 from benchlib.formats.location import Source, as_path
 from benchlib.limits import free_memory
-from benchlib.loading.ranks import rank_and_world_size
+from benchlib.loading.ranks import rank_and_world_size, ranks_on_this_machine
 from benchlib.regression.columns import Hdf5Columns
 from benchlib.regression.split_rows import rows_of_split
 from benchlib.regression.table_columns import TableColumns, other_columns
@@ -34,7 +33,7 @@ Names = str | Sequence[str]
 def memory_budget(memory_mb: float | None) -> float:
     """In bytes. By default, the ranks on a machine share half of its free memory."""
     if memory_mb is None:
-        return min(32e9, free_memory() / 2 / int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+        return min(32e9, free_memory() / 2 / ranks_on_this_machine())
     return 0.0 if memory_mb == 0 else 1e6 * check_positive("memory_mb", memory_mb)
 
 
