@@ -1,11 +1,14 @@
 """Sends batches to a GPU one ahead of the training step. `CudaSender` has not yet run on a GPU."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import copy
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any
 
 import numpy as np
 import torch
+from torch.utils.data._utils.pin_memory import pin_memory
 
 
 def each_array(work: Callable[[Any], Any], batch: Any, kind: Any = torch.Tensor) -> Any:
@@ -13,7 +16,12 @@ def each_array(work: Callable[[Any], Any], batch: Any, kind: Any = torch.Tensor)
     if isinstance(batch, kind):
         return work(batch)
     if isinstance(batch, Mapping):
-        return {key: each_array(work, part, kind) for key, part in batch.items()}
+        changed = {key: each_array(work, part, kind) for key, part in batch.items()}
+        if not isinstance(batch, MutableMapping):
+            return changed
+        same_type = copy.copy(batch)
+        same_type.update(changed)
+        return same_type
     if isinstance(batch, tuple | list):
         parts = [each_array(work, part, kind) for part in batch]
         return type(batch)(*parts) if hasattr(batch, "_fields") else type(batch)(parts)
@@ -34,24 +42,32 @@ class Sender:
         """The batch, safe for the caller to use."""
         return sent
 
+    def _copied_and_sent(self, batch: Any) -> Any:
+        return self._send(each_array(self._own_copy, each_array(np.copy, batch, np.ndarray)))
+
+    def _start(self, batch: Any, helper: ThreadPoolExecutor) -> Callable[[], Any]:
+        """Returns a function that waits for the batch to be on its way."""
+        on_gpu: list[bool] = []
+        each_array(lambda tensor: on_gpu.append(tensor.is_cuda), batch)
+        if not any(on_gpu):
+            return helper.submit(self._copied_and_sent, batch).result
+        sent = self._copied_and_sent(batch)  # here, on the stream that made it
+        return lambda: sent
+
     def one_ahead(self, batches: Iterable[Any]) -> Iterator[Any]:
-        """Yields each batch once the next is on its way. An error comes after the batches before it."""
-        under_way: list[Any] = []
-        sent = (
-            self._send(each_array(self._own_copy, each_array(np.copy, batch, np.ndarray)))
-            for batch in batches
-        )
-        while True:
+        """Yields each batch while a thread copies the next. An error comes after the batches before it."""
+        ready: list[Any] = []
+        with ThreadPoolExecutor(1, "benchlib-sender") as helper:
             try:
-                under_way.append(next(sent))
-            except StopIteration:
-                yield from map(self._receive, under_way)
-                return
+                for batch in batches:
+                    wait = self._start(batch, helper)
+                    if ready:
+                        yield self._receive(ready.pop())
+                    ready.append(wait())
             except Exception:
-                yield from map(self._receive, under_way)
+                yield from map(self._receive, ready)
                 raise
-            if len(under_way) == 2:
-                yield self._receive(under_way.pop(0))
+            yield from map(self._receive, ready)
 
 
 @cache
@@ -63,6 +79,20 @@ def _side_stream(device: torch.device) -> torch.cuda.Stream:
 def pinned(tensor: torch.Tensor) -> torch.Tensor:
     """A copy of just its own values. PyTorch does not hand such memory out again while a GPU reads it."""
     return torch.empty_like(tensor, pin_memory=True).copy_(tensor)
+
+
+def to_device(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """Returns a small tensor on the device, without making the CPU wait for the GPU's earlier work."""
+    if device.type != "cuda" or tensor.is_cuda:
+        return tensor.to(device)
+    return pinned(tensor).to(device, non_blocking=True)
+
+
+class Pinner(Sender):
+    """Does for `pin_memory=True` what a DataLoader's pinning thread does."""
+
+    def _copied_and_sent(self, batch: Any) -> Any:
+        return pin_memory(batch)
 
 
 class CudaSender(Sender):

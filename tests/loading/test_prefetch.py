@@ -1,4 +1,5 @@
 import os
+import threading
 
 import numpy as np
 import pytest
@@ -9,33 +10,23 @@ import benchlib
 from benchlib import BenchlibError, Recipe
 from benchlib.loading import ranks
 from benchlib.loading.transfer import Sender
-from tests.support import pixels_of
+from tests.support import eventually, pixels_of
 
 IMAGES = torch.randint(0, 256, (10, 3, 8, 8), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
 
 
-class LoggingSender(Sender):
-    def __init__(self):
-        self.log = []
+def test_another_thread_sends_the_next_batch_while_this_one_is_used():
+    senders = {}
 
-    def _send(self, batch):
-        self.log.append(f"send {batch}")
-        return batch
+    class Noting(Sender):
+        def _send(self, batch):
+            senders[batch] = threading.current_thread()
+            return batch
 
-    def _receive(self, sent):
-        self.log.append(f"receive {sent}")
-        return sent
-
-
-def test_the_next_batch_is_sent_before_this_one_is_used():
-    sender = LoggingSender()
-    for batch in sender.one_ahead("abc"):
-        sender.log.append(f"use {batch}")
-    assert (
-        ", ".join(sender.log)
-        == "send a, send b, receive a, use a, send c, receive b, use b, receive c, use c"
-    )
-    assert list(sender.one_ahead("")) == []
+    for batch, following in zip(Noting().one_ahead("abc"), "bcc", strict=True):
+        assert eventually(lambda wanted={batch, following}: wanted <= senders.keys(), 5)
+    assert threading.current_thread() not in senders.values()
+    assert list(Sender().one_ahead("")) == []
 
 
 def test_running_ahead_of_a_loader_that_reuses_its_buffers():
@@ -80,10 +71,9 @@ def test_asking_for_cuda_without_it():
 def test_under_torchrun_a_rank_knows_its_place_before_there_is_a_process_group(monkeypatch):
     for name, value in {"RANK": 6, "WORLD_SIZE": 8, "LOCAL_RANK": 2, "LOCAL_WORLD_SIZE": 4}.items():
         monkeypatch.setenv(name, str(value))
-    monkeypatch.setattr(ranks, "usable_cores", lambda: 32)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
     monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
-    assert (ranks.rank_and_world_size(), ranks.own_gpu(), ranks.cores_per_rank()) == ((6, 8), 2, 8)
+    assert (ranks.rank_and_world_size(), ranks.own_gpu()) == ((6, 8), 2)
     monkeypatch.delenv("LOCAL_RANK")
     assert ranks.rank_and_world_size() == (0, 1)
 
@@ -103,3 +93,10 @@ def test_each_rank_takes_its_own_gpu_under_srun_mpirun_and_spawn(monkeypatch, en
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
     monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
     assert ranks.own_gpu() == gpu
+
+
+def test_an_independent_task_of_srun_takes_the_gpu_that_its_model_does(monkeypatch):
+    monkeypatch.setattr(os, "environ", {"SLURM_LOCALID": "3"})
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
+    assert ranks.own_gpu() == 0

@@ -55,6 +55,7 @@ class StockLoader(Engine):
 
     def __init__(self, samples: Beton, settings: Settings, options: FfcvOptions) -> None:
         super().__init__(samples, settings)
+        self._pins_anew = settings.copy  # FFCV pins its ring
         check_not_forked()
         if self.channels != 3 or not settings.shape or options.order == "quasi-random":
             raise Unavailable(
