@@ -187,7 +187,7 @@ def convert(
         raise BenchlibError(
             f"{format.name} has no option {', '.join(foreign)}. Leave it out for {path.name}."
         )
-    reading = {name: given[name] for name in (*SOURCE_OPTIONS, "storage_options")}
+    reading = {name: given.get(name) for name in (*SOURCE_OPTIONS, "storage_options")}
     source, reading = connected(source, {**reading, "root": root})
     chooses = split not in (None, "all") or any(
         reading[name] for name in ("val_fraction", "classes", "target")

@@ -69,7 +69,11 @@ def _fields(index: "pd.DataFrame", options: SourceOptions) -> "pd.DataFrame":
 
     fields = {name: index[name] for name in index if name != KEY and not name.startswith((AT, SIZE))}
     jsons = {name: fields.pop(name) for name in list(fields) if name.rpartition(".")[2] == "json"}
-    asked = [*np.atleast_1d(options.y or ()).tolist(), *filter(None, [options.group])]
+    asked = [
+        *np.atleast_1d(options.y or ()).tolist(),
+        *filter(None, [options.group]),
+        *(options.columns or ()),
+    ]
     needs_no_json = "cls" in fields and set(asked) <= set(fields)
     fields = {name: _texts(cells) for name, cells in fields.items()}
     for name, cells in jsons.items():

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NoReturn
 
@@ -39,6 +39,7 @@ class Column:
     class_names: Sequence[str] = ()  # that the file stores for the numbers, or for the k places of a row
     kind: str | None = None  # of target, where the file says so
     decimal_comma: bool = False
+    is_untyped: bool = False  # True in a text file, where numbers are text too
 
     @classmethod
     def of_texts(cls, name: str, cells: Iterable[str]) -> "Column":
@@ -63,6 +64,16 @@ class Column:
     def text_of_each(self) -> np.ndarray:
         column = self.as_text()
         return np.array(column.texts, object)[column.values]
+
+    def cells(self) -> np.ndarray:
+        """Returns each sample's value. Untyped text gives numbers if it can, unless they look like ids."""
+        if self.texts is None:
+            return self.values
+        is_ids = any(re.match(r"0\d|\d{16}", text) for text in self.texts)
+        if not self.is_untyped or is_ids or self.parsed[1].any() or np.isnan(self.parsed[0]).all():
+            return self.text_of_each()
+        are_whole = all(re.fullmatch(r"[-+]?\d+", text) for text in self.texts)
+        return self.parsed[0].astype(np.int64) if are_whole else self.parsed[0]
 
     def _with_decimal_points(self, texts: list[str]) -> list[str]:
         with_commas = [text for text in texts if "," in text]
@@ -111,6 +122,7 @@ class Columns:
     with_class_names: Sequence[str] = ()  # the columns whose numbers the file has names for
     row_name: Callable[[int], str] | None = None
     advice: str = ""  # for a message that finds no labels here
+    of_images: Mapping[str, Callable[[], Column]] = field(default_factory=dict)  # which is no target
     _read: dict[str, Column] = field(default_factory=dict, init=False)
 
     @classmethod
@@ -149,6 +161,11 @@ class Columns:
                 f"{'Several columns are' if found else 'No column is'} called {excerpt(given)}", argument
             )
         return found[0]
+
+    def cells_of(self, given: str) -> np.ndarray:
+        """Returns each sample's value in the column that the user gave, which may be that of the images."""
+        every = replace(self, readers={**self.readers, **self.of_images})
+        return every[every.name_of("columns", given)].cells()
 
     def numbers(self, name: str, remedy: str = "") -> np.ndarray:
         """Returns a column as numbers, with NaN for an empty cell."""

@@ -52,17 +52,17 @@ def _described(table: Path, options: SourceOptions, with_samples: bool) -> Listi
     if is_asked or not (options.unlabelled or options.y or one.has_class_folders()):
         return listing
     if options.unlabelled:
-        return listing if one.split_column else None
+        return listing if one.split_column or options.columns else None
     if options.y is None:
         one.check_labels_repeat_folders()
-    return replace(listing, y=FOLDER) if one.split_column else None
+    return replace(listing, y=FOLDER) if one.split_column or options.columns else None
 
 
 def _list(source: Path, with_samples: bool, paths: Sequence[Path], options: SourceOptions) -> Listing:
     folder = paths[0]
     if (table := _metadata_in(folder)) and (listing := _described(table, options, with_samples)):
         return listing
-    for name in ("x", "y", "target", "group"):
+    for name in ("x", "y", "target", "group", "columns"):
         if getattr(options, name) not in (None, FOLDER):
             raise BenchlibError(
                 f"{name}= chooses data inside a file or a table, but {folder} is a folder without a "

@@ -165,5 +165,9 @@ def join(path: Path, parts: Sequence[Samples]) -> Samples:
         whole = None
     files = [part for part in parts if isinstance(part, ImageFiles)]
     samples = _joined_files(path, files) if files else Joined(path, parts)
+    samples.wanted_columns = {
+        name: np.concatenate([part.wanted_columns[name] for part in parts])
+        for name in parts[0].wanted_columns
+    }
     samples.given = None if whole is None else GivenRows(whole, rows)
     return samples

@@ -23,6 +23,7 @@ class SourceOptions:
     classes: Sequence[str] | None = None
     val_fraction: float | None = None
     group: str | None = None
+    columns: Sequence[str] | None = None
     axes: str | None = None
     bits: int | None = None
     allow_outside: bool = False
@@ -49,6 +50,9 @@ class SourceOptions:
             object.__setattr__(
                 self, "y", os.fspath(self.y) if isinstance(self.y, os.PathLike) else str(self.y)
             )
+        if self.columns is not None:
+            names = [self.columns] if isinstance(self.columns, str) else self.columns
+            object.__setattr__(self, "columns", tuple(map(str, names)))
         if self.classes is not None:
             object.__setattr__(self, "classes", checked_classes(self.classes))
         if self.unlabelled and (self.y is not None or self.target or self.classes):

@@ -50,6 +50,9 @@ class Samples(ABC):
     dtype: np.dtype = np.dtype(np.uint8)  # of the stored values
     attributes: Mapping[str, Any] = {}  # netCDF's, which say what the stored values stand for
     groups: np.ndarray | None = None  # text for each sample, where `group` asks for it
+    wanted_columns: Mapping[
+        str, np.ndarray
+    ] = {}  # those that `columns` asks for, with a cell for each sample
     used: np.ndarray | None = None  # a boolean for each sample, where `only` cannot take the others out
     given: "GivenRows | None" = None  # where `only` has taken some out
     split: str = "train"  # that these samples are, or "all"
@@ -207,6 +210,7 @@ class Samples(ABC):
         part = copy.copy(self)
         part.targets, part.given = self.targets.take(indices), None
         part.groups = None if self.groups is None else self.groups[indices]
+        part.wanted_columns = {name: cells[indices] for name, cells in self.wanted_columns.items()}
         part.stored_hashes = None if self.stored_hashes is None else self.stored_hashes[indices]
         return part
 
@@ -279,6 +283,7 @@ class Part(Samples):
         ):
             setattr(self, name, getattr(whole, name))
         self.targets = whole.targets.take(indices)
+        self.wanted_columns = {name: cells[indices] for name, cells in whole.wanted_columns.items()}
         self.used = None if whole.used is None or whole.used[indices].all() else whole.used[indices]
         self.disk_bytes = whole.disk_bytes * len(self) // len(whole)
         self.stamp = digest(whole.stamp, indices)

@@ -57,6 +57,7 @@ class Table:
     frame: "pd.DataFrame"  # whose index numbers the rows as their owner would
     where: str
     decimal_comma: bool = False
+    is_untyped: bool = False
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -84,7 +85,7 @@ class Table:
         if cells.dtype == object:  # pandas would take names that are not UTF-8 for equal
             return replace(Column.of_texts(name, self.text(name)), class_names=class_names, kind=kind)
         values, texts = self.text(name).factorize()
-        return Column(name, values, texts.tolist(), class_names, kind, self.decimal_comma)
+        return Column(name, values, texts.tolist(), class_names, kind, self.decimal_comma, self.is_untyped)
 
     def columns(
         self,
@@ -108,7 +109,12 @@ class Table:
             if self.frame[name].dtype.kind not in "iufb"
         }
         return Columns(
-            self.where, readers, texts, [name for name in names if class_names.get(name)], self.row
+            self.where,
+            readers,
+            texts,
+            [name for name in names if class_names.get(name)],
+            self.row,
+            of_images={name: partial(self.column, name) for name in without},
         )
 
 
@@ -196,7 +202,7 @@ def _read_text(path: Path) -> Table:
     frame.index += header + 2
     if (too_long := (frame.pop(_SURPLUS).fillna("").str.strip() != "").to_numpy(bool)).any():
         raise ValueError(f"line {frame.index[too_long.argmax()]} has more cells than the header")
-    table = Table(frame, str(path), decimal_comma=separator == ";")
+    table = Table(frame, str(path), decimal_comma=separator == ";", is_untyped=True)
     _refuse_swallowed_rows(table, separator)
     return table
 

@@ -139,6 +139,7 @@ def _labelled(
         targets, wanted = merge_repeated_images(one, targets, wanted, empty)
     y = ", ".join(cells.names) if cells and not cells.are_folders else ""
     samples = listing.samples.with_targets(targets, y)
+    samples.wanted_columns = {name: one.columns.cells_of(name) for name in options.columns or ()}
     if one.group_column:
         samples.groups = one.columns[one.group_column].text_of_each()
     lacks_image = np.zeros(len(samples), bool) if listing.lacks_image is None else listing.lacks_image
