@@ -63,6 +63,7 @@ class Backend:
     options: type[Options] = Options
     # Finds the first of a view's steps that it cannot compile. None if it runs any through torchvision.
     first_unsupported: Callable[[Steps], Step | None] | None = None
+    tries_steps_with: str | None = None  # "module:function" that tries a user's step against its own
     runs_own_code: bool = False  # what is left of a user's transform after the steps
     makes_views: bool = True  # several from one image
     also_reads: tuple[str, ...] = ()  # as they are, but it converts to none of them
@@ -70,6 +71,7 @@ class Backend:
     reads_urls: bool = False  # if not, it reads a local copy of a remote source
     takes_bands: bool = False  # values that are not 8-bit pictures
     owns_order: bool = False  # whether its library decides which samples make each batch
+    takes_any_batches: bool = True  # False if all but the last must have one size
     has_stages: bool = False
     has_index: bool = False  # which makes its later epochs faster
     # The values that `run` measures for an option that it was not given.
@@ -120,6 +122,8 @@ class Backend:
                 refuse(f"run the step {step}", "'pytorch'" if self.runs_own_code else "'native'")
         if len(settings.views) > 1 and not self.makes_views:
             refuse("make several views")
+        if settings.selection.batch_sampler is not None and not self.takes_any_batches:
+            refuse("take a batch_sampler")
         if self.owns_order and (settings.with_index or not settings.selection.is_everything):
             refuse("take subset, sampling or with_index, since it decides the order itself")
 

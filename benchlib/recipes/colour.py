@@ -65,3 +65,8 @@ class GaussianBlur(Step):
 
     def in_torchvision(self, transforms: Any) -> Any:
         return transforms.GaussianBlur(self.kernel_size, self.sigma)
+
+
+def starts_gray(steps: Steps, channels: int) -> bool:
+    """Returns True if gray batches are made from gray pictures. With a `Grayscale` step, that says when."""
+    return channels == 1 and Grayscale() not in steps[1:]

@@ -6,6 +6,7 @@ from typing import Any
 
 from PIL import Image
 
+from benchlib.recipes.colour import starts_gray
 from benchlib.recipes.recipe import Recipe
 from benchlib.recipes.steps import Steps
 
@@ -32,7 +33,9 @@ def view_in_torchvision(recipe: Recipe, steps: Steps, floats: bool = False) -> T
     from torchvision import transforms
 
     early, late = ([s.in_torchvision(transforms) for s in steps if s.on_floats is on] for on in (False, True))
-    chain = [partial(_in_mode, "L" if recipe.channels == 1 else "RGB"), *early]
+    chain = [partial(_in_mode, "L" if starts_gray(steps, recipe.channels) else "RGB"), *early]
+    if recipe.channels == 1:
+        chain.append(partial(_in_mode, "L"))
     if floats or late:
         chain += [transforms.ToTensor(), transforms.Normalize(recipe.mean, recipe.std), *late]
         chain += [] if floats else [partial(_as_picture, recipe)]

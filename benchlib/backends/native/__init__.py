@@ -26,6 +26,7 @@ NATIVE = Backend(
     ("beton", "hdf5"),
     NativeOptions,
     first_unsupported=first_unsupported,
+    tries_steps_with=f"{__name__}.agreement:agrees",
     runs_own_code=True,
     reads_urls=True,
     reads_any_format=True,

@@ -9,6 +9,7 @@ import numpy as np
 from benchlib.backends.native.kernels import layout
 from benchlib.backends.native.program import Compiled
 from benchlib.backends.native.store import READS_FILES, Store
+from benchlib.recipes.colour import starts_gray
 from benchlib.recipes.steps import Steps, shape_after
 from benchlib.sources import turbojpeg
 from benchlib.sources.limits import MOST_PIXELS
@@ -50,7 +51,9 @@ class Jobs:
     ) -> None:
         """With `any_shape`, an image stays in the worker's memory, and goes into no batch."""
         channels, self._terms = len(mean_std[0]), layout.normalisation_terms(*mean_std)
-        self._compiled = {steps: Compiled(steps, channels == 1, any_shape) for steps in dict.fromkeys(views)}
+        self._compiled = {
+            steps: Compiled(steps, starts_gray(steps, channels), any_shape) for steps in dict.fromkeys(views)
+        }
         self.writes_twice = any(view.writes_twice for view in self._compiled.values())
         self.records = np.zeros(len(views), layout.JOB)
         batch = {"channels": channels, "planar": planar, "dtype": DTYPE_CODES[dtype], "views": len(views)}

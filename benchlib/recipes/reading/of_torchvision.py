@@ -1,8 +1,9 @@
 """torchvision's v1 and v2 transforms as steps. A reader raises `Unknown` for a setting that no step has."""
 
 from collections.abc import Callable, Mapping, Sequence
-from numbers import Real
 from typing import Any
+
+import numpy as np
 
 from benchlib.recipes import colour, geometry, policies
 from benchlib.recipes.changes import Change
@@ -36,16 +37,18 @@ def interpolation_of(mode: Any) -> str:
 
 
 def size_of(size: Any) -> int | Shape:
-    return check_size("size", size[0] if isinstance(size, Sequence) and len(size) == 1 else size)
+    sizes = np.ravel(size).tolist()
+    return check_size("size", sizes[0] if len(sizes) == 1 else sizes)
 
 
 def floats(values: Any) -> Any:
-    return tuple(map(float, values))
+    """Returns plain floats, also of one number, of NumPy's and of a tensor."""
+    return tuple(np.ravel(np.asarray(values, np.float64)).tolist())
 
 
 def colour_of(fill: Any, unit: int = 1) -> geometry.Colour:
     require(not isinstance(fill, Mapping))
-    levels: list[Any] = [fill or 0] if fill is None or isinstance(fill, Real) else list(fill)
+    levels = floats(0 if fill is None else fill)
     require(len(levels) in (1, 3) and all(0 <= level * unit <= 255 for level in levels))
     red, green, blue = (round(level * unit) if unit > 1 else int(level) for level in (levels * 3)[:3])
     return red, green, blue
@@ -57,7 +60,7 @@ def _is_v2(t: Any) -> bool:
 
 def _padding(given: Any) -> Any:
     """Left, top, right and bottom."""
-    padding = [given or 0] if given is None or isinstance(given, int) else list(given)
+    padding = floats(0 if given is None else given)
     require(min(padding) >= 0)
     return tuple(map(int, padding * (4 // len(padding))))
 
@@ -71,7 +74,7 @@ def _resized_crop(t: Any, unit: int) -> Step:
 def _resize(t: Any, unit: int) -> Step:
     require(t.size is not None and t.max_size is None)
     size = size_of(t.size)
-    both_sides = isinstance(t.size, Sequence) and len(t.size) == 2
+    both_sides = np.size(t.size) == 2
     return geometry.Resize(geometry.sides(size) if both_sides else size, interpolation_of(t.interpolation))
 
 
@@ -96,11 +99,13 @@ def _affine(t: Any, unit: int) -> Step:
 
 def _jitter(t: Any, unit: int) -> Step:
     spans = t.brightness, t.contrast, t.saturation, t.hue
-    return colour.ColorJitter(*(span and floats(round(end, 9) for end in span) for span in spans))
+    return colour.ColorJitter(*(span and floats([round(float(end), 9) for end in span]) for span in spans))
 
 
 def _sometimes(what: str, amount: Callable[[Any, int], float] = lambda t, unit: 0) -> Reader:
-    return lambda t, unit: colour.Sometimes(type(t).__name__, Change(what, (float(amount(t, unit)),)), t.p)
+    return lambda t, unit: colour.Sometimes(
+        type(t).__name__, Change(what, (float(amount(t, unit)),)), float(t.p)
+    )
 
 
 def _threshold(t: Any, unit: int) -> float:
@@ -109,9 +114,9 @@ def _threshold(t: Any, unit: int) -> float:
 
 def _erasing(t: Any, unit: int) -> Step:
     spans = floats(t.scale), floats(t.ratio)
-    if t.value is None or t.value == "random":
-        return RandomErasing(t.p, *spans, noise="pixel")
-    return RandomErasing(t.p, *spans, floats([t.value] if isinstance(t.value, Real) else t.value))
+    if t.value is None or isinstance(t.value, str):
+        return RandomErasing(float(t.p), *spans, noise="pixel")
+    return RandomErasing(float(t.p), *spans, floats(t.value))
 
 
 def _auto_augment(t: Any, unit: int) -> Step:
@@ -126,8 +131,8 @@ READERS: dict[str, Reader] = {
     "CenterCrop": lambda t, unit: geometry.CenterCrop(size_of(t.size)),
     "RandomCrop": _crop,
     "Pad": lambda t, unit: geometry.Pad(_padding(t.padding), colour_of(t.fill, unit), t.padding_mode),
-    "RandomHorizontalFlip": lambda t, unit: geometry.Flip(t.p),
-    "RandomVerticalFlip": lambda t, unit: geometry.RandomVerticalFlip(t.p),
+    "RandomHorizontalFlip": lambda t, unit: geometry.Flip(float(t.p)),
+    "RandomVerticalFlip": lambda t, unit: geometry.RandomVerticalFlip(float(t.p)),
     "RandomRotation": lambda t, unit: geometry.RandomRotation(floats(t.degrees), **_warping(t, unit)),
     "RandomAffine": _affine,
     "ColorJitter": _jitter,
@@ -139,10 +144,12 @@ READERS: dict[str, Reader] = {
     "RandomSolarize": _sometimes("solarize", _threshold),
     "RandomPosterize": _sometimes("posterize", lambda t, unit: t.bits),
     "RandomAdjustSharpness": _sometimes("sharpness", lambda t, unit: t.sharpness_factor),
-    "GaussianBlur": lambda t, unit: colour.GaussianBlur(tuple(t.kernel_size), floats(t.sigma)),
+    "GaussianBlur": lambda t, unit: colour.GaussianBlur(
+        (int(t.kernel_size[0]), int(t.kernel_size[1])), floats(t.sigma)
+    ),
     "RandomErasing": _erasing,
     "RandAugment": lambda t, unit: policies.RandAugment(
-        t.num_ops, t.magnitude, t.num_magnitude_bins, **_warping(t, unit)
+        int(t.num_ops), int(t.magnitude), int(t.num_magnitude_bins), **_warping(t, unit)
     ),
     "TrivialAugmentWide": lambda t, unit: policies.TrivialAugmentWide(
         t.num_magnitude_bins, **_warping(t, unit)

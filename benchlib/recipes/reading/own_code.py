@@ -18,9 +18,6 @@ class _Albumentations:
     pipeline: Any
 
     def __call__(self, picture: Any) -> Any:
-        # It has a generator of its own, which every worker would inherit in the same state.
-        if hasattr(self.pipeline, "set_random_seed"):
-            self.pipeline.set_random_seed(int(np.random.randint(2**31)))
         image = self.pipeline(image=np.array(picture))["image"]
         return np.atleast_3d(image) if isinstance(image, np.ndarray) else image
 

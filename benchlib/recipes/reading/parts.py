@@ -2,10 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any, Literal
 
+from benchlib.errors import BenchlibError
 from benchlib.recipes.chance import RandomApply, RandomChoice
+from benchlib.recipes.colour import ColorJitter, Grayscale, Sometimes
 from benchlib.recipes.erasing import RandomErasing
+from benchlib.recipes.geometry import Flip, RandomVerticalFlip
 from benchlib.recipes.reading import of_timm, of_torchvision
 from benchlib.recipes.reading.of_torchvision import Unknown, floats, require
 from benchlib.recipes.steps import Steps, shape_after
@@ -13,6 +17,9 @@ from benchlib.recipes.steps import Steps, shape_after
 _READERS = {"torchvision": of_torchvision.READERS, "timm": of_timm.READERS}
 _TO_FLOATS = ("ToTensor", "MaybeToTensor")
 _TO_BYTES = ("PILToTensor", "ToImage", "MaybePILToTensor")
+_EXACT = ("CenterCrop", "RandomCrop", "Pad", "RandomHorizontalFlip", "RandomVerticalFlip", "RandomErasing")
+_MAGNIFYING = ("RandomEqualize", "RandomAutocontrast", "RandomSolarize", "RandomPosterize")
+_MOST_RECOLOURINGS = 2  # of a tensor. Each is up to a level darker than of a picture
 
 
 def known_name(part: Any) -> str:
@@ -20,9 +27,25 @@ def known_name(part: Any) -> str:
     return type(part).__name__ if type(part).__module__.partition(".")[0] in _READERS else ""
 
 
+def magnifies_rounding(part: Any) -> bool:
+    """Returns True for a step that can turn a difference of one level into many."""
+    if known_name(part) in ("Compose", "RandomApply", "RandomChoice"):
+        return any(map(magnifies_rounding, part.transforms))
+    return known_name(part) in _MAGNIFYING
+
+
+def _is_altered(part: Any) -> bool:
+    """Returns True for a step with a hook, or with a method of its own in place of its class's."""
+    own = getattr(part, "__dict__", {})
+    has_hooks = own.get("_forward_hooks") or own.get("_forward_pre_hooks")
+    return bool(has_hooks) or any(callable(vars(part)[name]) for name in own if hasattr(type(part), name))
+
+
 def flattened(transform: Any) -> Iterator[Any]:
     kind = type(transform)
-    if known_name(transform) == "Compose":
+    if _is_altered(transform):
+        yield transform
+    elif known_name(transform) == "Compose":
         yield from (part for each in transform.transforms for part in flattened(each))
     elif (kind.__module__, kind.__name__) == ("torch.nn.modules.container", "Sequential"):
         yield from (part for each in transform for part in flattened(each))
@@ -39,13 +62,23 @@ class SoFar:
     form: Literal["picture", "bytes", "floats"] = "picture"  # PIL's, or a tensor from 0 to 255, or to 1
     mean: tuple[float, ...] | None = None  # this and `std` once it is normalised
     std: tuple[float, ...] = (1.0,)
+    # Steps round as Pillow does, and torchvision rounds tensors otherwise. These count where that happened.
+    rounded: int = 0
+    recoloured: int = 0
 
     @property
     def takes_pixel_steps(self) -> bool:
         return self.mean is None and not any(step.on_floats for step in self.steps)
 
     def then(self, part: Any) -> "SoFar":
-        """Raises `Unknown`."""
+        """Returns what the parts do with this one after them. Raises `Unknown` if no step does the same."""
+        try:
+            require(not _is_altered(part))
+            return self._then(part)
+        except (AttributeError, TypeError, ValueError, IndexError, BenchlibError) as error:
+            raise Unknown from error  # a setting of a kind that no reader expects
+
+    def _then(self, part: Any) -> "SoFar":
         name = known_name(part)
         if name in _TO_FLOATS or name in _TO_BYTES:
             if self.form != "picture":
@@ -70,7 +103,16 @@ class SoFar:
         else:
             require(self.takes_pixel_steps)
         channels = getattr(part, "num_output_channels", self.channels)
-        return replace(self, steps=(*self.steps, step), channels=channels)
+        after = replace(self, steps=(*self.steps, step), channels=channels)
+        if self.form == "picture" or name in _EXACT:
+            return after
+        require(channels <= self.channels)  # which v1 and v2 do differently
+        # "Nearest" takes other pixels of a tensor than of a picture.
+        require("Resize" not in name or getattr(step, "interpolation", "") != "nearest")
+        require(not (self.rounded and magnifies_rounding(part)))
+        recoloured = self.recoloured + isinstance(step, ColorJitter | Grayscale | Sometimes)
+        require(recoloured <= _MOST_RECOLOURINGS)
+        return replace(after, rounded=self.rounded + 1, recoloured=recoloured)
 
     def _in_dtype(self, dtype: str, scales: bool) -> "SoFar":
         if dtype == "torch.uint8":
@@ -96,17 +138,25 @@ class SoFar:
         branch = start = replace(self, steps=())
         for part in (part for each in parts for part in flattened(each)):
             branch = branch.then(part)
-        require(replace(branch, steps=()) == start and branch.takes_pixel_steps)
+        require((branch.form, branch.channels) == (start.form, start.channels) and branch.takes_pixel_steps)
         return branch.steps
 
     def _chosen(self, part: Any, name: str) -> "SoFar":
         require(self.takes_pixel_steps)
         if name == "RandomApply":
             options: tuple[Steps, ...] = (self._branch(part.transforms), ())
-            step: RandomApply | RandomChoice = RandomApply(options[0], part.p)
+            step: RandomApply | RandomChoice = RandomApply(options[0], float(part.p))
         else:
             options = tuple(self._branch([option]) for option in part.transforms)
             step = RandomChoice(options, part.p and floats(part.p))
         some_shape = shape_after(self.steps) or (1009, 1013)
         require(len({shape_after(option, some_shape) for option in options}) == 1)
-        return replace(self, steps=(*self.steps, step))
+        on_tensor = self.form != "picture" and not all(
+            isinstance(s, Flip | RandomVerticalFlip) for s in chain(*options)
+        )
+        return replace(
+            self,
+            steps=(*self.steps, step),
+            rounded=self.rounded + on_tensor,
+            recoloured=self.recoloured + on_tensor,
+        )

@@ -7,12 +7,14 @@ from typing import Any
 
 from benchlib.errors import BenchlibError
 from benchlib.recipes import geometry
-from benchlib.recipes.reading.of_torchvision import Unknown
+from benchlib.recipes.reading.of_torchvision import Unknown, floats
 from benchlib.recipes.reading.own_code import callable_on_pictures, fingerprint, name_of
-from benchlib.recipes.reading.parts import SoFar, flattened, known_name
+from benchlib.recipes.reading.parts import SoFar, flattened, known_name, magnifies_rounding
 from benchlib.recipes.recipe import Recipe, View, check_size
 from benchlib.recipes.steps import Steps, shape_after, sides
 from benchlib.recipes.yardstick import as_planes
+
+Agrees = Callable[[Any, SoFar], bool]  # tries a part of a transform against its compiled step
 
 _MIXING = ("MixUp", "CutMix")
 
@@ -71,6 +73,8 @@ class UsersTransform:
     rest: tuple[Any, ...]  # takes the picture that `known.steps` give
     stopped_at: str = ""  # the name of the first part that is no step
     key: str = field(default="", compare=False)  # equal for transforms that do the same
+    channels: int = 3  # of the pictures that it gets
+    disagrees: bool = False  # whether that part would be a step, had it given the same pixels when tried
 
     @cached_property
     def steps(self) -> Steps:
@@ -78,7 +82,7 @@ class UsersTransform:
 
     def as_own_code(self) -> "UsersTransform":
         return UsersTransform(
-            self.whole, SoFar(self.known.channels), (self.whole,), name_of(self.whole), self.key
+            self.whole, SoFar(self.channels), (self.whole,), name_of(self.whole), self.key, self.channels
         )
 
     def for_bands(self) -> "UsersTransform":
@@ -97,19 +101,24 @@ class UsersTransform:
         return recipe_with(known.steps, mean=mean, std=std, **mixing)
 
 
-def take_apart(transform: Any, channels: int) -> UsersTransform:
-    """`channels` are those of the pictures that it will get."""
-    parts, states = list(flattened(transform)), [SoFar(channels)]
+def take_apart(transform: Any, channels: int, agrees: Agrees | None = None) -> UsersTransform:
+    """Returns the transform as steps and the user's own code. It gets pictures with these `channels`."""
+    parts, states, disagrees = list(flattened(transform)), [SoFar(channels)], False
     for part in parts:
         try:
-            states.append(states[-1].then(part))
+            after = states[-1].then(part)
         except Unknown:
             break
+        if disagrees := bool(agrees and not agrees(part, states[-1])):
+            break
+        states.append(after)
     whole, key = callable_on_pictures(transform), fingerprint(parts)
     if len(states) > len(parts):
-        return UsersTransform(whole, states[-1], (), key=key)
+        return UsersTransform(whole, states[-1], (), key=key, channels=channels)
     # The user's code starts from a picture. So it also gets the parts that only change the image's form.
     count = sum(state.takes_pixel_steps for state in states) - 1
+    if any(map(magnifies_rounding, parts[count:])):
+        count = min(count, sum(not state.rounded for state in states) - 1)
     reforming = [
         part
         for part, before, after in zip(parts[:count], states, states[1:], strict=False)
@@ -117,7 +126,13 @@ def take_apart(transform: Any, channels: int) -> UsersTransform:
     ]
     rest = tuple(map(callable_on_pictures, [*reforming, *parts[count:]]))
     return UsersTransform(
-        whole, SoFar(channels, states[count].steps), rest, name_of(parts[len(states) - 1]), key
+        whole,
+        SoFar(channels, states[count].steps),
+        rest,
+        name_of(parts[len(states) - 1]),
+        key,
+        channels,
+        disagrees,
     )
 
 
@@ -135,7 +150,10 @@ def _whole_recipe(transform: Any) -> Recipe:
         raise BenchlibError(f"{transform!r} is no transform. Give one of torchvision's or timm's.")
     parts = list(flattened(transform))
     mixing: dict[str, Any] = _mixing_of(parts[-1]) if parts else {}
-    gray = any(known_name(part) == "Normalize" and len(part.mean) == len(part.std) == 1 for part in parts)
+    gray = any(
+        known_name(part) == "Normalize" and len(floats(part.mean)) == len(floats(part.std)) == 1
+        for part in parts
+    )
     users = take_apart(Compose(parts[: len(parts) - bool(mixing)]), 1 if gray else 3)
     if users.rest:
         raise BenchlibError(
