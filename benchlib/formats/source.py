@@ -13,6 +13,7 @@ from benchlib.formats.table import FORMATS
 from benchlib.sources.bad_files import without_bad_files
 from benchlib.sources.band_files import as_bands_if_no_pictures
 from benchlib.sources.datasets import OPAQUE, Opaque, files_of
+from benchlib.sources.depth import AS_PILLOW
 from benchlib.sources.first_look import check_bits, check_floats
 from benchlib.sources.folder_source import folder_parts
 from benchlib.sources.image_files import ImageFiles
@@ -60,7 +61,7 @@ def _parts_of(where: Location, options: SourceOptions) -> SourceParts:
 
 def _open_labelled(where: Location, options: SourceOptions) -> Samples:
     """Opens a named dataset or an ImageFolder, which know their own labels."""
-    for name in ("x", "y", "target", "group", "unlabelled"):
+    for name in ("x", "y", "target", "group", "columns", "unlabelled"):
         if getattr(options, name) not in (None, False):
             raise BenchlibError(
                 f"{name}= is for folders, files and tables, and {where.name} is none. Leave it out."
@@ -71,7 +72,7 @@ def _open_labelled(where: Location, options: SourceOptions) -> Samples:
         samples = open_named(where.path, where.dataset, options)
     else:
         samples = files_of(where.given, options.exif)
-        samples.split, samples.bits = options.split or "train", options.bits
+        samples.split, samples.bits = options.split or "train", options.bits or AS_PILLOW
     if options.classes:
         return samples.with_targets(with_classes(samples.targets, options.classes, where.name), samples.y)
     return samples

@@ -9,6 +9,8 @@ import torch
 
 from benchlib.errors import BenchlibError
 from benchlib.loading.settings import Settings
+from benchlib.loading.transfer import each_array
+from benchlib.loading.workers.assemble import AsGiven
 
 # On the CPU this step stays off torch's thread pool, whose idle threads spin and so take CPU time
 # from the workers. NumPy does the arithmetic, and torch copies at most this many elements without the pool.
@@ -54,8 +56,17 @@ class Finisher:
         self._reused = np.empty(0, np.uint8)
         self._of_views: list[Finisher] = []
 
+    def _placed(self, tensor: torch.Tensor) -> torch.Tensor:
+        tensor = tensor.to(self._device, non_blocking=self._device.type == "cuda" and tensor.is_pinned())
+        if tensor.ndim != 4 or self._settings.channels_last is None:
+            return tensor
+        last = self._settings.channels_last
+        return tensor.contiguous(memory_format=torch.channels_last if last else torch.contiguous_format)
+
     def __call__(self, images: Any) -> Any:
         """Takes (N, C, H, W), or a list of them. uint8 is normalised unless it was asked for; floats are."""
+        if isinstance(images, AsGiven):
+            return each_array(self._placed, images.value)
         if isinstance(images, list):
             self._of_views += [Finisher(self._settings, self._device) for _ in images[len(self._of_views) :]]
             return [finish(view) for finish, view in zip(self._of_views, images, strict=False)]

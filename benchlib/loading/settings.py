@@ -46,6 +46,10 @@ class Settings:
     selection: Selection = field(default_factory=Selection)
     with_index: bool = False
     pin_memory: bool = False
+    order_seed: int | None = None  # where ranks could not agree on `seed`
+    dtype_is_given: bool = True
+    only_evaluates: bool = False  # a Dataset with shuffle=False and no split, which ranks share exactly
+    is_unbatched: bool = False  # with batch_size=None, as a DataLoader takes it
     bands: int = 0  # of a source that holds no pictures
 
     def __post_init__(self) -> None:
@@ -58,6 +62,20 @@ class Settings:
             check_bool(name, getattr(self, name))
         check_choice("channels_last", self.channels_last, (None, True, False))
         object.__setattr__(self, "device", device_name(self.device))
+
+    @property
+    def seed_of_order(self) -> int:
+        return self.seed if self.order_seed is None else self.order_seed
+
+    @property
+    def evens_ranks(self) -> bool:
+        """Whether a few samples repeat so that all ranks get equally many, as training needs."""
+        return self.split == "train" and not self.only_evaluates
+
+    @property
+    def delivers_as_given(self) -> bool:
+        """Whether what the user's own code returns is only collated, as by a DataLoader."""
+        return bool(self.own_code and not self.dtype_is_given and not self.mixes)
 
     @property
     def torch_dtype(self) -> torch.dtype:

@@ -12,7 +12,7 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from benchlib.errors import BadImage, BenchlibError
 from benchlib.sources import tiff
 from benchlib.sources.cut_jpeg import is_cut, may_be_cut
-from benchlib.sources.depth import is_deep, levels_of, to_8_bits
+from benchlib.sources.depth import AS_PILLOW, is_deep, levels_of, to_8_bits
 from benchlib.sources.limits import MOST_PIXELS
 from benchlib.sources.turbojpeg import damage_in
 
@@ -87,17 +87,17 @@ def decode(
     """Returns the picture in an image file's bytes. `name` is what errors call it."""
     with _naming(name, data):
         image = open_image(data)
-        if image.format == "TIFF":
+        if image.format == "TIFF" and bits != AS_PILLOW:
             tiff.check_one_picture(image)
             exif = True  # Pillow turns any TIFF upright
-        if is_deep(image):
+        if is_deep(image) and bits != AS_PILLOW:
             image = _from_deep(data, image, name, bits)
         image.load()
         if image.format in ("JPEG", "MPO") and is_cut(data, image):
             raise ValueError("part of its data is missing")
         if exif:
             ImageOps.exif_transpose(image, in_place=True)
-    if image.mode == "F":
+    if image.mode == "F" and bits != AS_PILLOW:
         raise BadImage(f"Cannot decode {name}: its pixels are floats of unknown range. Save it as 8-bit.")
     if image.mode == "P" and "transparency" in image.info:
         image = image.convert("RGBA")  # going straight to RGB warns

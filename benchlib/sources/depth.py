@@ -8,6 +8,7 @@ from PIL import Image
 from benchlib.errors import BenchlibError
 from benchlib.sources import tiff
 
+AS_PILLOW = -1  # in place of a number of bits: an ImageFolder gives whatever Pillow makes of a file
 _MOST_OF_14_BITS = (1 << 14) - 1  # cameras and microscopes store 10 to 14 bits in 16, and do not say so
 
 

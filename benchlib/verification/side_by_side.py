@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _MOST_VIEWS = 2
-_FOR_BOTH = ("split", "root", "recipe", "image_size", "seed", "exif", "transform", "batch_transform")
+_FOR_BOTH = ("split", "root", "recipe", "image_size", "seed", "exif", "dtype", "transform", "batch_transform")
 
 
 def _as_pictures(images: torch.Tensor, plan: Plan) -> np.ndarray:
@@ -64,6 +64,7 @@ def plot_batches(source: Any, *, count: int = 8, ax: "Axes | None" = None, **opt
     from benchlib.results.plots import plot_rows_of_pictures
 
     backend, (source, options) = options.pop("backend", "auto"), connected(source, options)
+    options["dtype"] = options.get("dtype") or "float32"  # so that any transform gives (N, C, H, W)
     plan = make_plan(source, backend, options)
     plan.check_available()
     whole = plan.source().in_use()

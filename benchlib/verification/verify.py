@@ -234,6 +234,9 @@ def verify_plan(plan: Plan, samples: int, seconds: float, judge: Judge | None = 
     if source.used is not None:  # both sides of a carved file are checked, but no bad samples
         source = source.in_use() if source.skipped else copy.copy(source)
         source.used = None
+    if source.wanted_columns:
+        source = copy.copy(source)
+        source.wanted_columns = {}
     plan = plan.on(source)
     plan.check_available()
     # There is no yardstick for a user's own code, so the backend is checked without it.

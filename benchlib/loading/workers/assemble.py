@@ -5,7 +5,8 @@ import random
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from PIL import Image
 from torch.utils.data import default_collate, get_worker_info
 
 from benchlib.errors import BenchlibError
+from benchlib.loading.workers.pipeline_generators import PipelineGenerators
 from benchlib.sources.decode import to_array
 from benchlib.sources.samples import Samples
 
@@ -47,6 +49,24 @@ def seeded(seed: int) -> Iterator[None]:
         yield
 
 
+class AsGiven(NamedTuple):
+    """What a user's own code returned, which no later step may change."""
+
+    value: Any
+
+
+def _collated(images: list[Any]) -> Any:
+    try:
+        return default_collate(images)
+    except (RuntimeError, TypeError) as error:
+        if "shared memory" in str(error) or "</torch_" in str(error):
+            raise
+        raise BenchlibError(
+            f"Cannot make a batch of what the transform returned: {error}. A batch needs images of one "
+            "shape, as tensors, arrays or PIL images."
+        ) from error
+
+
 def _shape_of(image: Any) -> Any:
     return [*map(_shape_of, image)] if isinstance(image, list) else tuple(image.shape)
 
@@ -57,6 +77,7 @@ class Assembler:
     transform: Hook
     target_transform: Hook | None
     users_transform: bool  # which may draw from NumPy or `random`, and not only from torch
+    as_given: bool = False  # whether anything but pictures is only collated
 
     def batch(
         self, indices: np.ndarray, seeds: np.ndarray, pictures: Iterable[Image.Image]
@@ -66,10 +87,11 @@ class Assembler:
             for index, seed, picture in zip(indices, seeds.tolist(), pictures, strict=True):
                 if self.users_transform or self.target_transform:
                     seed_all(seed)
+                    self._generators.seed(seed)
                 else:
                     torch.default_generator.manual_seed(seed)
                 images.append(self.transformed(picture))
-                if _shape_of(images[-1]) != _shape_of(images[0]):
+                if not isinstance(images[-1], AsGiven) and _shape_of(images[-1]) != _shape_of(images[0]):
                     raise BenchlibError(
                         f"A batch needs images of one shape, but {self.samples.name(indices[0])} gives "
                         f"{_shape_of(images[0])} and {self.samples.name(index)} gives "
@@ -89,6 +111,8 @@ class Assembler:
 
     @staticmethod
     def stacked(images: list[Any]) -> Any:
+        if isinstance(images[0], AsGiven):
+            return AsGiven(_collated([image.value for image in images]))
         if isinstance(images[0], list):
             return [Assembler.stacked(list(view)) for view in zip(*images, strict=True)]
         # Stacking pictures in their own order (HWC) is a plain copy, and gives a channels-last batch.
@@ -99,7 +123,13 @@ class Assembler:
         return default_collate(images)
 
     def transformed(self, picture: Image.Image) -> Any:
-        return self._ready_to_stack(self.transform(picture))
+        image = self.transform(picture)
+        is_picture = isinstance(image[0] if isinstance(image, list | tuple) and image else image, Image.Image)
+        return AsGiven(image) if self.as_given and not is_picture else self._ready_to_stack(image)
+
+    @cached_property
+    def _generators(self) -> PipelineGenerators:
+        return PipelineGenerators(self.transform, self.target_transform)
 
     def _ready_to_stack(self, image: Any) -> Any:
         if isinstance(image, list | tuple) and image:

@@ -39,6 +39,7 @@ class WorkerOptions(Options):
     start_method: str | None = None
     prefetch_factor: int | None = None
     worker_init_fn: Hook | None = None
+    timeout: float = 0  # seconds to wait for a batch from worker processes
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -58,6 +59,7 @@ class InProcesses:
             options.start_method,
             pin_memory=pin_memory,
             prefetch_factor=ahead,
+            timeout=options.timeout,
             on_start=self.portable("worker_init_fn", options.worker_init_fn),
         )
         self.pace = ahead * workers, max(1, workers)  # batches ahead, and per cycle: workers take turns
@@ -83,9 +85,8 @@ def assembler_for(
     """`recipe` is the transform, unless the user gave one."""
     users = settings.users
     transform = processes.portable("transform", users.whole) if users else recipe or fast_transform(settings)
-    return Assembler(
-        samples, transform, processes.portable("target_transform", settings.target_transform), bool(users)
-    )
+    of_targets = processes.portable("target_transform", settings.target_transform)
+    return Assembler(samples, transform, of_targets, bool(users), settings.delivers_as_given)
 
 
 class DataLoaderBackend(Engine):
@@ -105,7 +106,7 @@ class DataLoaderBackend(Engine):
         return Worker(self.assembler)
 
     def _results(self, tasks: Iterable[Task]) -> Batches:
-        return self._pool.results(self._worker, tasks)
+        return self._pool.results(self._worker, tasks, self.worker_seed(self._position[0]))
 
     def _batches(self, batches: list[np.ndarray], epoch: int) -> Batches:
         # The pool keeps the tasks. If they referred to this loader, dropping it would not end its workers.
@@ -131,6 +132,9 @@ class DataLoaderBackend(Engine):
                 timer("augment", self.finish, batch)  # normalises what came as uint8
 
         return time_stages(one_batch, len(samples), self.batch_size)
+
+    def restart_workers(self) -> None:
+        self._pool.stop()
 
     def _release(self) -> None:
         self._pool.stop()
