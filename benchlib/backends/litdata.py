@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
+from benchlib.errors import Unavailable
 from benchlib.formats.litdata import LitDataChunks, library
 from benchlib.loading.backend import Backend
 from benchlib.loading.settings import Settings
@@ -25,7 +26,7 @@ class LitDataLoader(StreamingLoader):
     @property
     def _drops(self) -> bool:
         """That is how LitData gives all ranks equally many batches."""
-        return self.settings.drop_last or (self.world_size > 1 and self.settings.split == "train")
+        return self.settings.drop_last or (self.world_size > 1 and self.settings.evens_ranks)
 
     @property
     def caveats(self) -> tuple[str, ...]:  # type: ignore[override]
@@ -35,14 +36,25 @@ class LitDataLoader(StreamingLoader):
 
     def _dataset(self) -> Any:
         settings = self.settings
-        options = {"shuffle": settings.shuffle, "seed": settings.seed % 2**31, "drop_last": self._drops}
+        options = {
+            "shuffle": settings.shuffle,
+            "seed": settings.seed_of_order % 2**31,
+            "drop_last": self._drops,
+        }
         dataset = self.samples.dataset(**options)
         # It would look for ranks by itself, also where this one is to load everything.
         dataset.distributed_env = type(dataset.distributed_env)(self.world_size, self.rank, 1)
         return dataset
 
-    def count_of_coming_epoch(self, whole: bool = False) -> int:
-        if whole or self.world_size == 1:
+    def share_for_gathering(self, rank: int, world_size: int) -> None:
+        if world_size > 1 and not self.settings.evens_ranks:
+            raise Unavailable(
+                "litdata cannot evaluate on several ranks under Accelerate. Use backend='native'."
+            )
+        super().share_for_gathering(rank, world_size)
+
+    def _count(self) -> int:
+        if self.world_size == 1:
             return len(self.samples)
         if (place := (self.rank, self.world_size)) not in self._counts:
             self._counts[place] = self._dataset().get_len(self.streams, self.batch_size)

@@ -77,6 +77,8 @@ class SpdlLoader(Engine):
             self._stop()
         self._processes = None
 
+    restart_workers = _release
+
     def _restart_after_fork(self) -> None:
         if self._processes:
             self._stop.detach()

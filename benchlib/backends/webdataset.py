@@ -75,7 +75,9 @@ class WebDatasetLoader(StreamingLoader):
     def _order(self, epoch: int) -> np.ndarray:
         starts, settings = np.flatnonzero(np.diff(self.samples.shard_of, prepend=-1)), self.settings
         rows = (
-            chunk_sequence(self._indices, starts, settings.seed, epoch) if settings.shuffle else self._indices
+            chunk_sequence(self._indices, starts, settings.seed_of_order, epoch)
+            if settings.shuffle
+            else self._indices
         )
         return self._shard(rows, contiguous=True)
 

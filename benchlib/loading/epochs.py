@@ -31,6 +31,7 @@ class EpochLoader(ABC):
 
     device = torch.device("cpu")
     _makes_on_gpu = False
+    _pins_anew = True  # False if it may write to a pinned batch again
 
     def __init__(self, batch_size: int, drop_last: bool) -> None:
         self.batch_size, self._drop_last = batch_size, drop_last
@@ -55,6 +56,11 @@ class EpochLoader(ABC):
     def _as_tensors(self, batch: Any) -> Any:
         """A batch from `_batches`, ready to go to the device."""
 
+    def _planned(self, epoch: int) -> list[np.ndarray]:
+        """Returns the indices of each of this rank's batches."""
+        order, size = self._order(epoch), self.batch_size
+        return [order[i * size : (i + 1) * size] for i in range(len(self))]
+
     def _finished(self, batch: Any) -> Any:
         """That batch, on the device, as the caller gets it."""
         return batch
@@ -68,7 +74,7 @@ class EpochLoader(ABC):
     def _restart_after_fork(self) -> None:  # noqa: B027 - likewise
         """Replaces threads and processes, which a fork leaves with the parent."""
 
-    def _join_ranks(self) -> None:  # noqa: B027 - a loader need not be shared among ranks
+    def join_ranks(self) -> None:  # noqa: B027 - a loader need not be shared among ranks
         """Takes its place in a process group that has been made since."""
 
     def _notice_fork(self) -> None:
@@ -76,7 +82,7 @@ class EpochLoader(ABC):
             self._restart_after_fork()
             self._pid, self._running = os.getpid(), None
 
-    def _between_epochs(self) -> bool:
+    def is_between_epochs(self) -> bool:
         running = self._running and self._running()
         return not running or getgeneratorstate(running) == GEN_CLOSED
 
@@ -85,8 +91,8 @@ class EpochLoader(ABC):
         self._next_epoch = check_int("epoch", epoch, 0)
 
     def __len__(self) -> int:
-        if self._between_epochs():
-            self._join_ranks()
+        if self.is_between_epochs():
+            self.join_ranks()
         return self._count() // self.batch_size if self._drop_last else -(-self._count() // self.batch_size)
 
     def __iter__(self) -> Iterator[Any]:
@@ -97,14 +103,12 @@ class EpochLoader(ABC):
         if self.closed:
             raise BenchlibError("This loader is closed. Make a new one.")
         self.stop_epoch()
-        self._join_ranks()
+        self.join_ranks()
         self._refresh()
         epoch, self._next_epoch = self._next_epoch, self._next_epoch + 1
         first = resume[1] if resume[0] == epoch else 0
-        if first >= len(self):
+        if not (planned := self._planned(epoch)[first:]):
             return iter(())
-        order, size = self._order(epoch), self.batch_size
-        planned = [order[i * size : (i + 1) * size] for i in range(first, len(self))]
         batches = self._batches(planned, epoch)
         self._running = weakref.ref(batches)  # weak, so that a `break` ends the epoch's work at once
         _epochs.add(batches)
@@ -114,7 +118,7 @@ class EpochLoader(ABC):
         pid, count = os.getpid(), len(planned)
         tensors = map(self._as_tensors, batches)
         if self.device.type == "cuda" and not self._makes_on_gpu:
-            finished = CudaSender(self.device, self._finished, pins_anew=True).one_ahead(tensors)
+            finished = CudaSender(self.device, self._finished, pins_anew=self._pins_anew).one_ahead(tensors)
         else:
             finished = map(self._finished, tensors)
         for batch in finished:

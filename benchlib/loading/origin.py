@@ -1,12 +1,21 @@
 """How a loader's samples belong to the user's source, of which it may read a shuffled copy."""
 
+import os
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, overload
 
 import numpy as np
+import torch
 
-from benchlib.sources.samples import Samples
+from benchlib.sources.datasets import Opaque
+from benchlib.sources.samples import Samples, digest, spread
+
+_NAMES_COMPARED = 20_000
+
+
+def _collated(cells: np.ndarray) -> Any:
+    return cells.tolist() if cells.dtype == object else torch.from_numpy(cells)
 
 
 class Origin:
@@ -20,6 +29,21 @@ class Origin:
         places, rows = np.zeros(len(self.source), np.int64), np.asarray(self._rows)
         places[rows] = np.arange(len(rows))
         return places
+
+    @cached_property
+    def digest(self) -> str | None:
+        """What tells these samples from others of the same number, wherever they are kept."""
+        source = self.source
+        if isinstance(source, Opaque):
+            return source.digest
+        some = spread(len(source), _NAMES_COMPARED).tolist()
+        names = [os.path.basename(source.key(index)) for index in some]
+        return None if source.grows else digest(names, source.labels.tobytes())
+
+    def columns_of(self, stored: np.ndarray) -> dict[str, Any]:
+        """Returns the samples' cells in the columns that the user asked for, collated as by a DataLoader."""
+        rows, columns = self.in_source(stored), self.source.wanted_columns
+        return {name: _collated(cells[rows]) for name, cells in columns.items()}
 
     def in_source(self, stored: np.ndarray) -> np.ndarray:
         return stored if self._rows is None else self._rows[stored]

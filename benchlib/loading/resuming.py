@@ -4,7 +4,7 @@ import itertools
 import weakref
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -12,6 +12,14 @@ from benchlib.errors import BenchlibError, check_int
 from benchlib.loading.epochs import Batches, EpochLoader
 
 _STATE_VERSION = 1
+
+
+class Progress(NamedTuple):
+    """How far a loader has got. Both pairs are an epoch and a number of its batches."""
+
+    next_epoch: int
+    position: tuple[int, int]
+    resume: tuple[int, int]
 
 
 class _Pass(Iterator[Any]):
@@ -64,12 +72,18 @@ class ResumableLoader(EpochLoader):
     def _deliver(self, batches: Batches, planned: list[np.ndarray]) -> Iterator[Any]:
         self._position = epoch, first = self._next_epoch - 1, len(self) - len(planned)
 
+        def completed(number: int, batch: Any) -> Any:
+            return self._completed(batch, planned[min(number - first, len(planned) - 1)], epoch, number)
+
         def noted(number: int, batch: Any) -> Any:
-            batch = self._completed(batch, planned[number - first], epoch, number)
             self._position = epoch, number + 1
             return batch
 
-        return map(noted, itertools.count(first), super()._deliver(batches, planned))
+        whole = map(completed, itertools.count(first), super()._deliver(batches, planned))
+        return map(noted, itertools.count(first), self._pinned(whole))
+
+    def _pinned(self, batches: Iterator[Any]) -> Iterator[Any]:
+        return batches
 
     def set_epoch(self, epoch: int) -> None:
         super().set_epoch(epoch)
@@ -83,8 +97,8 @@ class ResumableLoader(EpochLoader):
             coming.is_stale = True
 
     def _whole_identity(self) -> dict[str, Any]:
-        if self._between_epochs():
-            self._join_ranks()
+        if self.is_between_epochs():
+            self.join_ranks()
         return {"format_version": _STATE_VERSION, **self._identity()}
 
     def state_dict(self) -> dict[str, Any]:
@@ -95,17 +109,28 @@ class ResumableLoader(EpochLoader):
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next `iter()` go on with the batch after those that `state` had delivered."""
         for name, value in self._whole_identity().items():
-            if not isinstance(state, Mapping) or state.get(name) != value:
-                theirs = state.get(name) if isinstance(state, Mapping) else None
+            if name == "data" and name not in state:  # which states of earlier releases lack
+                continue
+            if state.get(name) != value:
                 raise BenchlibError(
-                    f"This state is from a loader with {name}={theirs!r}, not {value!r}, so its batches were "
-                    "others. Make the loader as it was, or start an epoch afresh with set_epoch."
+                    f"This state is from a loader with {name}={state.get(name)!r}, not {value!r}, so its "
+                    "batches were others. Make the loader as it was, or start afresh with set_epoch."
                 )
         epoch = check_int("epoch", state.get("epoch"), 0)
         batches = check_int("batches", state.get("batches"), 0)
         self.stop_epoch()
         self._position = self._resume = epoch, batches
         self._next_epoch, self._waiting = epoch + self._has_ended(batches), None
+
+    def resume_at(self, batches: int) -> None:
+        """Makes the next epoch start after that many batches."""
+        self._position = self._resume = self._next_epoch, batches
+
+    def progress(self) -> Progress:
+        return Progress(self._next_epoch, self._position, self._resume)
+
+    def go_on_from(self, progress: Progress) -> None:
+        self._next_epoch, self._position, self._resume = progress
 
     def _has_ended(self, batches: int) -> bool:
         return batches >= len(self)

@@ -32,3 +32,19 @@ def sample_seeds(indices: np.ndarray, seed: int, epoch: int) -> np.ndarray:
     mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return (mixed >> np.uint64(32)).astype(np.uint32)
+
+
+def last_round(count: int, world_size: int, batch_size: int) -> int:
+    """Returns how many samples are left for the ranks' last batches, unless those are all full."""
+    return count % (world_size * batch_size)
+
+
+def shard_by_batch(order: np.ndarray, rank: int, world_size: int, batch_size: int) -> np.ndarray:
+    """Returns this rank's part, such that the ranks' batches joined end to end are the order again.
+
+    The last batches have one length too, so a few samples repeat at the very end.
+    """
+    whole = len(order) - last_round(len(order), world_size, batch_size)
+    padded = np.resize(order, world_size * shard_size(len(order), rank, world_size, even=True))
+    full = padded[:whole].reshape(-1, world_size, batch_size)[:, rank]
+    return np.append(full, padded[whole:].reshape(world_size, -1)[rank])

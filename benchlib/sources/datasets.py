@@ -1,6 +1,7 @@
 """A PyTorch Dataset as a source. An ImageFolder is read from its files, and any other runs as it is."""
 
 import os
+from itertools import chain, islice
 from numbers import Integral
 from pathlib import Path
 from typing import Any, NoReturn
@@ -9,11 +10,12 @@ import numpy as np
 
 from benchlib.errors import BenchlibError
 from benchlib.sources.image_files import ImageFiles
-from benchlib.sources.samples import Samples
+from benchlib.sources.samples import Samples, digest, spread
 from benchlib.sources.tables import is_frame
 from benchlib.sources.targets import Targets
 
 OPAQUE = "dataset"  # the format of a Dataset that can only be asked for its items
+_ROWS_COMPARED, _CELLS_COMPARED = 500, 8
 
 
 def is_dataset(source: object) -> bool:
@@ -40,7 +42,7 @@ def _works_like(dataset: object, kind: type) -> bool:
     )
 
 
-def _within_subsets(dataset: Any) -> tuple[Any, np.ndarray | None]:
+def within_subsets(dataset: Any) -> tuple[Any, np.ndarray | None]:
     """The dataset inside any Subsets, and which of its samples they leave."""
     from torch.utils.data import Subset
 
@@ -55,7 +57,7 @@ def image_folder_in(dataset: Any) -> Any:
     """None unless reading its files gives what it would give itself."""
     from torchvision.datasets import folder
 
-    inner, _ = _within_subsets(dataset)
+    inner, _ = within_subsets(dataset)
     plain = _works_like(inner, folder.DatasetFolder) and inner.loader in (
         folder.default_loader,
         folder.pil_loader,
@@ -70,7 +72,7 @@ def _check_not_empty(dataset: Any) -> None:
 
 def files_of(dataset: Any, exif: bool) -> ImageFiles:
     _check_not_empty(dataset)
-    inner, chosen = _within_subsets(dataset)
+    inner, chosen = within_subsets(dataset)
     samples = inner.samples if chosen is None else [inner.samples[index] for index in chosen.tolist()]
     given, root = os.path.join(inner.root, ""), Path(inner.root).absolute()
 
@@ -83,7 +85,7 @@ def files_of(dataset: Any, exif: bool) -> ImageFiles:
 
 def _targets_of(dataset: Any) -> np.ndarray | None:
     """Where torchvision's datasets keep them."""
-    inner, chosen = _within_subsets(dataset)
+    inner, chosen = within_subsets(dataset)
     for name in ("targets", "labels"):
         found = getattr(inner, name, None)
         if hasattr(found, "__len__") and not is_stream(inner) and len(found) == len(inner):  # type: ignore[arg-type]
@@ -96,6 +98,30 @@ def _targets_of(dataset: Any) -> np.ndarray | None:
     return None
 
 
+def _lists_of_samples(dataset: Any) -> list[Any]:
+    """Returns plain values that tell one fold of a Dataset from another, as far as they can be seen."""
+    inner, chosen = within_subsets(dataset)
+    found: list[Any] = [chosen]
+    for value in getattr(inner, "__dict__", {}).values():
+        has_rows = is_frame(value) or hasattr(value, "iloc") or isinstance(value, list | tuple | np.ndarray)
+        if has_rows and getattr(value, "shape", True) != () and len(value) == len(inner):
+            some = spread(len(value), _ROWS_COMPARED).tolist()
+            rows = (
+                value.iloc[some].to_numpy().tolist() if hasattr(value, "iloc") else [value[n] for n in some]
+            )
+            found += [*chain(*map(_plain_cells, rows))]
+    return found
+
+
+def _plain_cells(row: Any) -> list[Any]:
+    cells = row.values() if isinstance(row, dict) else row if isinstance(row, list | tuple) else [row]
+    return [
+        int(cell) if isinstance(cell, Integral) else os.path.basename(cell)
+        for cell in islice(cells, _CELLS_COMPARED)
+        if isinstance(cell, Integral | str | Path)
+    ]
+
+
 class Opaque(Samples):
     format, reads, channels, disk_bytes, stamp = OPAQUE, "its own data", 3, 0, ""
 
@@ -105,8 +131,9 @@ class Opaque(Samples):
         self.has_targets = values is not None
         if values is None:
             values = np.zeros(0 if is_stream(dataset) else len(dataset), np.int64)
-        classes = getattr(_within_subsets(dataset)[0], "classes", None) if values.dtype.kind != "f" else None
+        classes = getattr(within_subsets(dataset)[0], "classes", None) if values.dtype.kind != "f" else None
         self.targets = Targets(values, list(classes or ()))
+        self.digest = None if is_stream(dataset) else digest(values, *_lists_of_samples(dataset))
 
     def image(self, index: int) -> NoReturn:
         raise BenchlibError(

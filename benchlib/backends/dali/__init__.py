@@ -54,6 +54,7 @@ DALI_CPU = Backend(
     f"{__name__}.loader:DaliLoader",
     ("files",),
     first_unsupported=_first_unsupported,
+    takes_any_batches=False,
     requires="nvidia.dali",
     install="pip install nvidia-dali-cuda120",
 )

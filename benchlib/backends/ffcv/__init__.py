@@ -34,6 +34,7 @@ FFCV = Backend(
     FfcvOptions,
     first_unsupported=_first_unsupported,
     makes_views=False,
+    takes_any_batches=False,
     lineup={"encoding": ("jpeg", "raw")},
     in_full_lineup={"variant": "stock", "encoding": "jpeg"},
     requires="ffcv",

@@ -132,7 +132,6 @@ class FfcvLoader(Engine):
                 num_workers=threads,
                 os_cache=True,
                 order=OrderOption.SEQUENTIAL,  # unused: `_order` decides
-                seed=settings.seed % 2**31,
                 pipelines=pipelines,
                 batches_ahead=_BATCHES_AHEAD,
             )
@@ -166,6 +165,7 @@ class FfcvLoader(Engine):
         if self.fully_random or not self.settings.shuffle:
             return super()._order(epoch)
         self._quasi_random = self._quasi_random or QuasiRandom(self._ffcv)
+        self._quasi_random.seed = self.settings.seed_of_order % 2**31
         # It shuffles this table in place, so that no epoch could be replayed.
         pages = self._quasi_random.page_to_samples_array.copy()
         order = self._quasi_random.sample_order(epoch)

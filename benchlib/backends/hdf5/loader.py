@@ -114,10 +114,10 @@ class Hdf5Loader(DataLoaderBackend, ChunkAware):
         if len(self.samples) != known:
             self._release()  # workers hold the old labels and extents
             self.classes, selection = list(self.samples.classes), self.settings.selection
-            if self._chosen is None:
+            if self.chosen is None:
                 self._indices = np.arange(len(self.samples))
-            if selection.repeats:
-                self._drawn = selection.draws(self.samples, self.settings.seed)
+            if self._drawn:
+                self._drawn = selection.draws(self.samples)
 
     def close(self) -> None:
         super().close()

@@ -27,35 +27,37 @@ from benchlib.sources.samples import Samples
 
 
 class OwnCodeWorker:
-    def __init__(self, assembler: Assembler, steps: Steps, seed: int, keeps_index: bool) -> None:
-        self._assembler, self._steps, self._seed, self._keeps_index = assembler, steps, seed, keeps_index
+    def __init__(self, assembler: Assembler, steps: Steps, keeps_index: bool) -> None:
+        self._assembler, self._steps, self._keeps_index = assembler, steps, keeps_index
         self._opened: tuple[int, Store, Jobs, Worker] | None = None
         assembler.samples.close()  # the processes that are about to start must not inherit an open file
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_opened": None}
 
-    def _pictures(self, part: Part, epoch: int) -> Iterator[Image.Image]:
+    def _pictures(self, part: Part, seed: int, epoch: int) -> Iterator[Image.Image]:
         samples = self._assembler.samples
         if not self._opened or self._opened[0] != os.getpid():
             store, plain = Store(samples, self._keeps_index), ((0.0,) * 3, (1.0,) * 3)
             jobs = Jobs(store, [self._steps], plain, any_shape=True)
             self._opened = os.getpid(), store, jobs, Worker(store)
-        job, worker = self._opened[2].for_epoch(self._seed, epoch), self._opened[3]
+        job, worker = self._opened[2].for_epoch(seed, epoch), self._opened[3]
         for slot in range(len(part.indices)):
             picture = Image.fromarray(worker.pixels(job, part(slice(slot, slot + 1))))
             yield picture.convert("L") if samples.channels == 1 else picture
 
-    def batch(self, indices: np.ndarray, draws: np.ndarray, epoch: int, rows: Any) -> tuple[Any, Any]:
+    def batch(
+        self, indices: np.ndarray, draws: np.ndarray, seed: int, epoch: int, rows: Any
+    ) -> tuple[Any, Any]:
         """`rows` are the stored ones and whether they are planar, if they have been read already."""
         samples: Any = self._assembler.samples
         if samples.are_pictures:
             places = rows and in_memory(rows[0], np.arange(len(indices)), rows[1])
-            items = self._pictures(Part(indices, draws, places, []), epoch)
+            items = self._pictures(Part(indices, draws, places, []), seed, epoch)
         else:
             items = map(samples.item_of, rows[0]) if rows else map(samples.item, indices.tolist())
         with samples.fetching(() if rows else indices):
-            return self._assembler.batch(indices, sample_seeds(draws, self._seed, epoch), items)
+            return self._assembler.batch(indices, sample_seeds(draws, seed, epoch), items)
 
     def __del__(self) -> None:
         if self._opened:
@@ -77,10 +79,8 @@ class OwnCodeLoader(ThreadedLoader):
         rest = Compose(settings.own_code.rest) if settings.own_code else settings.transform
         hooks = {"transform": rest, "target_transform": settings.target_transform}
         transform, target_transform = (processes.portable(name, hook) for name, hook in hooks.items())
-        assembler = Assembler(samples, transform, target_transform, True)
-        self._make_worker = partial(
-            OwnCodeWorker, assembler, settings.steps, settings.seed, options.jpeg_index
-        )
+        assembler = Assembler(samples, transform, target_transform, True, settings.delivers_as_given)
+        self._make_worker = partial(OwnCodeWorker, assembler, settings.steps, options.jpeg_index)
         self._start_threads()
 
     def _task(self, epoch: int, order: Order) -> tuple[Any, ...]:
@@ -88,15 +88,18 @@ class OwnCodeLoader(ThreadedLoader):
         rows = None
         if order.rows is not None and self._ring is not None:
             rows = self._ring[order.rows], self._blocks.planar
-        return "batch", order.indices, order.draws, epoch, rows
+        return "batch", order.indices, order.draws, self.settings.seed, epoch, rows
 
     def _batches(self, batches: list[np.ndarray], epoch: int) -> Batches:
         tasks = map(partial(self._task, epoch), self._orders(batches, epoch))
         try:
-            with closing(self._pool.results(self._make_worker, tasks)) as results:
+            with closing(self._pool.results(self._make_worker, tasks, self.worker_seed(epoch))) as results:
                 yield from results
         finally:
             call_off(self._tasks)
+
+    def restart_workers(self) -> None:
+        self._pool.stop()
 
     def _release(self) -> None:
         self._pool.stop()

@@ -3,22 +3,24 @@
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from itertools import islice
 from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import DataLoader, default_collate
+from torch.utils.data import DataLoader, default_collate, default_convert, get_worker_info
 
 from benchlib.errors import BenchlibError
 from benchlib.loading.description import OWN_CODE, StepList
 from benchlib.loading.engine import Engine
 from benchlib.loading.epochs import Batches
+from benchlib.loading.own_sampler import EpochTeller
 from benchlib.loading.settings import Settings
 from benchlib.loading.transfer import CudaSender
 from benchlib.loading.workers.assemble import callers_randomness_kept, seed_all
 from benchlib.loading.workers.loader import InProcesses, WorkerOptions
+from benchlib.loading.workers.pipeline_generators import PipelineGenerators
 from benchlib.loading.workers.pool import PREFETCH_FACTOR, start_worker
 from benchlib.order.epoch import sample_seeds
 from benchlib.sources.datasets import Opaque
@@ -28,39 +30,56 @@ Collate = Callable[[list[Any]], Any]
 
 @dataclass(frozen=True)
 class _Fetch:
+    """Makes a batch as a DataLoader's worker does, with each sample's own seed."""
+
     dataset: Any
     collate: Collate
+    is_unbatched: bool
 
-    def __call__(self, task: tuple[list[int], list[int]]) -> Any:
-        indices, seeds = task
+    @cached_property
+    def _generators(self) -> PipelineGenerators:
+        return PipelineGenerators(self.dataset, self.collate)
+
+    def _seed(self, seed: int) -> None:
+        seed_all(seed)
+        self._generators.seed(seed)
+
+    def batch(self, keys: list[Any], seeds: list[int]) -> Any:
         with callers_randomness_kept():
-            if getattr(self.dataset, "__getitems__", None):
-                seed_all(seeds[0])
-                return self.collate(self.dataset.__getitems__(indices))
+            if getattr(self.dataset, "__getitems__", None) and not self.is_unbatched:
+                self._seed(seeds[0])
+                return self.collate(self.dataset.__getitems__(keys))
             items = []
-            for index, seed in zip(indices, seeds, strict=True):
-                seed_all(seed)
-                items.append(self.dataset[index])
-            return self.collate(items)
+            for key, seed in zip(keys, seeds, strict=True):
+                self._seed(seed)
+                items.append(self.dataset[key])
+            return self.collate(items[0] if self.is_unbatched else items)
 
 
-@dataclass(frozen=True)
-class _Worker:
-    batch: Callable[[Any], Any]
+def _start_stream_worker(on_start: Callable[[int], None] | None, worker: int) -> None:
+    info = get_worker_info()
+    assert info
+    PipelineGenerators(info.dataset).seed(info.seed % 2**32)
+    if on_start:
+        on_start(worker)
 
 
 class DatasetLoader(Engine):
     samples: Opaque
+    _takes_any_key = True
 
     def __init__(
         self, samples: Opaque, settings: Settings, options: WorkerOptions, collate: Collate | None
     ) -> None:
         super().__init__(samples, settings)
         processes = InProcesses(settings.workers, options, self.device.type == "cuda")
-        self._pool, self.collate_fn = processes.pool, collate or default_collate
+        self._pool, self.collate_fn = (
+            processes.pool,
+            collate or (default_convert if settings.is_unbatched else default_collate),
+        )
         self.batches_ahead, self.batches_per_cycle = processes.pace
-        self._make_worker = partial(
-            _Worker, processes.portable("Dataset", _Fetch(samples.dataset, self.collate_fn))
+        self._fetch = processes.portable(
+            "Dataset", _Fetch(samples.dataset, self.collate_fn, settings.is_unbatched)
         )
 
     @property
@@ -70,9 +89,15 @@ class DatasetLoader(Engine):
     def _batches(self, batches: list[np.ndarray], epoch: int) -> Batches:
         seeds = map(partial(sample_seeds, seed=self.settings.seed, epoch=epoch), self._draws(batches))
         tasks = (
-            ("batch", (indices.tolist(), some.tolist())) for indices, some in zip(batches, seeds, strict=True)
+            ("batch", self.keys_of(indices), some.tolist())
+            for indices, some in zip(batches, seeds, strict=True)
         )
-        return self._pool.results(self._make_worker, tasks)
+        fetch = self._fetch
+        return self._pool.results(lambda: fetch, tasks, self.worker_seed(epoch))
+
+    def restart_workers(self) -> None:
+        self._pool.stop()
+        vars(getattr(self._fetch, "function", self._fetch)).pop("_generators", None)
 
     def _as_tensors(self, batch: Any) -> Any:
         return batch
@@ -89,6 +114,8 @@ class DatasetLoader(Engine):
 class StreamLoader(DatasetLoader):
     """An IterableDataset decides its own order, and how workers and ranks share it."""
 
+    is_stream = True
+
     def __init__(
         self, samples: Opaque, settings: Settings, options: WorkerOptions, collate: Collate | None
     ) -> None:
@@ -97,12 +124,16 @@ class StreamLoader(DatasetLoader):
                 "An IterableDataset has no indices. Leave out subset, sampling and with_index."
             )
         super().__init__(samples, settings, options, collate)
+        self._teller = EpochTeller(samples.dataset)
         self._arguments: dict[str, Any] = {"num_workers": settings.workers, "drop_last": settings.drop_last}
         if settings.workers:
             self._arguments |= {
                 "prefetch_factor": options.prefetch_factor or PREFETCH_FACTOR,
                 "multiprocessing_context": options.start_method,
-                "worker_init_fn": partial(start_worker, os.getpid(), options.worker_init_fn),
+                "worker_init_fn": partial(
+                    start_worker, os.getpid(), partial(_start_stream_worker, options.worker_init_fn)
+                ),
+                "timeout": options.timeout,
             }
 
     def _dataloader(self, epoch: int) -> DataLoader:
@@ -110,7 +141,7 @@ class StreamLoader(DatasetLoader):
         seed = int(np.random.SeedSequence([self.settings.seed, epoch]).generate_state(1)[0])
         return DataLoader(
             self.samples.dataset,
-            self.batch_size,
+            None if self.settings.is_unbatched else self.batch_size,
             collate_fn=self.collate_fn,
             generator=torch.Generator().manual_seed(seed),
             **self._arguments,
@@ -130,7 +161,7 @@ class StreamLoader(DatasetLoader):
         return self._stream(epoch, resume[1] if resume[0] == epoch else 0)
 
     def _stream(self, epoch: int, first: int) -> Iterator[Any]:
-        getattr(self.samples.dataset, "set_epoch", lambda epoch: None)(epoch)
+        self._teller.tell(epoch)
         batches: Iterator[Any] = islice(self._dataloader(epoch), first, None)
         if self.device.type == "cuda":
             batches = CudaSender(self.device, self._finished, pins_anew=True).one_ahead(batches)

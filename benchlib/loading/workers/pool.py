@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader, Dataset, get_worker_info
 
 from benchlib.errors import BenchlibError
 from benchlib.parallel import exit_with, main_guard_advice, never_collect
@@ -20,11 +20,11 @@ Task = tuple[Any, ...]  # the name of one of the worker's methods, and its argum
 
 class _Dispatch(Dataset):
     def __init__(self, worker: object) -> None:
-        self._worker = worker
+        self.worker: Any = worker
 
     def __getitem__(self, task: Task) -> Any:
         try:
-            return getattr(self._worker, task[0])(*task[1:])
+            return getattr(self.worker, task[0])(*task[1:])
         except BenchlibError as error:  # raising it here would bury its message in a traceback
             return BenchlibError(str(error))
 
@@ -32,10 +32,12 @@ class _Dispatch(Dataset):
 class _Tasks:
     """The DataLoader's sampler. It stays in the main process, so it can change between passes."""
 
-    current: Iterable[Task] = ()
+    current: Iterator[Task] = iter(())
 
     def __iter__(self) -> Iterator[Task]:
-        return iter(self.current)
+        # The DataLoader keeps this iterator. It must not hold the tasks, which may hold the whole loader.
+        while task := next(self.current, None):
+            yield task
 
 
 def _unchanged(result: Any) -> Any:
@@ -44,6 +46,9 @@ def _unchanged(result: Any) -> Any:
 
 def start_worker(owner: int, on_start: Callable[[int], None] | None, worker: int) -> None:
     exit_with(owner)  # PyTorch watches a worker's parent, which under forkserver outlives the owner
+    info = get_worker_info()
+    if info and isinstance(info.dataset, _Dispatch) and hasattr(info.dataset.worker, "dataset"):
+        object.__setattr__(info, "dataset", info.dataset.worker.dataset)  # the user's code expects their own
     if on_start:
         on_start(worker)
 
@@ -58,6 +63,7 @@ class Pool:
         *,
         pin_memory: bool,
         prefetch_factor: int = PREFETCH_FACTOR,
+        timeout: float = 0,
         on_start: Callable[[int], None] | None = None,
     ) -> None:
         self._on_start = on_start
@@ -67,11 +73,14 @@ class Pool:
                 "persistent_workers": True,
                 "prefetch_factor": prefetch_factor,
                 "multiprocessing_context": start_method,
+                "timeout": timeout,
             }
         self._tasks = _Tasks()
         self._dataloader: DataLoader | None = None
 
-    def results(self, make_worker: Callable[[], object], tasks: Iterable[Task]) -> Generator[Any, None, None]:
+    def results(
+        self, make_worker: Callable[[], object], tasks: Iterable[Task], seed: int = 0
+    ) -> Generator[Any, None, None]:
         """`make_worker` is called when the pool starts. Each process gets a copy of what it returns."""
         if self._dataloader is None:
             self._dataloader = DataLoader(
@@ -80,10 +89,11 @@ class Pool:
                 sampler=self._tasks,
                 collate_fn=_unchanged,
                 worker_init_fn=partial(start_worker, os.getpid(), self._on_start),
-                generator=torch.Generator(),  # or each epoch draws from the caller's random stream
+                generator=torch.Generator().manual_seed(seed),  # or it draws from the caller's stream
                 **self._options,
             )
-        mine, self._tasks.current = self._tasks, tasks
+        sampler = self._tasks
+        sampler.current = mine = iter(tasks)
         try:
             for result in self._dataloader:
                 if isinstance(result, BenchlibError):
@@ -107,7 +117,8 @@ class Pool:
                 ) from error
             raise
         finally:
-            mine.current = ()  # they may refer to the loader, which could then not be dropped
+            if sampler.current is mine:
+                sampler.current = iter(())
 
     def leave_to_parent(self) -> None:
         """After a fork."""
@@ -116,7 +127,7 @@ class Pool:
 
     def stop(self, error: BaseException | None = None) -> None:
         """A DataLoader ends its workers once nothing refers to it, and the frames of its `error` do."""
-        self._dataloader, self._tasks.current = None, ()
+        self._dataloader, self._tasks.current = None, iter(())
         while error is not None:
             traceback.clear_frames(error.__traceback__)
             error = error.__context__

@@ -22,16 +22,16 @@ class Portable:
     """A function that is pickled with its code, so that lambdas and a notebook's classes can travel."""
 
     def __init__(self, name: str, function: Callable[[Any], Any]) -> None:
-        self._name, self._function = name, function
+        self._name, self.function = name, function
 
     def __call__(self, value: Any) -> Any:
-        return self._function(value)
+        return self.function(value)
 
     def __reduce__(self) -> tuple[Any, ...]:
         import cloudpickle
 
         try:
-            return cloudpickle.loads, (cloudpickle.dumps(self._function),)
+            return cloudpickle.loads, (cloudpickle.dumps(self.function),)
         except Exception as error:  # whatever it holds may raise anything
             raise BenchlibError(
                 f"The {self._name} cannot be sent to worker processes: {error}. Let it open files and make "
@@ -55,7 +55,7 @@ class _Rehearsal(pickle.Pickler):
 
 def check_can_start(loader: object) -> None:
     """For a user's DataLoader, whose workers would otherwise die with no more than their process ids."""
-    if not isinstance(loader, DataLoader) or not loader.num_workers:
+    if not isinstance(loader, DataLoader) or hasattr(loader, "backend") or not loader.num_workers:
         return
     context = loader.multiprocessing_context
     if (method := start_method_of(context and context.get_start_method())) == "fork":

@@ -32,12 +32,12 @@ class Collate:
     seed: int
     epoch: int
 
-    def batch(self, items: Items, epoch: int) -> tuple[Any, Any, np.ndarray]:
+    def batch(self, items: Items, seed: int, epoch: int) -> tuple[Any, Any, np.ndarray]:
         rows, files = np.array([row for row, _ in items]), [data for _, data in items]
-        return *self.assembler.batch_of_files(rows, sample_seeds(rows, self.seed, epoch), files), rows
+        return *self.assembler.batch_of_files(rows, sample_seeds(rows, seed, epoch), files), rows
 
     def __call__(self, items: Items) -> tuple[Any, Any, np.ndarray]:
-        return self.batch(items, self.epoch)
+        return self.batch(items, self.seed, self.epoch)
 
 
 class StreamingLoader(Engine):
@@ -60,6 +60,7 @@ class StreamingLoader(Engine):
             self._dataloader_options = {
                 "num_workers": settings.workers,
                 "prefetch_factor": options.prefetch_factor or PREFETCH_FACTOR,
+                "timeout": options.timeout,
                 "multiprocessing_context": options.start_method,
                 "worker_init_fn": processes.portable("worker_init_fn", options.worker_init_fn),
             }
@@ -73,15 +74,18 @@ class StreamingLoader(Engine):
         """Returns the library's loader of what `collate` gives. `options` are a DataLoader's."""
 
     def _collated(self, epoch: int, done: int) -> Iterator[Any]:
-        options = {**self._dataloader_options, "generator": torch.Generator()}
+        options = {
+            **self._dataloader_options,
+            "generator": torch.Generator().manual_seed(self.worker_seed(epoch)),
+        }
         if options["num_workers"]:
             options["worker_init_fn"] = partial(start_worker, os.getpid(), options["worker_init_fn"])
         collate = Collate(self._assembler, self.settings.seed, epoch)
         if not self._decodes_apart:
             return islice(self._dataloader(epoch, collate, **options), done, len(self))
         batches = islice(self._dataloader(epoch, list, **options), done, len(self))
-        tasks = (("batch", items, epoch) for items in batches)
-        return self._pool.results(lambda: collate, tasks)
+        tasks = (("batch", items, collate.seed, epoch) for items in batches)
+        return self._pool.results(lambda: collate, tasks, self.worker_seed(epoch))
 
     def _batches(self, batches: list[np.ndarray], epoch: int) -> Batches:
         self.samples.close()
@@ -94,6 +98,9 @@ class StreamingLoader(Engine):
         expected = min(self._count(), len(self) * self.batch_size) - done * self.batch_size
         if count < expected:
             raise ShortEpoch(f"{self.backend} delivered {count:,} of {expected:,} samples in an epoch.")
+
+    def restart_workers(self) -> None:
+        self._pool.stop()
 
     def _release(self) -> None:
         self._pool.stop()
