@@ -4,6 +4,7 @@ import os
 import matplotlib
 import numpy as np
 import pytest
+import torch
 from hypothesis import settings
 from PIL import Image
 
@@ -22,6 +23,12 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session", autouse=True)
 def _own_cache(tmp_path_factory):
     os.environ["BENCHLIB_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    """A loader that is given no seed draws one from torch's generator."""
+    torch.manual_seed(0)
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -102,7 +102,7 @@ class InvertingRecipe(Recipe):
 @pytest.mark.parametrize("backend", CPU_BACKENDS)
 def test_a_new_step_is_run_or_named_and_never_dropped(tree, backend):
     require_backend(backend)
-    options = {"backend": backend, "dtype": "uint8", "workers": 0}
+    options = {"backend": backend, "dtype": "uint8", "workers": 0, "seed": 0}
     if BACKENDS[backend].first_unsupported is None:
         plain, inverted = (
             all_images(benchlib.load(tree, recipe=kind(size=16), **options))

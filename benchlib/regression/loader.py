@@ -11,8 +11,8 @@ import torch
 
 from benchlib.errors import BenchlibError, check_bool, check_int, check_names
 from benchlib.formats.location import Source, as_path
-from benchlib.limits import usable_cores
 from benchlib.loading.epochs import Batches, EpochLoader
+from benchlib.loading.ranks import cores_per_rank
 from benchlib.loading.settings import device_name, resolve_device
 from benchlib.loading.workers.pool import PREFETCH_FACTOR, Pool
 from benchlib.regression.by_chunk import batches_by_chunk
@@ -41,7 +41,7 @@ class RegressionLoader(EpochLoader):
         weighted: bool,
     ) -> None:
         super().__init__(batch_size, drop_last)
-        self.dataset, self.sampler = dataset, sampler
+        self.dataset, self.sampler, sampler.is_in_a_dataloader = dataset, sampler, False
         self._device_name, self.device = device, resolve_device(device)
         self._weights = sampler.weights if weighted else None
         # Gathering a batch in memory takes less time than handing it over from another process would.
@@ -98,7 +98,7 @@ class RegressionLoader(EpochLoader):
     def _restart_after_fork(self) -> None:
         self._pool.leave_to_parent()
 
-    def _join_ranks(self) -> None:
+    def join_ranks(self) -> None:
         if self.sampler.join_ranks():
             self.device = resolve_device(self._device_name)
 
@@ -120,7 +120,7 @@ def load_regression(
     bins: int | None = None,
     pairs: int | None = None,
     batch_size: int = 64,
-    seed: int = 0,
+    seed: int | None = None,
     workers: int | None = None,
     device: str | torch.device | None = None,
     drop_last: bool = False,
@@ -157,7 +157,7 @@ def load_regression(
         max_repeats: No row comes more often than this in an epoch.
         draws: Rows in an epoch. By default as many as there are.
         pairs: Makes an epoch that many pairs of rows, with the difference of their targets.
-        seed: Decides the order, together with the epoch.
+        seed: Decides the order, together with the epoch. By default torch's generator draws it.
     """
     check_names(
         "option", balancing, [*list(inspect.signature(load_regression).parameters)[1:-1], *_BALANCING]
@@ -176,7 +176,7 @@ def load_regression(
     options: dict[str, Any] = {"sampling": sampling, "bins": bins, "pairs": pairs, "seed": seed, **balancing}
     common: dict[str, Any] = {
         "batch_size": check_int("batch_size", batch_size, 1),
-        "workers": usable_cores() if workers is None else check_int("workers", workers, 0),
+        "workers": cores_per_rank() if workers is None else check_int("workers", workers, 0),
         "device": device_name(device),
     }
     resolve_device(common["device"])  # raises before the data is read

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from torch.utils.data import Sampler
+from torch.utils.data import DistributedSampler
 
 from benchlib.errors import BenchlibError, check_choice, check_int
-from benchlib.loading.ranks import rank_and_world_size, sharded_by_caller
+from benchlib.loading.ranks import accelerators_state, rank_and_world_size
+from benchlib.loading.seeds import Seeds
 from benchlib.order.chunked import chunk_sequence, in_windows
 from benchlib.order.epoch import shard, shard_size
 from benchlib.order.histogram import Balance, Histogram, magnitudes
@@ -32,7 +33,7 @@ def _warn_of_outliers(histogram: Histogram, remedy: str) -> None:
         )
 
 
-class RegressionSampler(Sampler):
+class RegressionSampler(DistributedSampler):
     """Yields row numbers, or `(i, j)` with `pairs`, for a DataLoader over a `RegressionDataset`.
 
     Each pass is the next epoch, and `set_epoch` replays one. Each rank gets its own share.
@@ -48,7 +49,7 @@ class RegressionSampler(Sampler):
         max_repeats: No row comes more often than this in an epoch.
         draws: Rows in an epoch. By default as many as there are.
         pairs: Makes an epoch that many pairs of rows, with the difference of their targets.
-        seed: Decides the order, together with the epoch.
+        seed: Decides the order, together with the epoch. By default torch's generator draws it.
     """
 
     def __init__(
@@ -64,7 +65,7 @@ class RegressionSampler(Sampler):
         max_repeats: int | None = None,
         draws: int | None = None,
         pairs: int | None = None,
-        seed: int = 0,
+        seed: int | None = None,
     ) -> None:
         check_choice("sampling", sampling, ("shuffle", "sequential", "histogram"))
         check_choice("split", split, ("train", "val", "test"))
@@ -75,7 +76,11 @@ class RegressionSampler(Sampler):
             )
         if bad := np.count_nonzero(~np.isfinite(self._targets).reshape(len(self._targets), -1).all(axis=1)):
             raise BenchlibError(f"{bad:,} targets are NaN or infinite. Leave their rows out.")
-        self._training, self._seed, self._next_epoch = split == "train", check_int("seed", seed, 0), 0
+        self._training, self._next_epoch = split == "train", 0
+        self._seeds = Seeds.of(
+            0 if seed is None and not self._training else seed
+        )  # evaluation is the same always
+        self.is_in_a_dataloader = True  # which Accelerate shares out by itself, whatever the sampler does
         self._sampling = sampling if self._training else "sequential"
         self._pairs = None if pairs is None else check_int("pairs", pairs, 1)
         default_bins = 64 if pairs is None else 256
@@ -126,9 +131,15 @@ class RegressionSampler(Sampler):
         self.rank, self.world_size = rank_and_world_size()
         return self.world_size > 1
 
+    @property
+    def _is_shared_out_later(self) -> bool:
+        return self.is_in_a_dataloader and accelerators_state() is not None
+
     def _of_all_ranks(self, epoch: int) -> np.ndarray:
         self.join_ranks()
-        rng = np.random.default_rng([self._seed, 0 if self._sampling == "sequential" else epoch])
+        if self.world_size > 1:
+            self._seeds.agree(f"regression-{self._total}", self.world_size)
+        rng = np.random.default_rng([self._seeds.of_order, 0 if self._sampling == "sequential" else epoch])
         if self._balanced is not None:
             return self._balanced.draw(rng)
         if self._pairs:
@@ -139,16 +150,16 @@ class RegressionSampler(Sampler):
         """Not public. The same draws chunk by chunk, and their order of delivery. None if that is no use."""
         if self._pairs or self._sampling == "sequential":
             return None
-        sequence = chunk_sequence(np.sort(self._of_all_ranks(epoch)), starts, self._seed, epoch)
+        sequence = chunk_sequence(np.sort(self._of_all_ranks(epoch)), starts, self._seeds.of_order, epoch)
         sequence = shard(sequence, self.rank, self.world_size, even=True, contiguous=True)
         return sequence, in_windows(
-            len(sequence), window, np.random.default_rng([self._seed, epoch, self.rank])
+            len(sequence), window, np.random.default_rng([self._seeds.of_order, epoch, self.rank])
         )
 
     def indices(self, epoch: int) -> np.ndarray:
         """This rank's draws for an epoch, shaped (N,), or (N, 2) for pairs."""
         drawn = self._of_all_ranks(epoch)
-        if self.world_size == 1 or sharded_by_caller():
+        if self.world_size == 1 or self._is_shared_out_later:
             return drawn
         return drawn[shard(np.arange(self._total), self.rank, self.world_size, even=self._training)]
 
@@ -157,7 +168,7 @@ class RegressionSampler(Sampler):
 
     def __len__(self) -> int:
         self.join_ranks()
-        if sharded_by_caller():
+        if self._is_shared_out_later:
             return self._total
         return shard_size(self._total, self.rank, self.world_size, even=self._training)
 

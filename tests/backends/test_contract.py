@@ -94,7 +94,9 @@ def true_shuffle(seed):
 
 
 def load(source, case, **options):
-    return benchlib.load(source, **{"recipe": SMALL, "batch_size": 4, "workers": 2, **case, **options})
+    return benchlib.load(
+        source, **{"recipe": SMALL, "batch_size": 4, "workers": 2, "seed": 0, **case, **options}
+    )
 
 
 @pytest.fixture(scope="module")

@@ -185,7 +185,7 @@ def index_bytes():
 
 
 def epoch(source, **options):
-    with benchlib.load(source, backend="native", recipe=CROP, batch_size=5, **options) as loader:
+    with benchlib.load(source, backend="native", seed=0, recipe=CROP, batch_size=5, **options) as loader:
         return all_images(loader)
 
 
@@ -269,7 +269,7 @@ def test_png_and_webp_have_pillows_pixels(tmp_path):
             tmp_path / "plain" / str(number % 2) / f"{number:02}.bmp",
             encoded(from_array(pillows(data)), "BMP"),
         )
-    with benchlib.load(tmp_path / "given", backend="native", recipe=CROP) as loader:
+    with benchlib.load(tmp_path / "given", backend="native", seed=0, recipe=CROP) as loader:
         assert torch.equal(all_images(loader), epoch(tmp_path / "plain"))
         assert loader.decoded() == {name: len(some) for name, some in files.items()}
 

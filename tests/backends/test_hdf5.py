@@ -30,7 +30,7 @@ def write(path, **datasets):
 
 def load(path, **options):
     return benchlib.load(
-        path, **{"backend": "hdf5", "recipe": "none", "dtype": "uint8", "workers": 0, **options}
+        path, **{"backend": "hdf5", "recipe": "none", "dtype": "uint8", "workers": 0, "seed": 0, **options}
     )
 
 
@@ -266,7 +266,7 @@ def test_chunk_aware_loading_passes_verification(varied_tree):
 @pytest.mark.parametrize("options", [{"backend": "hdf5"}, {"backend": "native", "format": "hdf5"}])
 def test_a_copy_that_nobody_asked_for_keeps_the_whole_image(tree, options):
     transform = transforms.Compose([transforms.Resize((16, 16)), transforms.PILToTensor()])
-    options = {"transform": transform, "dtype": "uint8", "shuffle": False, "workers": 0, **options}
+    options = {"transform": transform, "dtype": "uint8", "shuffle": False, "workers": 0, "seed": 0, **options}
     expected = torch.stack([image for image, _ in ImageFolder(tree, transform)]).int()
     assert (all_images(benchlib.load(tree, **options)) - expected).abs().max() <= 1
     with pytest.raises(BenchlibError, match=r"centre square.*fit='crop'"):

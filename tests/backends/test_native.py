@@ -37,7 +37,9 @@ PIXELS = np.random.default_rng(0).integers(0, 4, (200, 6, 5, 3), np.uint8)
 
 
 def load(source, **options):
-    return benchlib.load(source, **{"backend": "native", "recipe": SMALL, "batch_size": 4, **options})
+    return benchlib.load(
+        source, **{"backend": "native", "recipe": SMALL, "batch_size": 4, "seed": 0, **options}
+    )
 
 
 def write(path, pixels=PIXELS, userblock_size=0, **storage):

@@ -35,7 +35,7 @@ def test_it_runs_any_recipe_and_own_code_as_pytorch_does(tree, peer):
     for options in ({"transform": mine}, {"recipe": "dino", "image_size": 32}):
         batches = []
         for backend in (peer, "pytorch"):
-            with benchlib.load(tree, backend=backend, shuffle=False, workers=1, **options) as loader:
+            with benchlib.load(tree, backend=backend, shuffle=False, workers=1, seed=0, **options) as loader:
                 ((images, _),) = loader
                 batches.append(images[-1] if isinstance(images, list) else images)
         assert torch.equal(*batches)

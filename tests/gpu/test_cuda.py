@@ -41,7 +41,7 @@ def test_a_loader_gives_on_the_device_what_it_gives_on_the_cpu(device, tmp_path,
     with h5py.File(tmp_path / "a.h5", "w") as file:
         file["images"] = np.random.default_rng(0).integers(0, 256, (30, 40, 40, 3), np.uint8)
         file["labels"] = np.arange(30) % 7
-    options = {"backend": backend, "dtype": dtype, "image_size": 32, "batch_size": 4, "workers": 1}
+    options = {"backend": backend, "dtype": dtype, "image_size": 32, "batch_size": 4, "workers": 1, "seed": 0}
     with benchlib.load(tmp_path / "a.h5", **options) as loader:
         expected = list(loader)
     with benchlib.load(tmp_path / "a.h5", device=device, copy=False, **options) as loader:

@@ -30,7 +30,7 @@ def file(tmp_path):
 
 
 def load(path, **options):
-    return benchlib.load_regression(path, **{"x": "X", "y": "Y", "batch_size": 8, **options})
+    return benchlib.load_regression(path, **{"x": "X", "y": "Y", "batch_size": 8, "seed": 0, **options})
 
 
 def rows_of(loader):
@@ -111,7 +111,7 @@ def test_the_dataset_and_sampler_work_in_a_users_dataloader(file, memory_mb, wor
     theirs = DataLoader(
         dataset,
         8,
-        sampler=benchlib.RegressionSampler(dataset.targets, sampling="histogram", pairs=pairs),
+        sampler=benchlib.RegressionSampler(dataset.targets, sampling="histogram", pairs=pairs, seed=0),
         num_workers=workers,
     )
     ours = load(file, sampling="histogram", pairs=pairs)

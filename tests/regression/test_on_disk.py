@@ -18,7 +18,7 @@ def test_each_chunk_is_read_once_and_the_draws_stay_the_same(tmp_path, monkeypat
         with h5py.File(path, "w") as file:
             file.create_dataset("X", data=np.c_[rows, -rows], chunks=(100, 2), compression="gzip")
             file["Y"] = rows**2
-    loader = benchlib.load_regression(paths, x="X", y="Y", memory_mb=0, workers=0, **options)
+    loader = benchlib.load_regression(paths, x="X", y="Y", memory_mb=0, seed=0, workers=0, **options)
     reads, read = [], Hdf5Columns.read
     monkeypatch.setattr(Hdf5Columns, "read", lambda self, rows: reads.append(rows) or read(self, rows))
     x, y = map(torch.cat, zip(*loader, strict=True))
@@ -27,7 +27,7 @@ def test_each_chunk_is_read_once_and_the_draws_stay_the_same(tmp_path, monkeypat
     assert len((x[:64, 0] // 100).unique()) > 5
     if "drop_last" not in options:
         assert sorted(x[:, 0].tolist()) == sorted(loader.sampler.indices(0).tolist())
-    with benchlib.load_regression(paths, x="X", y="Y", memory_mb=0, workers=2, **options) as other:
+    with benchlib.load_regression(paths, x="X", y="Y", memory_mb=0, seed=0, workers=2, **options) as other:
         assert torch.equal(torch.cat([inputs for inputs, _ in other]), x)
 
 

@@ -18,7 +18,7 @@ SMOOTH = gaussian_filter1d(SHARE, 1.0, mode="constant")
 
 
 def balanced(targets=TARGETS, **options):
-    return RegressionSampler(targets, **{"sampling": "histogram", "bins": 5, **options})
+    return RegressionSampler(targets, **{"sampling": "histogram", "bins": 5, "seed": 0, **options})
 
 
 def fits(observed, weights):

@@ -160,6 +160,6 @@ def test_dali_reads_usual_files_itself_and_names_one_that_it_fails_on(tmp_path):
 
     put(tmp_path / "png" / "stray.jpg", with_stray_bytes(encoded(PICTURE)))
     with benchlib.load(tmp_path, backend="dali-cpu", workers=1) as loader:
-        loader._standins = {}
+        loader.current.engine._standins = {}
         with pytest.raises(BenchlibError, match=r"DALI failed on .*stray\.jpg"):
             list(loader)

@@ -55,7 +55,7 @@ COPIES = {
     "blosc.h5": {"size": 32, "chunk": 8, "compression": "blosc2"},
     "shards/train.tar": {"shards": 3},
 }
-OPTIONS = {"recipe": SMALL, "batch_size": 5, "workers": 2}
+OPTIONS = {"recipe": SMALL, "batch_size": 5, "workers": 2, "seed": 0}
 
 
 @pytest.fixture(scope="module")

@@ -73,7 +73,7 @@ def of_pairs(samplers: Mapping[str, RegressionSampler], targets: np.ndarray, bin
 def first_row_mistake(targets: np.ndarray, bins: int) -> str:
     first_rows = np.unique(bin_of(magnitudes(targets), bins), return_index=True)[1]
     wrong = np.random.default_rng(0).choice(first_rows, len(targets))
-    right = RegressionSampler(targets, sampling="histogram", bins=bins).indices(0)
+    right = RegressionSampler(targets, sampling="histogram", bins=bins, seed=0).indices(0)
     return (
         f"In {len(targets):,} draws, taking each bin's first row gives {len(np.unique(wrong)):,} distinct "
         "rows. "
