@@ -9,12 +9,12 @@ import torch
 from torch import nn
 
 from benchlib.errors import Unavailable
-from benchlib.loading.engine import Engine
 from benchlib.loading.load import load
+from benchlib.loading.loader import Loader
 from benchlib.loading.registry import BACKENDS
 
 
-def _accuracy(train: Engine, test: Engine, epochs: int, seed: int) -> float:
+def _accuracy(train: Loader, test: Loader, epochs: int, seed: int) -> float:
     torch.manual_seed(seed)
     layers = [
         nn.Conv2d(1, 8, 5, 2),

@@ -200,8 +200,8 @@ class Native:
             "worker_init_fn",
         )
         arguments = {name: value for name, value in _arguments_of(own).items() if name in known}
-        if getattr(own.dataset[0][0], "dtype", None) == torch.uint8:
-            arguments["dtype"] = "uint8"  # which `load` would otherwise normalise
+        if "sampler" not in arguments:
+            arguments.setdefault("shuffle", False)
         return cls(own, workers, {**arguments, "workers": workers})
 
     def __str__(self) -> str:

@@ -9,6 +9,7 @@ from PIL import Image
 from torch.utils.data import DataLoader, IterableDataset
 
 from benchlib.loading.engine import Engine
+from benchlib.loading.loader import Loader
 from benchlib.loading.plan import Plan
 from benchlib.loading.settings import resolve_device
 from benchlib.loading.stages import Stages, StageTimer, time_stages
@@ -48,7 +49,7 @@ def _of_users_dataloader(loader: DataLoader) -> Stages:
 
 def stages_of(loader: Any) -> Stages:
     """Empty for a pipeline that cannot be taken apart."""
-    if isinstance(loader, Engine):
+    if isinstance(loader, Engine | Loader):
         blocks = loader.samples.blocks()  # an image has no cost of its own where a chunk is read for many
         return {} if blocks and blocks.costly else loader.stages()
     return _of_users_dataloader(loader) if isinstance(loader, DataLoader) else {}

@@ -23,8 +23,15 @@ from benchlib.sources.datasets import OPAQUE
 from benchlib.sources.remote.connect import connected
 from benchlib.sources.samples import Samples
 
-_NEVER_AXES = ("subset", "sampler", "classes")  # whose one value may be a list
-_FOR_ALL = (*COMMON, *SHARED)
+_NEVER_AXES = (
+    "subset",
+    "sampler",
+    "batch_sampler",
+    "classes",
+    "columns",
+    "shard",
+)  # whose one value may be a list
+_FOR_ALL = (*COMMON, *SHARED, "generator")
 
 
 @dataclass(frozen=True)

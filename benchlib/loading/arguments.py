@@ -1,10 +1,9 @@
 """Sorts the arguments of `load`: those that every backend takes, and those that come with a DataLoader."""
 
-import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from benchlib.errors import BenchlibError
+from benchlib.errors import BenchlibError, check_bool
 from benchlib.formats.location import Location
 from benchlib.loading.selection import BALANCING, Selection
 from benchlib.sources.datasets import OPAQUE, image_folder_in
@@ -21,7 +20,7 @@ COMMON: dict[str, Any] = {
     "shuffle": None,
     "seed": 0,
     "drop_last": False,
-    "dtype": "float32",
+    "dtype": None,
     "device": None,
     "channels_last": None,
     "copy": True,
@@ -29,7 +28,7 @@ COMMON: dict[str, Any] = {
     "exif": None,
 }
 HOOKS = ("transform", "target_transform", "batch_transform")  # they hold the user's own code
-_SELECTING = ("subset", "sampling", "sampler", "shard")
+_SELECTING = ("subset", "sampling", "sampler", "batch_sampler", "shard")
 # Every backend takes these too, but a registered one that has an option of the same name keeps that.
 SHARED = (
     *HOOKS,
@@ -39,6 +38,7 @@ SHARED = (
     "num_workers",
     "pin_memory",
     "persistent_workers",
+    "in_order",
     "disk_cache_gb",
 )
 _FOR_IMAGES = ("recipe", "image_size", "dtype", "channels_last", *SOURCE_OPTIONS)
@@ -63,11 +63,15 @@ def check_hooks(shared: Mapping[str, Any]) -> None:
 
 def with_dataloader_names(common: Mapping[str, Any], shared: Mapping[str, Any]) -> dict[str, Any]:
     """`common`, where `num_workers` has become `workers`."""
-    if shared.get("persistent_workers") is False:
-        warnings.warn("persistent_workers=False has no effect: workers stay until close().", stacklevel=4)
+    for name in {"persistent_workers", "in_order"} & shared.keys():  # batches are in order either way
+        check_bool(name, shared[name])
     if "num_workers" in shared and common["workers"] not in (None, shared["num_workers"]):
         raise BenchlibError("workers and num_workers mean the same. Leave out one of the two.")
-    if "sampler" in shared and common["shuffle"]:
+    if "batch_sampler" in shared and (common["drop_last"] or common["batch_size"] != COMMON["batch_size"]):
+        raise BenchlibError(
+            "A batch_sampler makes the batches by itself. Leave out batch_size and drop_last."
+        )
+    if shared.keys() & {"sampler", "batch_sampler"} and common["shuffle"]:
         raise BenchlibError("A sampler decides the order by itself. Leave out shuffle.")
     return {**common, "workers": shared.get("num_workers", common["workers"])}
 

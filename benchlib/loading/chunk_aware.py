@@ -133,10 +133,14 @@ class ChunkAware(Engine):
     def _schedule(self, epoch: int) -> Schedule:
         settings, rows = self.settings, self._blocks.cuts
         sequence = (
-            chunk_sequence(self._indices, rows, settings.seed, epoch) if settings.shuffle else self._indices
+            chunk_sequence(self._indices, rows, settings.seed_of_order, epoch)
+            if settings.shuffle
+            else self._indices
         )
         sequence = self._shard(sequence, contiguous=True)
-        rng = np.random.default_rng([settings.seed, epoch, 2, self.rank]) if settings.shuffle else None
+        rng = (
+            np.random.default_rng([settings.seed_of_order, epoch, 2, self.rank]) if settings.shuffle else None
+        )
         return schedule(sequence, rows, self._window(len(sequence)), rng)
 
     def _order(self, epoch: int) -> np.ndarray:

@@ -1,21 +1,19 @@
 """What training frameworks look for on a DataLoader: its `dataset` and its `sampler`."""
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import Dataset, Sampler
+from torch.utils.data import BatchSampler, Dataset, DistributedSampler, Subset
 
+from benchlib.loading.current_engine import CurrentEngine
+from benchlib.loading.engine import Engine
 from benchlib.loading.finish import Finisher
-from benchlib.loading.ranks import sharded_by_caller
 from benchlib.loading.settings import Settings
 from benchlib.loading.transfer import each_array
 from benchlib.loading.workers.assemble import Assembler
 from benchlib.sources.samples import Samples
-
-if TYPE_CHECKING:
-    from benchlib.loading.engine import Engine
 
 
 class SourceDataset(Dataset):
@@ -34,7 +32,7 @@ class SourceDataset(Dataset):
     def __getitem__(self, index: int) -> tuple[Any, Any]:
         settings, index = self._settings, range(len(self))[index]
         transform = settings.users.whole if settings.users else settings.transform
-        assembler = Assembler(self._source, transform, None, True)
+        assembler = Assembler(self._source, transform, None, True, settings.delivers_as_given)
         picture = self._source.item(index)
         batch = Finisher(settings, torch.device("cpu"))(assembler.stacked([assembler.transformed(picture)]))
         label = self.targets[index].tolist() if self.targets.ndim == 1 else torch.tensor(self.targets[index])
@@ -42,17 +40,62 @@ class SourceDataset(Dataset):
         return each_array(lambda images: images[0], batch), hook(label) if hook else label
 
 
-class EpochSampler(Sampler):
-    """The indices into `loader.dataset` that the loader's next epoch delivers on this rank."""
+def dataset_of(engine: Engine) -> Any:
+    """Returns the user's own Dataset, or else one over the source."""
+    origin, whole = engine.origin, engine.origin.dataset
+    if whole is None or (len(origin.source) and len(origin.source) != len(whole)):  # or it was carved
+        whole = SourceDataset(origin.source, engine.settings)
+    return whole if engine.chosen is None else Subset(whole, engine.chosen.tolist())
 
-    def __init__(self, loader: "Engine") -> None:
-        self._loader = loader
+
+class EpochSampler(DistributedSampler):
+    """The indices into `loader.dataset` that the loader's next epoch delivers on this rank.
+
+    Its class tells Lightning that the ranks share the samples already.
+    """
+
+    def __init__(self, current: CurrentEngine) -> None:
+        self._current = current
 
     def set_epoch(self, epoch: int) -> None:
-        self._loader.set_epoch_of_coming_batches(epoch)
+        self._current.engine.set_epoch_of_coming_batches(epoch)
 
     def __len__(self) -> int:
-        return self._loader.count_of_coming_epoch(whole=sharded_by_caller())
+        return self._current.refreshed().samples_in_coming_epoch()
 
     def __iter__(self) -> Iterator[int]:
-        yield from self._loader.coming_epoch(whole=sharded_by_caller()).tolist()
+        yield from self._current.ready().keys_of_coming_epoch()
+
+
+class NumberedBatch(list[Any]):
+    """The indices of a batch, which also know its place in the epoch."""
+
+    number = 0
+    when_done: Callable[[], None] | None = None  # set by whoever loads it, to hear of the epoch's end
+
+
+class EpochBatches(BatchSampler):
+    """The indices of each batch that the loader's next epoch delivers on this rank."""
+
+    sampler: Any
+
+    def __init__(self, sampler: Any, batch_size: int, drop_last: bool) -> None:
+        self.sampler, self.batch_size, self.drop_last = sampler, batch_size, drop_last
+
+    def set_epoch(self, epoch: int) -> None:
+        self.sampler.set_epoch(epoch)
+
+    def __len__(self) -> int:
+        return len(self.sampler._current.refreshed())
+
+    def __iter__(self) -> Iterator[list[int]]:
+        engine = self.sampler._current.ready()
+        batch = NumberedBatch()
+        try:
+            for number, indices in enumerate(engine.batches_of_coming_epoch()):
+                batch = NumberedBatch(engine.keys_of(indices))
+                batch.number = number
+                yield batch
+        finally:
+            if batch.when_done:
+                batch.when_done()

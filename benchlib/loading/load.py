@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch.utils.data import Dataset
@@ -10,14 +10,29 @@ from torch.utils.data import Dataset
 from benchlib.errors import BenchlibError
 from benchlib.formats.location import Source
 from benchlib.loading.arguments import COMMON
+from benchlib.loading.current_engine import CurrentEngine
 from benchlib.loading.earlier_loaders import check_against_earlier_loaders
-from benchlib.loading.engine import Engine
-from benchlib.loading.plan import make_plan
+from benchlib.loading.loader import Loader
+from benchlib.loading.seeds import Seeds
 from benchlib.recipes.recipe import Recipe
-from benchlib.sources.datasets import OPAQUE
+from benchlib.sources.datasets import OPAQUE, is_dataset, is_stream
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_SAYING_THE_ORDER = ("shuffle", "split", "sampler", "batch_sampler", "sampling", "order")
+
+
+def _check_says_its_order(dataset: Any, options: Mapping[str, Any]) -> None:
+    """A DataLoader does not shuffle by default, and other sources do. Either guess would harm someone."""
+    if is_stream(dataset):
+        if options["shuffle"]:
+            raise BenchlibError("An IterableDataset decides its own order. Leave out shuffle.")
+    elif all(options.get(name) is None for name in _SAYING_THE_ORDER):
+        raise BenchlibError(
+            f"Say whether to shuffle this {type(dataset).__name__}: give shuffle=True to train on it, or "
+            "shuffle=False to keep its order."
+        )
 
 
 def load(
@@ -28,12 +43,13 @@ def load(
     root: Source | None = None,
     recipe: Recipe | str | None = None,
     image_size: int | tuple[int, int] | None = None,
-    batch_size: int = 64,
+    batch_size: int | None = 64,
     workers: int | None = None,
     shuffle: bool | None = None,
-    seed: int = 0,
+    seed: int | None = None,
+    generator: torch.Generator | None = None,
     drop_last: bool = False,
-    dtype: str | torch.dtype = "float32",
+    dtype: str | torch.dtype | None = None,
     device: str | torch.device | None = None,
     channels_last: bool | None = None,
     copy: bool = True,
@@ -46,6 +62,7 @@ def load(
     classes: Sequence[str] | None = None,
     val_fraction: float | None = None,
     group: str | None = None,
+    columns: Sequence[str] | None = None,
     axes: str | None = None,
     bits: int | None = None,
     allow_outside: bool = False,
@@ -57,10 +74,11 @@ def load(
     subset: Any = None,
     sampling: str | None = None,
     sampler: Iterable[int] | None = None,
+    batch_sampler: Iterable[Sequence[int]] | None = None,
     with_index: bool | None = None,
-    shard: bool | None = None,
+    shard: bool | tuple[int, int] | None = None,
     **options: Any,
-) -> Engine:
+) -> Loader:
     """Opens `source` as a loader of `(images, labels)` batches, to use in place of a DataLoader.
 
     Args:
@@ -76,10 +94,13 @@ def load(
         image_size: The side of the images in a batch, in place of the recipe's.
         batch_size: Images in a batch.
         workers: Threads or processes that make batches. By default one for each core.
-        shuffle: By default only the training split is shuffled.
-        seed: Decides the order and the augmentation, together with the epoch.
+        shuffle: By default only the training split is shuffled. For a Dataset, say which.
+        seed: Decides the order and the augmentation, together with the epoch. By default it is drawn from
+            torch's generator, so that torch.manual_seed decides it.
+        generator: Draws the seed, in place of torch's own generator.
         drop_last: Leaves out the last batch if it is short.
-        dtype: float32, float16 or bfloat16, which are normalised, or uint8, which is not.
+        dtype: float32, float16 or bfloat16, which are normalised, or uint8, which is not. By default
+            what your transform gives, or else float32.
         device: Where batches arrive: cpu or cuda.
         channels_last: The memory layout of a batch. By default the backend's own.
         copy: False lets a backend overwrite a batch once you ask for the next.
@@ -92,6 +113,7 @@ def load(
         classes: The names of the classes in their order, as in classes=train.classes.
         val_fraction: The share to carve out as split="val", from a source that has no splits.
         group: A column whose samples all stay on one side of that split.
+        columns: Each batch gains a dict of these columns of the table, shard or file.
         axes: nhwc or nchw, for an array whose shape does not tell.
         bits: How many bits of a 16-bit image are in use, such as 12.
         allow_outside: Lets an HDF5 file take its data from files outside its own folder.
@@ -104,8 +126,10 @@ def load(
         sampling: shuffle (the default), balanced to draw classes equally often, or histogram to balance a
             float target.
         sampler: Your own sampler, which then decides the order.
+        batch_sampler: Your own sampler of whole batches.
         with_index: True makes batches (images, labels, indices).
-        shard: False gives this rank every sample.
+        shard: (rank, count) for this loader's share, in place of the process group's. False gives it all.
+        persistent_workers: True keeps workers from epoch to epoch, which then miss changes to your Dataset.
         variant: For pytorch, fast or textbook. For ffcv, tuned or stock.
         order: sequential, random, chunk-aware (native and hdf5) or quasi-random (ffcv).
         buffer_mb: The memory for a chunk-aware shuffle. By default 2000.
@@ -114,6 +138,7 @@ def load(
         shuffle_buffer: For webdataset: the samples that each worker mixes. By default 1000.
         start_method: How worker processes start: fork, spawn or forkserver.
         prefetch_factor: Batches that each worker makes ahead.
+        timeout: Seconds to wait for a batch from worker processes.
         format: Has native read a converted copy: beton, hdf5, tar or parquet.
         size: The side of the images in a converted copy. By default 256, and None keeps their size.
         encoding: Of a converted copy: raw or jpeg.
@@ -131,11 +156,14 @@ def load(
         name: value for name, value in locals().items() if name not in ("source", "backend", "options")
     }
     given = {name: value for name, value in arguments.items() if name in COMMON or value is not None}
-    plan = make_plan(cast(Source, source), backend, given | options)
-    loader = plan.open()
-    if plan.where.format != OPAQUE:
+    seeds = Seeds.of(given.pop("seed"), given.pop("generator", None))
+    if is_dataset(source):
+        _check_says_its_order(source, given | options)
+    current = CurrentEngine(source, backend, given | options, seeds)
+    loader = Loader(current)
+    if current.plan.where.format != OPAQUE:
         try:
-            check_against_earlier_loaders(loader, loader.source, plan.source_options)
+            check_against_earlier_loaders(loader, loader.source, current.plan.source_options)
         except BenchlibError:
             loader.close()
             raise

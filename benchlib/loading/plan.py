@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
@@ -51,6 +52,8 @@ def option_names() -> list[str]:
                 *COMMON,
                 *SHARED,
                 "storage_options",
+                "multiprocessing_context",
+                "generator",
                 *(name for b in BACKENDS.values() for name in b.option_names),
             ]
         )
@@ -90,6 +93,8 @@ class Plan:
         self.backend.check_can_run(self.settings)
         if self.where.format == OPAQUE and not self.backend.reads(OPAQUE):
             raise Unavailable(f"{self.backend.name} cannot run a {self.where.name}. Use backend='pytorch'.")
+        if self.source_options.columns and self.backend.owns_order:
+            raise Unavailable(f"{self.backend.name} cannot deliver columns. Use backend='native'.")
         resolve_device(self.settings.device)
         if (source := self.stand_in) is not None:
             storage = self.storage(source)
@@ -171,7 +176,7 @@ class Plan:
             source.keep_on_disk(DiskCache(str(source.path), 1e9 * self.disk_cache_gb))
         loader = loader_class(conversion.samples if conversion else source, plan.settings, self.options)
         try:
-            loader.attach(self.backend.name, Origin(source, plan.rows(source), self.where.given), self.open)
+            loader.attach(self.backend.name, Origin(source, plan.rows(source), self.where.given))
         except BenchlibError:
             loader.close()
             raise
@@ -230,7 +235,8 @@ def _channels(where: Location, source_options: SourceOptions, storage_options: M
 def _with_transform(plan: Plan, transform: Any) -> Plan:
     """It takes the place of the recipe's steps, in every split."""
     given = plan.settings.recipe
-    users = take_apart(transform, _channels(plan.where, plan.source_options, plan.storage_options))
+    agrees = resolve_name(plan.backend.tries_steps_with) if plan.backend.tries_steps_with else None
+    users = take_apart(transform, _channels(plan.where, plan.source_options, plan.storage_options), agrees)
     if users.known.form == "floats" and plan.settings.dtype == "uint8":
         raise BenchlibError("dtype='uint8' was asked for, but the transform gives torch.float32.")
     if users.known.form != "floats" and not users.rest and given and given.channels != users.known.channels:
@@ -240,6 +246,8 @@ def _with_transform(plan: Plan, transform: Any) -> Plan:
         copied_for = given if plan.backend.first_unsupported is None else None
     else:
         copied_for = max(recipe, given or recipe, key=lambda either: either.short_side)
+    if users.known.form == "bytes" and not users.rest and not plan.settings.dtype_is_given:
+        plan = plan.with_settings(dtype="uint8")
     plan = plan.with_settings(users=users, augment=True, recipe=given if users.rest else recipe)
     return replace(plan, copied_for=copied_for)
 
@@ -249,11 +257,19 @@ def make_plan(source: Source | Location, backend_name: str, options: Mapping[str
     check_names("option", options, option_names())
     source, options = connected(source, options)
     common = {name: options.get(name, default) for name, default in COMMON.items()}
+    if (generator := options.pop("generator", None)) is not None:  # nothing is drawn, since a run must repeat
+        common["seed"] = generator.initial_seed()
+    elif common["seed"] is None:
+        common["seed"] = COMMON["seed"]
     own = {k: v for k, v in options.items() if k not in COMMON and (v is not None or k in _NONE_IS_A_VALUE)}
     if own.get("size") == "auto":
         del own["size"]
     where = locate(source, common.pop("root"))
-    if where.given_id and "collate_fn" in own:
+    if (context := own.pop("multiprocessing_context", None)) is not None:
+        own["start_method"] = context if isinstance(context, str) else context.get_start_method()
+    if is_unbatched := bool(where.given_id) and common["batch_size"] is None:
+        where, common["batch_size"] = replace(where, format=OPAQUE, path=Path(type(where.given).__name__)), 1
+    elif where.given_id and "collate_fn" in own:
         folder = image_folder_in(where.given)
         if (
             backend_name in ("auto", "pytorch")
@@ -291,11 +307,17 @@ def make_plan(source: Source | Location, backend_name: str, options: Mapping[str
         **{name: common.pop(name) for name in SOURCE_OPTIONS},
         swmr=follows_writer,
         prefer_beton=needs_beton and not storage_options,
-        is_chosen="subset" in shared or "sampler" in shared,
+        is_chosen=bool(shared.keys() & {"subset", "sampler", "batch_sampler"}),
         is_frame=is_frame(where.table),
     )
     shuffle_given = common["shuffle"] is not None or "order" in own or "sampling" in shared
-    common["split"] = common["split"] or "train"
+    only_evaluates = bool(where.given_id) and (common["shuffle"], common["split"], common["drop_last"]) == (
+        False,
+        None,
+        False,
+    )
+    dtype_is_given = common["dtype"] is not None
+    common["split"], common["dtype"] = common["split"] or "train", common["dtype"] or "float32"
     recipe_given = common["recipe"] is not None or common["image_size"] is not None
     common["recipe"] = resolve_recipe(
         where.dataset if common["recipe"] is None else common["recipe"], common.pop("image_size")
@@ -305,7 +327,13 @@ def make_plan(source: Source | Location, backend_name: str, options: Mapping[str
         common["workers"] = 1 if where.given_id and is_stream(where.given) else cores_per_rank()
     kept = {name: shared[name] for name in (*HOOKS[1:], "with_index", "pin_memory") if name in shared}
     settings = Settings(
-        augment=common["split"] == "train", selection=arguments.selection_of(shared), **common, **kept
+        augment=common["split"] == "train",
+        selection=arguments.selection_of(shared),
+        dtype_is_given=dtype_is_given,
+        only_evaluates=only_evaluates,
+        is_unbatched=is_unbatched,
+        **common,
+        **kept,
     )
     if settings.selection.sampling != "shuffle" and not settings.shuffle:
         raise BenchlibError(

@@ -16,7 +16,6 @@ from benchlib import BenchlibError, Recipe
 from benchlib.recipes.named import RECIPES
 from tests.support import COUNT, SMALL, all_images, epoch_of, require_backend
 
-os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # or importing it asks the internet for its latest version
 FINISH = [v1.ToTensor(), v1.Normalize(SMALL.mean, SMALL.std)]
 EVALUATE = [v1.Resize(20), v1.CenterCrop(16)]
 
@@ -61,7 +60,7 @@ def test_own_code_runs_in_workers_after_the_compiled_steps_and_follows_the_seed(
         return image
 
     transform = v1.Compose([v1.RandomResizedCrop(16), v1.RandomHorizontalFlip(), *FINISH, stamp])
-    with benchlib.load(tree, transform=transform, workers=2, batch_size=4) as loader:
+    with benchlib.load(tree, transform=transform, workers=2, batch_size=4, persistent_workers=True) as loader:
         assert [line.rpartition(": ")[2] for line in loader.steps] == ["compiled"] * 2 + ["your code"] * 3
         assert sorted(epoch_of(loader)) == list(range(COUNT))
         images = all_images(loader)
@@ -69,18 +68,6 @@ def test_own_code_runs_in_workers_after_the_compiled_steps_and_follows_the_seed(
         assert torch.equal(all_images(loader), images)
     assert len(set(images[:, 1, 0, 0].tolist()) - {os.getpid()}) == 2
     assert len(images[:, 2, 0, 0].unique()) == COUNT
-
-
-def test_an_albumentations_pipeline_is_drawn_anew_for_each_image(tree):
-    import albumentations
-
-    theirs = albumentations.Compose([albumentations.Resize(16, 16), albumentations.HorizontalFlip()])
-    with benchlib.load(tree, transform=theirs, workers=2, batch_size=1, shuffle=False) as loader:
-        assert epoch_of(loader) == list(range(COUNT))
-        images = all_images(loader)
-    mirrored = images[:, 1, 0, 0] > images[:, 1, 0, -1]
-    assert 4 < mirrored.sum() < 19
-    assert not torch.equal(mirrored[:-1:2], mirrored[1::2])  # which the two workers made
 
 
 @pytest.mark.parametrize("backend", ["dali-cpu", "ffcv"])
@@ -135,16 +122,18 @@ class Stream(IterableDataset):
 
 
 def test_any_dataset_runs_as_it_is_with_its_collate_fn(tree):
-    with benchlib.load(Scenes(), batch_size=4, workers=2, collate_fn=list) as loader:
+    with benchlib.load(Scenes(), shuffle=True, batch_size=4, workers=2, collate_fn=list) as loader:
         items = [item for batch in loader for item in batch]
         assert sorted(int(item["image"].max()) for item in items) == list(range(10))
         assert (loader.backend, list(loader.steps)) == ("pytorch", ["Scenes: your code"])
-    with benchlib.load(Shifted(tree, v1.Compose([*EVALUATE, v1.ToTensor()])), workers=0) as loader:
+    with benchlib.load(
+        Shifted(tree, v1.Compose([*EVALUATE, v1.ToTensor()])), shuffle=True, workers=0
+    ) as loader:
         assert all_images(loader).min() > 1
     with pytest.raises(BenchlibError, match="cannot run a Scenes"):
-        benchlib.load(Scenes(), backend="native")
+        benchlib.load(Scenes(), shuffle=True, backend="native")
     with pytest.raises(BenchlibError, match="image_size= has no effect"):
-        benchlib.load(Scenes(), image_size=8)
+        benchlib.load(Scenes(), shuffle=True, image_size=8)
 
 
 def test_native_hands_an_image_folders_samples_to_a_collate_fn(tree):

@@ -21,7 +21,9 @@ both = pytest.mark.parametrize("backend", ["pytorch", "hdf5"])
 def load(source, backend, **options):
     stored = {"size": None} if backend == "hdf5" else {}
     return benchlib.load(
-        source, backend=backend, **{"recipe": SMALL, "batch_size": 5, "workers": 2, **stored, **options}
+        source,
+        backend=backend,
+        **{"recipe": SMALL, "batch_size": 5, "workers": 2, "seed": 0, **stored, **options},
     )
 
 
