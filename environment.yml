@@ -56,9 +56,10 @@ dependencies:
       - webdataset>=1,<2
       - litdata>=0.2.76,<0.3
       - spdl>=0.8,<0.9
-      - lightning>=2.4,<3  # this and the next three for tests
+      - lightning>=2.4,<3  # this and the next five for tests
       - netCDF4>=1.7,<2
       - accelerate>=1,<2
+      - transformers>=5.27,<6
       - albumentations>=2,<3
       - pillow-heif>=1,<2
       - pillow>=11,<13  # or pillow-heif would replace it with a later one
