@@ -62,7 +62,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     found = np.zeros((args.seeds, 2))
     for seed in range(args.seeds):
         theirs = DataLoader(train, BATCH_SIZE, shuffle=True)
-        with benchlib.load(train, backend="native", batch_size=BATCH_SIZE, workers=0, seed=seed) as ours:
+        with benchlib.load(train, batch_size=BATCH_SIZE, shuffle=True, workers=0, seed=seed) as ours:
             found[seed] = [100 * accuracy(loader, test, args.epochs, seed) for loader in (theirs, ours)]
         print(f"seed {seed}: {found[seed].round(1)}", flush=True)
     (usual, native), (low, high) = found.mean(0), ttest_rel(*found.T[::-1]).confidence_interval()

@@ -103,7 +103,12 @@ def _loaders(root: str, name: str, workers: int, stack: ExitStack) -> dict[str, 
         )
         try:
             loader = benchlib.load(
-                root if several else dataset, backend=backend, recipe=recipe, workers=workers
+                root if several else dataset,
+                backend=backend,
+                recipe=recipe,
+                shuffle=True,
+                workers=workers,
+                persistent_workers=True,
             )
             loaders[backend] = stack.enter_context(loader)
             loader.build_index()  # or the rates would depend on what an earlier run left in the cache
