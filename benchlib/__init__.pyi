@@ -2,9 +2,9 @@
 from .advice.diagnose import diagnose as diagnose
 from .advice.recommend import recommend as recommend
 from .backends.custom import register_backend as register_backend
+from .base.errors import BenchlibError as BenchlibError
 from .bench.measure import measure as measure
 from .bench.runner import run as run
-from .errors import BenchlibError as BenchlibError
 from .formats.conversions import clear_cache as clear_cache
 from .formats.conversions import list_cache as list_cache
 from .formats.convert import convert as convert

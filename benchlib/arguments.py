@@ -5,7 +5,7 @@ import os
 import re
 from typing import Any
 
-from benchlib.errors import BenchlibError
+from benchlib.base.errors import BenchlibError
 
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 # Taken as typed: a comma or a number in a name means nothing.

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import benchlib
+from benchlib.base.errors import BenchlibError, printable
 from benchlib.cli_flags import listing, options_in
-from benchlib.errors import BenchlibError, printable
 from benchlib.notebook_files import copy_notebooks
 
 _OF_BENCH = {"baseline": True, "sample": 2048}

@@ -7,8 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from benchlib.arguments import argument_of
-from benchlib.errors import BenchlibError, check_names
-from benchlib.signatures import defaults, explanations
+from benchlib.base.errors import BenchlibError, check_names
+from benchlib.base.signatures import defaults, explanations
 
 # What cannot be typed, and what a command takes by its place.
 _NO_FLAGS = (

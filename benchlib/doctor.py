@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from importlib import metadata
 
 from benchlib import __version__
-from benchlib.cache import cache_dir
-from benchlib.errors import BenchlibError
-from benchlib.limits import usable_cores
+from benchlib.base.cache import cache_dir
+from benchlib.base.errors import BenchlibError
+from benchlib.base.limits import usable_cores
 
 _LEAST_SHARED_BYTES = 1 << 30
 _IMPORT = "from benchlib.loading.registry import BACKENDS; BACKENDS[{!r}].loader_class()"

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from benchlib.errors import BenchlibError
-from benchlib.system import atomic
+from benchlib.base.errors import BenchlibError
+from benchlib.base.system import atomic
 
 MANUAL = "benchlib-manual"
 

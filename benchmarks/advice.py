@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from benchlib.advice import ranking
 from benchlib.advice.recommend import recommend
+from benchlib.base.limits import usable_cores
 from benchlib.bench.runner import run
-from benchlib.limits import usable_cores
 from benchlib.results.summary import label
 from benchlib.results.table import cases_of, read_results
 

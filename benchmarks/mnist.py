@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from benchlib.errors import Unavailable
+from benchlib.base.errors import Unavailable
 from benchlib.loading.load import load
 from benchlib.loading.loader import Loader
 from benchlib.loading.registry import BACKENDS

@@ -14,8 +14,8 @@ from torchvision.transforms import InterpolationMode, v2
 
 import benchlib
 from benchlib import Recipe
+from benchlib.base.errors import Unavailable
 from benchlib.bench.resources import Resources
-from benchlib.errors import Unavailable
 from benchlib.formats.source import open_source
 from benchmarks.rounds import arguments, compare, in_rounds
 

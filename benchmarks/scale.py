@@ -15,11 +15,11 @@ import numpy as np
 import psutil
 from PIL import Image
 
+from benchlib.base.limits import usable_cores
 from benchlib.bench.isolation import Isolation
 from benchlib.bench.resources import Resources
 from benchlib.formats.convert import convert
 from benchlib.formats.source import open_source
-from benchlib.limits import usable_cores
 from benchlib.loading.load import load
 from benchlib.regression.split import split_hdf5
 

@@ -17,8 +17,8 @@ import psutil
 from torch.utils.data import DataLoader, Dataset
 
 import benchlib
+from benchlib.base.parallel import ordered_map
 from benchlib.formats.source import open_source
-from benchlib.parallel import ordered_map
 from benchmarks.rounds import arguments, compare, rates_of
 
 

@@ -17,8 +17,8 @@ from PIL import Image
 
 import benchlib
 from benchlib import Recipe
+from benchlib.base.limits import usable_cores
 from benchlib.bench.isolation import Isolation
-from benchlib.limits import usable_cores
 from benchlib.loading.registry import BACKENDS
 from benchlib.results.records import CaseResult
 from benchlib.results.table import table_of

@@ -10,7 +10,7 @@ import torch
 
 import benchlib
 from benchlib import Recipe
-from benchlib.errors import Unavailable
+from benchlib.base.errors import Unavailable
 from benchlib.formats.format import Format
 from benchlib.formats.storage import ImageStorage
 from benchlib.formats.table import FORMATS

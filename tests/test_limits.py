@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from benchlib import limits
+from benchlib.base import limits
 from benchlib.loading.ranks import cores_per_rank
 from tests.support import put
 

@@ -8,8 +8,8 @@ import tomllib
 import pytest
 
 import benchlib
+from benchlib.base.signatures import explanations
 from benchlib.loading.plan import option_names
-from benchlib.signatures import explanations
 from tests.support import ROOT
 
 # What each part may import, beyond itself and the top-level helpers.

@@ -1,7 +1,7 @@
 import sys
 import types
 
-from benchlib import progress
+from benchlib.base import progress
 
 
 def test_a_log_gets_a_few_lines_in_place_of_a_bar(monkeypatch, capsys):

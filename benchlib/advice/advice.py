@@ -6,8 +6,8 @@ from typing import Any
 
 import pandas as pd
 
-from benchlib import display
 from benchlib.advice import ranking
+from benchlib.base import display
 
 
 @dataclass(frozen=True, repr=False)

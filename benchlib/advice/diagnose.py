@@ -12,18 +12,18 @@ from benchlib.advice.diagnosis import Diagnosis
 from benchlib.advice.own_loader import OwnLoaderSearch
 from benchlib.advice.remedies import has_samples, own_dataloader
 from benchlib.advice.stages import stages_of, stages_of_plan
+from benchlib.base.errors import BenchlibError, check_int, check_positive
+from benchlib.base.signatures import takes_options_of
 from benchlib.bench.cases import check_one_job
 from benchlib.bench.isolation import Isolation, JobFailed
 from benchlib.bench.measure import measure
 from benchlib.bench.runner import Request, run
 from benchlib.bench.training_steps import TrainingStep, training_step
 from benchlib.bench.watcher import bar_watcher
-from benchlib.errors import BenchlibError, check_int, check_positive
 from benchlib.formats.location import Source, is_plain_source
 from benchlib.results.records import Method
 from benchlib.results.summary import not_timed
 from benchlib.results.table import cases_of
-from benchlib.signatures import takes_options_of
 from benchlib.verification.verify import FEW_SAMPLES
 
 _BUDGET = 100  # times `seconds`, for remedies

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from benchlib import display
 from benchlib.advice import diagnosis_plots as plots
 from benchlib.advice.advice import Advice
+from benchlib.base import display
 from benchlib.results.records import BASELINE
 from benchlib.results.summary import label, remote_text, workers_text
 

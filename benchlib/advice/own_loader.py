@@ -17,12 +17,12 @@ from benchlib.advice import ranking
 from benchlib.advice.advice import Advice
 from benchlib.advice.pasting import Paster
 from benchlib.advice.remedies import SETTINGS, Native, Remedy, Tuned
+from benchlib.base.errors import BenchlibError, Unavailable
 from benchlib.bench.machine import libraries, machine
 from benchlib.bench.measure import time_loader
 from benchlib.bench.resources import Resources
 from benchlib.bench.training_steps import TrainingStep
 from benchlib.bench.watcher import Progress, Watcher
-from benchlib.errors import BenchlibError, Unavailable
 from benchlib.loading.ranks import cores_per_rank
 from benchlib.results.ratios import Ratio, paired_ratio
 from benchlib.results.records import CaseResult, DatasetRecord, Method, Status

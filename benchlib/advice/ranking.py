@@ -7,7 +7,7 @@ from dataclasses import dataclass, fields
 import numpy as np
 import pandas as pd
 
-from benchlib.errors import BenchlibError, check_positive
+from benchlib.base.errors import BenchlibError, check_positive
 from benchlib.results.records import CaseResult, Status
 from benchlib.results.summary import label, not_timed, pixels_text, remote_text, workers_text
 from benchlib.results.table import ratio_of

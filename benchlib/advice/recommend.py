@@ -18,21 +18,21 @@ from benchlib.advice.advice import Advice
 from benchlib.advice.own_loader import OwnLoaderSearch
 from benchlib.advice.pasting import Paster
 from benchlib.advice.remedies import own_dataloader
+from benchlib.base.cache import cache_dir
+from benchlib.base.errors import BenchlibError, check_bool, check_choice, check_int, check_positive
+from benchlib.base.limits import free_memory
+from benchlib.base.signatures import takes_options_of
 from benchlib.bench.benchmark import Benchmark
 from benchlib.bench.cases import Case, check_one_job, expand, opened
 from benchlib.bench.entries import Entry, entries_for
 from benchlib.bench.runner import results_folder
 from benchlib.bench.training_steps import training_step
 from benchlib.bench.watcher import Progress, bar_watcher
-from benchlib.cache import cache_dir
-from benchlib.errors import BenchlibError, check_bool, check_choice, check_int, check_positive
 from benchlib.formats.location import Source, is_plain_source
-from benchlib.limits import free_memory
 from benchlib.loading.load import load
 from benchlib.loading.ranks import cores_per_rank
 from benchlib.results.records import BASELINE, CaseResult, Method, Status
 from benchlib.results.table import read_results, table_of
-from benchlib.signatures import takes_options_of
 from benchlib.sources.datasets import is_dataset
 from benchlib.verification.judge import judge_of
 from benchlib.verification.verify import FEW_SAMPLES

@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 from torch.utils.data import DataLoader, RandomSampler, SequentialSampler, default_collate
 
 from benchlib.advice.pasting import Paster
-from benchlib.errors import BenchlibError, Unavailable, check_int
+from benchlib.base.errors import BenchlibError, Unavailable, check_int
 from benchlib.formats.location import Source, is_plain_source
 from benchlib.loading.load import load
 from benchlib.loading.plan import Plan, make_plan

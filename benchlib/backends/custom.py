@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import torch
 
-from benchlib.errors import BenchlibError, ShortEpoch, check_choice, check_int
+from benchlib.base.errors import BenchlibError, ShortEpoch, check_choice, check_int
 from benchlib.formats.table import FORMATS, storage_option_names
 from benchlib.loading.arguments import COMMON
 from benchlib.loading.backend import Backend, Options

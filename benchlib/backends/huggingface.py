@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from benchlib.cache import cache_dir, derived
+from benchlib.base.cache import cache_dir, derived
+from benchlib.base.system import remove
 from benchlib.formats.parquet import ParquetShards
 from benchlib.loading.backend import Backend
 from benchlib.loading.settings import Settings
@@ -19,7 +20,6 @@ from benchlib.loading.workers.loader import DataLoaderBackend, Worker, WorkerOpt
 from benchlib.sources.local_files import download
 from benchlib.sources.remote.disk_cache import downloads_folder
 from benchlib.sources.samples import digest, file_stamp
-from benchlib.system import remove
 
 _DOWNLOADS_AT_ONCE = 8
 

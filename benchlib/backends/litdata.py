@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
-from benchlib.errors import Unavailable
+from benchlib.base.errors import Unavailable
 from benchlib.formats.litdata import LitDataChunks, library
 from benchlib.loading.backend import Backend
 from benchlib.loading.settings import Settings

@@ -7,7 +7,7 @@ from typing import Literal
 from PIL import Image
 from torchvision import transforms
 
-from benchlib.errors import BenchlibError
+from benchlib.base.errors import BenchlibError
 from benchlib.loading.backend import Backend
 from benchlib.loading.engine import Engine
 from benchlib.loading.settings import Settings

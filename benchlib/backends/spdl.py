@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from benchlib.errors import BenchlibError
+from benchlib.base.errors import BenchlibError
+from benchlib.base.parallel import call_in_pool, never_collect, process_pool
 from benchlib.loading.backend import Backend, Options
 from benchlib.loading.engine import Engine
 from benchlib.loading.epochs import Batches
@@ -19,7 +20,6 @@ from benchlib.loading.settings import Settings
 from benchlib.loading.workers.assemble import Assembler
 from benchlib.loading.workers.loader import InProcesses, WorkerOptions, assembler_for
 from benchlib.order.epoch import sample_seeds
-from benchlib.parallel import call_in_pool, never_collect, process_pool
 from benchlib.sources.samples import Samples
 
 _AHEAD = 2

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from torch.utils.data import IterableDataset, get_worker_info
 
-from benchlib.errors import check_int
+from benchlib.base.errors import check_int
 from benchlib.formats.tar import TarShards
 from benchlib.loading.backend import Backend
 from benchlib.loading.settings import Settings

@@ -10,6 +10,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from benchlib.base.errors import Unavailable
+from benchlib.base.limits import free_memory, usable_cores
 from benchlib.bench import jobs
 from benchlib.bench.entries import Entry
 from benchlib.bench.isolation import Isolation, Job, JobFailed
@@ -17,8 +19,6 @@ from benchlib.bench.machine import libraries, machine
 from benchlib.bench.team import Team, together
 from benchlib.bench.turns import Turns
 from benchlib.bench.watcher import Progress, Watcher
-from benchlib.errors import Unavailable
-from benchlib.limits import free_memory, usable_cores
 from benchlib.results.ratios import still_open
 from benchlib.results.records import CaseResult, Json, Method, Repeat, Status, Verification
 from benchlib.results.store import RunFile

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from benchlib.errors import BenchlibError, check_choice, check_int, check_names, printable
+from benchlib.base.errors import BenchlibError, check_choice, check_int, check_names, printable
 from benchlib.formats.location import Source, locate
 from benchlib.formats.table import FORMATS, storage_option_names
 from benchlib.loading.arguments import COMMON, SHARED

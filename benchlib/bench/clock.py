@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from benchlib.base.errors import BenchlibError
 from benchlib.bench.counting import images_of
 from benchlib.bench.resources import Resources, Usage
-from benchlib.errors import BenchlibError
 from benchlib.results.records import Repeat
 
 _WARMUP_SHARE = 0.25  # of `seconds`, at least

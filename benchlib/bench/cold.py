@@ -10,9 +10,9 @@ from functools import cache
 
 import numpy as np
 
-from benchlib import progress
+from benchlib.base import progress
+from benchlib.base.errors import Unavailable
 from benchlib.bench.resources import Resources
-from benchlib.errors import Unavailable
 from benchlib.loading.engine import Engine
 from benchlib.sources.local_files import open_bytes
 from benchlib.sources.samples import Samples

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
+from benchlib.base.errors import Unavailable, safe_to_show
+from benchlib.base.limits import usable_cores
 from benchlib.bench.cases import Case, plain
 from benchlib.bench.training_steps import TrainingStep
-from benchlib.errors import Unavailable, safe_to_show
-from benchlib.limits import usable_cores
 from benchlib.loading.arguments import HOOKS
 from benchlib.loading.plan import Plan
 from benchlib.results.records import CaseResult, Repeat, Status

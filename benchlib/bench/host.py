@@ -18,10 +18,10 @@ from multiprocessing.reduction import recv_handle
 
 import cloudpickle
 
-from benchlib import progress
+from benchlib.base import progress
+from benchlib.base.errors import BenchlibError, Unavailable, WrongData
+from benchlib.base.parallel import exit_with
 from benchlib.bench.isolation import JobOrder
-from benchlib.errors import BenchlibError, Unavailable, WrongData
-from benchlib.parallel import exit_with
 
 _BEAT_S = 0.5
 

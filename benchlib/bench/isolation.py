@@ -16,8 +16,8 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 import cloudpickle
 
-from benchlib.errors import BenchlibError, Unavailable
-from benchlib.system import environment_for_children
+from benchlib.base.errors import BenchlibError, Unavailable
+from benchlib.base.system import environment_for_children
 
 Result = TypeVar("Result")
 

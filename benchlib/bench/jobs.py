@@ -7,7 +7,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from benchlib import progress
+from benchlib.base import progress
+from benchlib.base.system import keep_freed_memory
 from benchlib.bench.clock import Clock, time_batches
 from benchlib.bench.cold import make_cold
 from benchlib.bench.resources import Resources
@@ -18,7 +19,6 @@ from benchlib.loading.plan import Plan
 from benchlib.results.records import Repeat
 from benchlib.sources.remote import traffic
 from benchlib.sources.remote.disk_cache import nothing_downloaded
-from benchlib.system import keep_freed_memory
 from benchlib.verification.delivery import Census
 from benchlib.verification.judge import Judge
 from benchlib.verification.verify import Verdict, verify_plan

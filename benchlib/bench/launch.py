@@ -11,11 +11,11 @@ from typing import Any
 
 import cloudpickle
 
+from benchlib.base.errors import BenchlibError
+from benchlib.base.parallel import exit_with
+from benchlib.base.system import environment_for_children
 from benchlib.bench.watcher import Progress, Watcher
-from benchlib.errors import BenchlibError
 from benchlib.loading.registry import BACKENDS, registered
-from benchlib.parallel import exit_with
-from benchlib.system import environment_for_children
 
 _MARK = "benchlib reports: "
 

@@ -12,7 +12,7 @@ import psutil
 import torch
 from PIL import features
 
-from benchlib.limits import usable_cores
+from benchlib.base.limits import usable_cores
 
 _LIBRARIES = (
     "torch", "torchvision", "numpy", "pillow", "h5py", "hdf5plugin", "ffcv", "numba", "imagecodecs",

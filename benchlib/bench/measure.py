@@ -5,11 +5,11 @@ from typing import Any
 
 import pandas as pd
 
+from benchlib.base.errors import BenchlibError, check_int, check_positive
 from benchlib.bench.clock import time_batches
 from benchlib.bench.counting import counted
 from benchlib.bench.resources import Resources
 from benchlib.bench.training_steps import TrainingStep, training_step
-from benchlib.errors import BenchlibError, check_int, check_positive
 from benchlib.loading.workers.portable import check_can_start
 from benchlib.results.records import CaseResult, Repeat, Status
 from benchlib.results.table import table_of

@@ -9,6 +9,8 @@ from typing import Any, Literal
 
 import pandas as pd
 
+from benchlib.base.errors import BenchlibError, check_bool, check_choice, check_int, check_positive
+from benchlib.base.signatures import takes_options_of
 from benchlib.bench.benchmark import Benchmark
 from benchlib.bench.cases import Case, as_list, backend_asked_alone, expand, opened
 from benchlib.bench.entries import entries_for
@@ -16,14 +18,12 @@ from benchlib.bench.launch import launch
 from benchlib.bench.team import Ranks, Team
 from benchlib.bench.training_steps import training_step
 from benchlib.bench.watcher import Watcher, bar_watcher
-from benchlib.errors import BenchlibError, check_bool, check_choice, check_int, check_positive
 from benchlib.formats.location import Source, as_path
 from benchlib.loading.load import load
 from benchlib.results.records import Method
 from benchlib.results.store import default_folder
 from benchlib.results.summary import not_timed
 from benchlib.results.table import read_results, table_of
-from benchlib.signatures import takes_options_of
 from benchlib.verification.judge import judge_of
 from benchlib.verification.verify import FEW_SAMPLES, SAMPLES
 

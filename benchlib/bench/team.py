@@ -12,9 +12,9 @@ from typing import Any
 
 import torch.distributed as dist
 
-from benchlib import progress
+from benchlib.base import progress
+from benchlib.base.errors import BenchlibError, Unavailable
 from benchlib.bench.isolation import JobFailed
-from benchlib.errors import BenchlibError, Unavailable
 from benchlib.loading.ranks import local_rank, under_torchrun
 from benchlib.results.records import Repeat
 

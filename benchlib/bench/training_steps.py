@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torchvision import models
 
+from benchlib.base.errors import BenchlibError, check_choice, check_positive
 from benchlib.bench.counting import CountedBatch, images_of
-from benchlib.errors import BenchlibError, check_choice, check_positive
 from benchlib.loading.ranks import own_gpu
 from benchlib.results.records import StepRecord
 

@@ -12,13 +12,13 @@ from functools import partial
 
 import numpy as np
 
+from benchlib.base.errors import Unavailable
+from benchlib.base.limits import free_memory
 from benchlib.bench.entries import Entry
 from benchlib.bench.isolation import Isolation, Job, JobFailed
 from benchlib.bench.jobs import time_blocks
 from benchlib.bench.resources import memory_of_forked
 from benchlib.bench.stopwatch import Stopwatch
-from benchlib.errors import Unavailable
-from benchlib.limits import free_memory
 from benchlib.results.records import Repeat
 
 _TURNS_PER_BLOCK = 10

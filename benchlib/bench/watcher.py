@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple
 
-from benchlib.progress import Bar
+from benchlib.base.progress import Bar
 
 
 class Progress(NamedTuple):

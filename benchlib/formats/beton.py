@@ -15,12 +15,12 @@ from typing import Any, BinaryIO
 import numpy as np
 from PIL import Image
 
-from benchlib.errors import BenchlibError
+from benchlib.base.errors import BenchlibError
+from benchlib.base.parallel import ordered_map, spans
+from benchlib.base.progress import ConversionBar
 from benchlib.formats.format import Format
 from benchlib.formats.record import Record, hashes_in, read_record, recorded_kind
 from benchlib.formats.storage import ImageStorage, describe
-from benchlib.parallel import ordered_map, spans
-from benchlib.progress import ConversionBar
 from benchlib.sources.columns import Column, Columns
 from benchlib.sources.decode import from_array, with_channels
 from benchlib.sources.extents import ENCODED, RGB, Extents

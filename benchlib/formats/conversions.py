@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from benchlib.cache import Entry, cache_dir, derived, discard, entries, size_of
+from benchlib.base.cache import Entry, cache_dir, derived, discard, entries, size_of
 from benchlib.formats.file_source import open_whole
 from benchlib.formats.format import Format
 from benchlib.formats.location import Source, as_path

@@ -8,7 +8,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from benchlib.errors import BenchlibError, check_bool, check_int
+from benchlib.base.errors import BenchlibError, check_bool, check_int
+from benchlib.base.system import atomic, flush_to_disk, writing
 from benchlib.formats.format import Format
 from benchlib.formats.hdf5.format import HDF5
 from benchlib.formats.hdf5.rechunk import RECHUNKING, rechunk, rechunkable_datasets
@@ -33,7 +34,6 @@ from benchlib.sources.meaning.split_words import SPLIT_OF_SIDE, side_of
 from benchlib.sources.options import SOURCE_OPTIONS, SourceOptions
 from benchlib.sources.remote.connect import connected
 from benchlib.sources.samples import Samples, digest
-from benchlib.system import atomic, flush_to_disk, writing
 
 _AS_WITHOUT_CHUNKS = (("layout", "nhwc"), ("chunk", 1), ("compression", None))
 

@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benchlib.errors import BenchlibError
+from benchlib.base.errors import BenchlibError
 from benchlib.formats.format import Format
 from benchlib.formats.label_file import LabelFile
 from benchlib.sources.meaning.decide import samples_of_split

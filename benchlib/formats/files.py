@@ -3,10 +3,10 @@
 from functools import partial
 from pathlib import Path
 
+from benchlib.base.parallel import over_spans
 from benchlib.formats.format import Format
 from benchlib.formats.record import Record
 from benchlib.formats.storage import Storage
-from benchlib.parallel import over_spans
 from benchlib.sources.image_files import ImageFiles
 from benchlib.sources.samples import Samples
 

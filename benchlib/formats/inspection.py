@@ -4,8 +4,8 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
-from benchlib import display
-from benchlib.errors import check_names, counted
+from benchlib.base import display
+from benchlib.base.errors import check_names, counted
 from benchlib.formats.hdf5.advice import how_it_is_stored
 from benchlib.formats.hdf5.read import Hdf5Images
 from benchlib.formats.location import Source

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchlib.errors import BenchlibError
+from benchlib.base.errors import BenchlibError
 from benchlib.formats.hdf5.columns import columns_in
 from benchlib.formats.hdf5.file import Handle, is_hdf5, reading
 from benchlib.formats.hdf5.links import refuse_outside_files

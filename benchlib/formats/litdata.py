@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from benchlib.cache import growing
-from benchlib.errors import BenchlibError
+from benchlib.base.cache import growing
+from benchlib.base.errors import BenchlibError
+from benchlib.base.system import atomic
 from benchlib.formats.format import Format
 from benchlib.formats.record import Record, hashes_in, read_record
 from benchlib.formats.shards import ShardStorage, image_files_in_turn, shards_for
@@ -22,7 +23,6 @@ from benchlib.sources.options import SourceOptions
 from benchlib.sources.remote.disk_cache import downloads_folder
 from benchlib.sources.samples import Samples, digest, file_stamp
 from benchlib.sources.targets import Targets
-from benchlib.system import atomic
 
 _CHUNK_BYTES = 64 << 20  # what LitData recommends
 _SCHEME = "benchlib://"

@@ -10,8 +10,8 @@ from itertools import product
 from pathlib import Path
 from typing import Any, cast
 
-from benchlib.cache import cache_dir
-from benchlib.errors import BenchlibError, listed
+from benchlib.base.cache import cache_dir
+from benchlib.base.errors import BenchlibError, listed
 from benchlib.formats.files import FILES
 from benchlib.formats.format import Format
 from benchlib.formats.litdata import LITDATA

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchlib.errors import BenchlibError
+from benchlib.base.errors import BenchlibError
 from benchlib.formats.beton import BETON
 from benchlib.formats.file_source import open_whole
 from benchlib.sources import imagenet, named

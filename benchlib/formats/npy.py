@@ -8,7 +8,7 @@ from typing import BinaryIO
 import numpy as np
 from numpy.lib import format as npy
 
-from benchlib.errors import BenchlibError
+from benchlib.base.errors import BenchlibError
 from benchlib.formats.format import Format
 from benchlib.formats.label_file import LabelFile
 from benchlib.sources.columns import Columns

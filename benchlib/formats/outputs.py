@@ -11,9 +11,9 @@ from typing import Any
 
 from filelock import FileLock
 
-from benchlib.errors import BenchlibError
+from benchlib.base.errors import BenchlibError
+from benchlib.base.system import remove, scratch
 from benchlib.formats.record import Record
-from benchlib.system import remove, scratch
 
 _EARLIER = ".earlier"  # ends the name of the hidden folder that holds a set while it is being replaced
 _LOCK = "lock"

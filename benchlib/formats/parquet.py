@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from benchlib.errors import BenchlibError
+from benchlib.base.errors import BenchlibError
 from benchlib.formats.format import Format
 from benchlib.formats.record import Record, read_record
 from benchlib.formats.shards import Sharded, ShardStorage, image_files_in_turn

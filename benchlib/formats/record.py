@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from benchlib.errors import BenchlibError
+from benchlib.base.errors import BenchlibError
 from benchlib.formats.storage import Storage
 from benchlib.sources.samples import Samples
 

@@ -11,12 +11,12 @@ from typing import Any, BinaryIO, Self
 import numpy as np
 from PIL import Image
 
-from benchlib.errors import BenchlibError
+from benchlib.base.errors import BenchlibError
+from benchlib.base.parallel import ordered_map, spans
+from benchlib.base.progress import ConversionBar
 from benchlib.formats.outputs import check_whole_sets
 from benchlib.formats.record import Record, hashes_in, recorded_kind
 from benchlib.formats.storage import ImageStorage, describe
-from benchlib.parallel import ordered_map, spans
-from benchlib.progress import ConversionBar
 from benchlib.sources.columns import Columns
 from benchlib.sources.decode import open_image
 from benchlib.sources.limits import check_sample_bytes

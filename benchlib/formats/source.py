@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from benchlib.errors import BenchlibError
+from benchlib.base.errors import BenchlibError
 from benchlib.formats.file_source import file_parts
 from benchlib.formats.files import FILES
 from benchlib.formats.location import Location, Source, locate

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from PIL import Image
 
-from benchlib.errors import BenchlibError, check_bool, check_choice, check_int
+from benchlib.base.errors import BenchlibError, check_bool, check_choice, check_int
 from benchlib.order.epoch import shuffled
 from benchlib.sources.decode import is_plain_jpeg, with_channels
 from benchlib.sources.samples import Samples

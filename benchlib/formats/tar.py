@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from benchlib.errors import BenchlibError
+from benchlib.base.errors import BenchlibError
+from benchlib.base.limits import usable_cores
+from benchlib.base.parallel import ordered_map
+from benchlib.base.progress import Bar
 from benchlib.formats.format import Format
 from benchlib.formats.record import Record, read_record
 from benchlib.formats.shards import Sharded, ShardStorage, image_files_in_turn
 from benchlib.formats.tar_index import AT, KEY, RECORD_MARK, SIZE, index_of
-from benchlib.limits import usable_cores
-from benchlib.parallel import ordered_map
-from benchlib.progress import Bar
 from benchlib.sources.extents import Extents
 from benchlib.sources.limits import MOST_NESTING
 from benchlib.sources.listing import Folders, Listing

@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from benchlib.cache import cache_dir, derived
-from benchlib.errors import BenchlibError
-from benchlib.progress import heartbeat
+from benchlib.base.cache import cache_dir, derived
+from benchlib.base.errors import BenchlibError
+from benchlib.base.progress import heartbeat
 from benchlib.sources.folder import has_image_extension, is_visible
 from benchlib.sources.limits import MOST_NAME_CHARACTERS, MOST_TAR_HEADER_BYTES, check_sample_bytes
 from benchlib.sources.local_files import open_bytes

@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from benchlib.base.limits import usable_cores
+from benchlib.base.system import scratch
 from benchlib.formats.file_source import open_whole
 from benchlib.formats.format import Format
 from benchlib.formats.hdf5.format import HDF5
 from benchlib.formats.hdf5.write import Hdf5Storage, write_hdf5
 from benchlib.formats.record import Record, record_for
 from benchlib.formats.storage import Storage
-from benchlib.limits import usable_cores
 from benchlib.sources.samples import Part, Samples
-from benchlib.system import scratch
 
 
 def check_can_hold(samples: Samples, format: Format, storage: Storage) -> None:

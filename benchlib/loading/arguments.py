@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from benchlib.errors import BenchlibError, check_bool
+from benchlib.base.errors import BenchlibError, check_bool
 from benchlib.formats.location import Location
 from benchlib.loading.selection import BALANCING, Selection
 from benchlib.sources.datasets import OPAQUE, image_folder_in

@@ -9,7 +9,7 @@ from typing import Any, Literal, NoReturn, Self, get_args, get_origin, get_type_
 
 import torch
 
-from benchlib.errors import Unavailable, check_choice
+from benchlib.base.errors import Unavailable, check_choice
 from benchlib.formats.table import FORMATS, storage_option_names
 from benchlib.loading.engine import Engine
 from benchlib.loading.settings import Settings

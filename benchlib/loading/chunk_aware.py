@@ -8,8 +8,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from benchlib.errors import BenchlibError, Unavailable, check_positive
-from benchlib.limits import free_memory
+from benchlib.base.errors import BenchlibError, Unavailable, check_positive
+from benchlib.base.limits import free_memory
 from benchlib.loading.backend import Options
 from benchlib.loading.engine import Engine
 from benchlib.order.chunked import Schedule, chunk_sequence, schedule, smallest_ring, window_rows

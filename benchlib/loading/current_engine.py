@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from benchlib.errors import BenchlibError, check_int
+from benchlib.base.errors import BenchlibError, check_int
 from benchlib.loading.engine import Engine
 from benchlib.loading.plan import Plan, make_plan
 from benchlib.loading.ranks import cores_per_rank

@@ -9,7 +9,7 @@ import weakref
 from dataclasses import dataclass
 from typing import Any
 
-from benchlib.errors import BenchlibError, excerpt
+from benchlib.base.errors import BenchlibError, excerpt
 from benchlib.sources.image_files import ImageFiles
 from benchlib.sources.meaning.class_names import plain_spelling
 from benchlib.sources.options import SourceOptions

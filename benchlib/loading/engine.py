@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch.utils.data import default_collate
 
-from benchlib.errors import BenchlibError, counted, excerpt
+from benchlib.base.errors import BenchlibError, counted, excerpt
 from benchlib.loading.description import StepList, describe
 from benchlib.loading.epochs import Batches
 from benchlib.loading.finish import Finisher

@@ -10,9 +10,9 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from benchlib.errors import BenchlibError, ShortEpoch, check_int, counted
+from benchlib.base.errors import BenchlibError, ShortEpoch, check_int, counted
+from benchlib.base.parallel import never_collect
 from benchlib.loading.transfer import CudaSender
-from benchlib.parallel import never_collect
 
 Batches = Generator[Any, None, None]
 

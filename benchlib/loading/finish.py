@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from benchlib.errors import BenchlibError
+from benchlib.base.errors import BenchlibError
 from benchlib.loading.settings import Settings
 from benchlib.loading.transfer import each_array
 from benchlib.loading.workers.assemble import AsGiven

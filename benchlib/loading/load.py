@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch.utils.data import Dataset
 
-from benchlib.errors import BenchlibError
+from benchlib.base.errors import BenchlibError
 from benchlib.formats.location import Source
 from benchlib.loading.arguments import COMMON
 from benchlib.loading.current_engine import CurrentEngine

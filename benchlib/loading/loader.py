@@ -6,7 +6,7 @@ from typing import Any, NoReturn, Self
 
 from torch.utils.data import DataLoader, default_collate
 
-from benchlib.errors import BenchlibError
+from benchlib.base.errors import BenchlibError
 from benchlib.loading.accelerate import RestOfEpoch, announced, data_parallel_place
 from benchlib.loading.current_engine import CurrentEngine
 from benchlib.loading.description import StepList

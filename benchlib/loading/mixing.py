@@ -5,7 +5,7 @@ import math
 import numpy as np
 import torch
 
-from benchlib.errors import BenchlibError
+from benchlib.base.errors import BenchlibError
 from benchlib.loading.finish import SERIAL_ELEMENTS
 from benchlib.recipes.recipe import Recipe
 

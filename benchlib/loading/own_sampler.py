@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from torch.utils import data
 
-from benchlib.errors import BenchlibError
+from benchlib.base.errors import BenchlibError
 from benchlib.loading.workers.assemble import seeded
 
 _FROM_TORCHS_GENERATOR = (

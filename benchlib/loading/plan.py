@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from benchlib.errors import BenchlibError, Unavailable, check_names, check_positive
+from benchlib.base.errors import BenchlibError, Unavailable, check_names, check_positive
 from benchlib.formats.beton import BETON
 from benchlib.formats.conversions import Conversion, converted
 from benchlib.formats.files import FILES

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader
 
-from benchlib.errors import BenchlibError
+from benchlib.base.errors import BenchlibError
 from benchlib.loading.finish import Finisher
 from benchlib.loading.settings import Settings, resolve_device
 from benchlib.loading.transfer import CudaSender, each_array

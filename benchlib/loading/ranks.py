@@ -8,7 +8,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from benchlib.limits import cores_of_job, usable_cores
+from benchlib.base.limits import cores_of_job, usable_cores
 
 
 def under_torchrun() -> bool:

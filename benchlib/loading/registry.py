@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from benchlib.errors import BenchlibError, check_choice
+from benchlib.base.errors import BenchlibError, check_choice
 from benchlib.loading.backend import Backend
 from benchlib.sources.datasets import OPAQUE
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from benchlib.errors import BenchlibError, check_int
+from benchlib.base.errors import BenchlibError, check_int
 from benchlib.loading.epochs import Batches, EpochLoader
 
 _STATE_VERSION = 1

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 import torch.distributed as dist
 
-from benchlib.errors import BenchlibError, check_int
+from benchlib.base.errors import BenchlibError, check_int
 from benchlib.loading.ranks import has_process_group
 
 _ORDER_WITHOUT_A_GROUP = 0

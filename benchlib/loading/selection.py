@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from benchlib.errors import BenchlibError, check_choice, check_int
+from benchlib.base.errors import BenchlibError, check_choice, check_int
 from benchlib.order.balanced import balanced
 from benchlib.order.histogram import Balance, Histogram, magnitudes
 from benchlib.sources.samples import Samples, digest

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from benchlib.errors import BenchlibError, Unavailable, check_bool, check_choice, check_int
+from benchlib.base.errors import BenchlibError, Unavailable, check_bool, check_choice, check_int
 from benchlib.loading.ranks import own_gpu
 from benchlib.loading.selection import Selection
 from benchlib.recipes.reading.own_code import fingerprint

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from benchlib import progress
+from benchlib.base import progress
 from benchlib.loading.transfer import each_array
 
 # Seconds per image, by stage. Stages that cannot be told apart go under one name.

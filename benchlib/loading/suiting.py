@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from benchlib.errors import BenchlibError
+from benchlib.base.errors import BenchlibError
 from benchlib.loading.settings import Settings
 from benchlib.recipes import geometry
 from benchlib.recipes.chance import RandomApply, RandomChoice

@@ -11,8 +11,8 @@ from typing import Any
 import pandas as pd
 from matplotlib.axes import Axes
 
-from benchlib.display import tables
-from benchlib.errors import counted, printable
+from benchlib.base.display import tables
+from benchlib.base.errors import counted, printable
 from benchlib.notebook.settings import parameters as parameters
 from benchlib.notebook.settings import tidy as tidy
 from benchlib.results import summary

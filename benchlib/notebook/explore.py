@@ -11,14 +11,15 @@ import pandas as pd
 from IPython.display import HTML, Image, display
 from matplotlib.axes import Axes
 
-from benchlib import progress
+from benchlib.base import progress
+from benchlib.base.display import tables
+from benchlib.base.errors import BenchlibError, counted, printable
+from benchlib.base.limits import usable_cores
+from benchlib.base.system import swapped
 from benchlib.bench.cases import as_list, chosen_backends
 from benchlib.bench.runner import Request
 from benchlib.bench.watcher import Progress
-from benchlib.display import tables
-from benchlib.errors import BenchlibError, counted, printable
 from benchlib.formats.source import open_source
-from benchlib.limits import usable_cores
 from benchlib.loading.registry import BACKENDS
 from benchlib.loading.settings import DTYPES
 from benchlib.notebook import code_for_fastest
@@ -28,7 +29,6 @@ from benchlib.results import dataset, summary
 from benchlib.results.plots import plot_scaling, plot_throughput
 from benchlib.results.style import png_of
 from benchlib.results.table import read_results
-from benchlib.system import swapped
 
 _READING = ("root", "split", "unlabelled")
 _WIDE = {"description_width": "7em"}

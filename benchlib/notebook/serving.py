@@ -12,11 +12,11 @@ from urllib.parse import quote
 
 import numpy as np
 
-from benchlib.cache import cache_dir, derived
-from benchlib.errors import check_int, check_positive
+from benchlib.base.cache import cache_dir, derived
+from benchlib.base.errors import check_int, check_positive
+from benchlib.base.parallel import over_spans
 from benchlib.formats.shards import ShardStorage
 from benchlib.formats.source import open_source
-from benchlib.parallel import over_spans
 from benchlib.sources.samples import Samples, digest
 
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from benchlib.base.errors import check_int, counted
 from benchlib.bench.cases import as_list
-from benchlib.errors import check_int, counted
 from benchlib.formats.conversions import converted
 from benchlib.formats.hdf5.codecs import SHUFFLE, parse_codec
 from benchlib.formats.hdf5.format import HDF5

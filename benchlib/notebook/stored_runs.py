@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from benchlib.errors import BenchlibError
+from benchlib.base.errors import BenchlibError
 from benchlib.notebook import display
 from benchlib.results.store import default_folder, runs_in
 from benchlib.results.summary import label

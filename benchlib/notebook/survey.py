@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from benchlib.base.errors import BadImage, BenchlibError, check_int, counted
+from benchlib.base.limits import usable_cores
+from benchlib.base.parallel import ordered_map, spans
 from benchlib.bench.cases import expand, opened
 from benchlib.bench.entries import entries_for
 from benchlib.bench.isolation import Isolation, JobFailed
 from benchlib.bench.watcher import Progress, Watcher
-from benchlib.errors import BadImage, BenchlibError, check_int, counted
 from benchlib.formats.location import Source
-from benchlib.limits import usable_cores
 from benchlib.loading.plan import Plan
 from benchlib.order.histogram import magnitudes
-from benchlib.parallel import ordered_map, spans
 from benchlib.sources.decode import check_intact, to_array
 from benchlib.sources.samples import Samples, spread
 from benchlib.sources.targets import Targets

@@ -5,7 +5,7 @@ from numbers import Real
 
 import numpy as np
 
-from benchlib.errors import BenchlibError, check_choice, check_int, check_positive
+from benchlib.base.errors import BenchlibError, check_choice, check_int, check_positive
 
 WEIGHTINGS = ("inverse", "complement", "lds", "denseweight")
 

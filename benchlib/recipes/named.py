@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from benchlib.errors import BenchlibError, check_choice
+from benchlib.base.errors import BenchlibError, check_choice
 from benchlib.recipes.chance import RandomApply
 from benchlib.recipes.changes import Change
 from benchlib.recipes.colour import ColorJitter, GaussianBlur, Sometimes

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, fields, replace
 from numbers import Real
 from typing import Any
 
-from benchlib.errors import BenchlibError, check_bool, check_choice, check_int, check_names
+from benchlib.base.errors import BenchlibError, check_bool, check_choice, check_int, check_names
 from benchlib.recipes.geometry import (
     CROP_FRACTION,
     INTERPOLATIONS,

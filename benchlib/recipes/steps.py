@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import fields, is_dataclass
 from typing import Any, ClassVar
 
-from benchlib.errors import check_choice
+from benchlib.base.errors import check_choice
 
 Shape = tuple[int, int]  # height and width
 

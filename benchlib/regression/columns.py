@@ -10,7 +10,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from benchlib.errors import BenchlibError
+from benchlib.base.errors import BenchlibError
 from benchlib.formats.hdf5.file import (
     Handle,
     check_filters,

@@ -12,12 +12,12 @@ import numpy as np
 import torch
 from torch.utils.data import Dataset
 
-from benchlib.errors import BenchlibError, check_choice, check_positive
+from benchlib.base.errors import BenchlibError, check_choice, check_positive
+from benchlib.base.limits import free_memory
 from benchlib.formats.hdf5.columns import columns_in
 from benchlib.formats.hdf5.file import Handle, reading
 from benchlib.formats.hdf5.links import refuse_outside_files
 from benchlib.formats.location import Source, as_path
-from benchlib.limits import free_memory
 from benchlib.loading.ranks import rank_and_world_size, ranks_on_this_machine
 from benchlib.regression.columns import Hdf5Columns
 from benchlib.regression.split_rows import rows_of_split

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from benchlib.errors import BenchlibError, check_bool, check_int, check_names
+from benchlib.base.errors import BenchlibError, check_bool, check_int, check_names
 from benchlib.formats.location import Source, as_path
 from benchlib.loading.epochs import Batches, EpochLoader
 from benchlib.loading.ranks import cores_per_rank

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from torch.utils.data import DistributedSampler
 
-from benchlib.errors import BenchlibError, check_choice, check_int
+from benchlib.base.errors import BenchlibError, check_choice, check_int
 from benchlib.loading.ranks import accelerators_state, rank_and_world_size
 from benchlib.loading.seeds import Seeds
 from benchlib.order.chunked import chunk_sequence, in_windows

@@ -17,7 +17,9 @@ import h5py
 import numpy as np
 from numpy.lib.recfunctions import repack_fields
 
-from benchlib.errors import BenchlibError, check_bool, check_choice, check_positive
+from benchlib.base.errors import BenchlibError, check_bool, check_choice, check_positive
+from benchlib.base.progress import Bar
+from benchlib.base.system import atomic
 from benchlib.formats.hdf5.file import (
     Handle,
     check_filters,
@@ -31,10 +33,8 @@ from benchlib.formats.hdf5.mirror import mirror, rows_per_block, tracks_order, w
 from benchlib.formats.location import Source, as_path
 from benchlib.formats.outputs import check_may_replace, mark_untouched, provenance
 from benchlib.formats.record import Record, read_record
-from benchlib.progress import Bar
 from benchlib.sources.local_files import open_bytes
 from benchlib.sources.samples import digest
-from benchlib.system import atomic
 
 # benchlib's record goes into the user block, the bytes before the HDF5 data, so that it adds no attribute.
 _MARK = b"benchlib split "

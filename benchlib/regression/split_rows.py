@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchlib.errors import BenchlibError
+from benchlib.base.errors import BenchlibError
 from benchlib.sources.columns import Columns
 from benchlib.sources.meaning.parts import parts_and_siblings
 from benchlib.sources.meaning.split_words import SIDES

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from benchlib.errors import counted
+from benchlib.base.errors import counted
 from benchlib.results.style import MUTED, axes, colour, log_scale, title
 from benchlib.results.summary import two_line_label
 

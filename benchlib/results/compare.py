@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import pandas as pd
 
-from benchlib.errors import BenchlibError, check_choice, check_positive
+from benchlib.base.errors import BenchlibError, check_choice, check_positive
 from benchlib.results.ratios import Ratio, ratio_of_runs
 from benchlib.results.records import CaseResult, Status, Workload
 from benchlib.results.store import default_folder, runs_in

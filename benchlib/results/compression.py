@@ -5,7 +5,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from benchlib.errors import BenchlibError
+from benchlib.base.errors import BenchlibError
 from benchlib.results.hdf5_cases import named, rate_columns, source_note
 from benchlib.results.style import MARKERS, MUTED, PALETTE, axes, log_scale, plain_legend, title
 from benchlib.results.summary import error_bars, workers_text

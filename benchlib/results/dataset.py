@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from benchlib.errors import counted, printable
+from benchlib.base.errors import counted, printable
 from benchlib.results.style import MUTED, axes, title
 
 _NAMED_CLASSES = 20

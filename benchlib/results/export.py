@@ -9,12 +9,12 @@ from typing import Any
 
 import pandas as pd
 
-from benchlib.errors import BenchlibError
+from benchlib.base.errors import BenchlibError
+from benchlib.base.system import atomic
 from benchlib.results import changes, summary
 from benchlib.results.plots import plot_throughput
 from benchlib.results.style import png_of
 from benchlib.results.table import cases_of
-from benchlib.system import atomic
 
 _PAGE = """<!doctype html>
 <html lang="en">

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from benchlib.errors import BenchlibError
+from benchlib.base.errors import BenchlibError
 from benchlib.results.style import PALETTE, axes, figure_title
 from benchlib.results.summary import not_timed
 from benchlib.results.table import cases_of

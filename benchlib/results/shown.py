@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from benchlib import display
+from benchlib.base import display
 
 
 class Results(pd.DataFrame):

@@ -12,9 +12,9 @@ import numpy as np
 from PIL import Image
 
 from benchlib import __version__
-from benchlib.errors import BenchlibError
+from benchlib.base.errors import BenchlibError
+from benchlib.base.system import atomic
 from benchlib.results.records import CaseResult, Json, Method
-from benchlib.system import atomic
 
 FORMAT_VERSION = 1
 _RUN_ID = re.compile(r"\d{8}-\d{6}-\w+")

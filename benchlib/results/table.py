@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from benchlib.errors import BenchlibError
+from benchlib.base.errors import BenchlibError
 from benchlib.results.ratios import NOISY_RATIO, Ratio, paired_ratio, reference_of
 from benchlib.results.records import CaseResult, Repeat, Status
 from benchlib.results.shown import Results

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from benchlib.cache import cache_dir, derived
-from benchlib.errors import BadImage, BenchlibError
-from benchlib.parallel import over_spans
+from benchlib.base.cache import cache_dir, derived
+from benchlib.base.errors import BadImage, BenchlibError
+from benchlib.base.parallel import over_spans
 from benchlib.sources.decode import check_intact, reads_heif
 from benchlib.sources.left_out import keeping
 from benchlib.sources.samples import Samples, digest

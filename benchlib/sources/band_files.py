@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from benchlib.errors import BadImage
+from benchlib.base.errors import BadImage
 from benchlib.sources.decode import decode
 from benchlib.sources.image_files import ImageFiles
 from benchlib.sources.limits import MOST_SAMPLE_BYTES

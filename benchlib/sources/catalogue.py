@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from benchlib.errors import check_choice
+from benchlib.base.errors import check_choice
 from benchlib.recipes.named import RECIPES
 from benchlib.recipes.recipe import Recipe
 

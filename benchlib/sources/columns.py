@@ -8,7 +8,7 @@ from typing import NoReturn
 
 import numpy as np
 
-from benchlib.errors import BenchlibError, excerpt, listed
+from benchlib.base.errors import BenchlibError, excerpt, listed
 
 NUMBER = r"[-+]?(?:\d+(?:[.,]\d*)?|\.\d+)(?:[eE][-+]?\d+)?"
 _NO_VALUE = ("", "na", "nan", "n/a", "#n/a", "null", "none")  # in a column of numbers

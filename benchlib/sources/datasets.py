@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from benchlib.errors import BenchlibError
+from benchlib.base.errors import BenchlibError
 from benchlib.sources.image_files import ImageFiles
 from benchlib.sources.samples import Samples, digest, spread
 from benchlib.sources.tables import is_frame

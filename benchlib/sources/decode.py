@@ -9,7 +9,7 @@ from importlib.util import find_spec
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from benchlib.errors import BadImage, BenchlibError
+from benchlib.base.errors import BadImage, BenchlibError
 from benchlib.sources import tiff
 from benchlib.sources.cut_jpeg import is_cut, may_be_cut
 from benchlib.sources.depth import AS_PILLOW, is_deep, levels_of, to_8_bits

@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from benchlib.cache import cache_dir, derived
-from benchlib.limits import usable_cores
-from benchlib.parallel import ordered_map, spans
-from benchlib.progress import Bar
+from benchlib.base.cache import cache_dir, derived
+from benchlib.base.limits import usable_cores
+from benchlib.base.parallel import ordered_map, spans
+from benchlib.base.progress import Bar
 
 # Class name: file in skimage/data. All are CC0 or in the public domain; docs/data.md credits them.
 PHOTOS = {

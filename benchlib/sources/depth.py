@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from benchlib.errors import BenchlibError
+from benchlib.base.errors import BenchlibError
 from benchlib.sources import tiff
 
 AS_PILLOW = -1  # in place of a number of bits: an ImageFolder gives whatever Pillow makes of a file

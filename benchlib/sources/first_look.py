@@ -4,7 +4,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from benchlib.errors import BadImage, BenchlibError
+from benchlib.base.errors import BadImage, BenchlibError
 from benchlib.sources.image_files import ImageFiles
 from benchlib.sources.packing import Packing
 from benchlib.sources.precision import blurred, fits_float32, too_large

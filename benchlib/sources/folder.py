@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from benchlib.errors import BenchlibError, listed
-from benchlib.progress import Bar
+from benchlib.base.errors import BenchlibError, listed
+from benchlib.base.progress import Bar
 from benchlib.sources import decode
 from benchlib.sources.columns import Columns
 from benchlib.sources.decode import HEIF_EXTENSIONS

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from benchlib.errors import BenchlibError, counted, listed
+from benchlib.base.errors import BenchlibError, counted, listed
 from benchlib.sources.folder import (
     contents_of,
     has_images,

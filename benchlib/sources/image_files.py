@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 from PIL import Image
 
-from benchlib.errors import BadImage
+from benchlib.base.errors import BadImage
 from benchlib.sources.extents import Extents
 from benchlib.sources.limits import MOST_SAMPLE_BYTES, check_sample_bytes
 from benchlib.sources.local_files import changed, open_bytes

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from benchlib.errors import BenchlibError, excerpt
+from benchlib.base.errors import BenchlibError, excerpt
 from benchlib.sources.columns import Column, Columns
 from benchlib.sources.folder import has_image_extension, subfolders
 from benchlib.sources.image_files import ImageFiles

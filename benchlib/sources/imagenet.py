@@ -4,11 +4,11 @@ from pathlib import Path
 
 from torchvision.datasets import imagenet
 
-from benchlib.cache import locked
-from benchlib.errors import BenchlibError
+from benchlib.base.cache import locked
+from benchlib.base.errors import BenchlibError
+from benchlib.base.system import atomic
 from benchlib.sources.meaning.split_words import says_only_a_split, side_of
 from benchlib.sources.named import LOCK_FILE
-from benchlib.system import atomic
 
 
 def _archives(root: Path, train: bool) -> list[Path]:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from benchlib.errors import BenchlibError
+from benchlib.base.errors import BenchlibError
 from benchlib.sources.extents import Blocks, Extents
 from benchlib.sources.image_files import ImageFiles
 from benchlib.sources.remote.path import ByteRange

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from benchlib.errors import BenchlibError
+from benchlib.base.errors import BenchlibError
 from benchlib.sources.samples import GivenRows, Samples
 
 Some = TypeVar("Some", bound=Samples)

@@ -1,6 +1,6 @@
 """How large a source may be. docs/limits.md states these limits."""
 
-from benchlib.errors import BadImage, BenchlibError
+from benchlib.base.errors import BadImage, BenchlibError
 
 MOST_SAMPLES = 1_000_000_000
 MOST_SAMPLE_BYTES = 256 << 20

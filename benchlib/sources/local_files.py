@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
-from benchlib.errors import BenchlibError
-from benchlib.progress import heartbeat
+from benchlib.base.errors import BenchlibError
+from benchlib.base.progress import heartbeat
 
 
 def open_bytes(path: Any, **if_remote: bool) -> BinaryIO:

@@ -9,13 +9,13 @@ import numpy as np
 from torchvision import datasets
 from torchvision.datasets.utils import download_url, extract_archive
 
-from benchlib.cache import locked
-from benchlib.errors import BenchlibError
+from benchlib.base.cache import locked
+from benchlib.base.errors import BenchlibError
+from benchlib.base.system import scratch
 from benchlib.sources.arrays import Arrays
 from benchlib.sources.catalogue import DATASETS
 from benchlib.sources.cifar import read_cifar
 from benchlib.sources.targets import Targets
-from benchlib.system import scratch
 
 _DOWNLOAD_TIMEOUT_S = 30
 

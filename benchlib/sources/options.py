@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from numbers import Real
 
-from benchlib.errors import BenchlibError, check_bool, check_choice, check_int
+from benchlib.base.errors import BenchlibError, check_bool, check_choice, check_int
 from benchlib.sources.meaning.class_names import checked_classes
 from benchlib.sources.meaning.split_words import SPLITS
 from benchlib.sources.targets import KINDS

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Any, BinaryIO
 
-from benchlib.errors import BenchlibError
+from benchlib.base.errors import BenchlibError
 from benchlib.sources.limits import MOST_COLUMN_BYTES, check_sample_count
 
 

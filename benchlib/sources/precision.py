@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from benchlib.errors import BenchlibError
+from benchlib.base.errors import BenchlibError
 
 PROBED_ROWS = 4096  # among many more, even well-scaled numbers become equal by chance
 _PROBED_COLUMNS = 1024

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from benchlib.errors import BenchlibError
-from benchlib.parallel import SharedArray
+from benchlib.base.errors import BenchlibError
+from benchlib.base.parallel import SharedArray
 from benchlib.sources.decode import from_array
 from benchlib.sources.limits import MOST_SAMPLE_BYTES
 from benchlib.sources.samples import Samples

@@ -13,7 +13,7 @@ from typing import Any, Self
 import numpy as np
 from PIL import Image
 
-from benchlib.errors import BenchlibError, Unavailable
+from benchlib.base.errors import BenchlibError, Unavailable
 from benchlib.sources.decode import decode, to_array
 from benchlib.sources.extents import Blocks, Extents
 from benchlib.sources.meaning.splits import name_hashes

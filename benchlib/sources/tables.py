@@ -14,7 +14,7 @@ from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 
-from benchlib.errors import BenchlibError, excerpt
+from benchlib.base.errors import BenchlibError, excerpt
 from benchlib.sources.columns import NUMBER, Column, Columns
 from benchlib.sources.limits import MOST_LINE_CHARACTERS
 from benchlib.sources.local_files import open_bytes

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from benchlib.errors import BenchlibError
-from benchlib.limits import free_memory
+from benchlib.base.errors import BenchlibError
+from benchlib.base.limits import free_memory
 
 _MOST_DENSE_BYTES = 64 << 20
 

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
-from benchlib.errors import BenchlibError, counted
+from benchlib.base.errors import BenchlibError, counted
 from benchlib.sources.tag_rows import TagRows, ones_at
 
 KINDS = ("class", "multilabel", "float")

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from benchlib import progress
-from benchlib.errors import WrongData
+from benchlib.base import progress
+from benchlib.base.errors import WrongData
 from benchlib.loading.engine import Engine
 from benchlib.loading.plan import Plan
 from benchlib.results.records import Verification

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from benchlib import progress
-from benchlib.errors import WrongData
+from benchlib.base import progress
+from benchlib.base.errors import WrongData
 from benchlib.loading.engine import Engine
 from benchlib.recipes.steps import shape_after
 from benchlib.sources.targets import Targets

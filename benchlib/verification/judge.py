@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from benchlib import progress
-from benchlib.errors import BenchlibError
+from benchlib.base import progress
+from benchlib.base.errors import BenchlibError
 from benchlib.loading.settings import Settings
 
 _BATCH_SIZE = 16

@@ -9,7 +9,7 @@ from PIL import Image
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
-from benchlib.limits import usable_cores
+from benchlib.base.limits import usable_cores
 from benchlib.loading.settings import Settings
 from benchlib.sources.decode import to_array
 

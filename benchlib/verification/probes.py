@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from benchlib.cache import cache_dir, derived
+from benchlib.base.cache import cache_dir, derived
 from benchlib.sources.image_files import ImageFiles
 from benchlib.sources.samples import spread
 from benchlib.sources.targets import Targets

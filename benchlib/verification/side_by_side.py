@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
-from benchlib.errors import check_int
+from benchlib.base.errors import check_int
+from benchlib.base.signatures import takes_options_of
 from benchlib.loading.load import load
 from benchlib.loading.plan import Plan, make_plan
 from benchlib.loading.selection import Selection
-from benchlib.signatures import takes_options_of
 from benchlib.sources.remote.connect import connected
 from benchlib.sources.samples import Samples
 from benchlib.verification.delivery import views_of

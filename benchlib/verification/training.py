@@ -14,9 +14,9 @@ import numpy as np
 import torch
 from scipy.stats import hypergeom
 
-from benchlib import progress
-from benchlib.cache import cache_dir, derived
-from benchlib.errors import WrongData
+from benchlib.base import progress
+from benchlib.base.cache import cache_dir, derived
+from benchlib.base.errors import WrongData
 from benchlib.formats.conversions import converted
 from benchlib.formats.format import Format
 from benchlib.formats.table import FORMATS

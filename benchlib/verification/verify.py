@@ -10,8 +10,9 @@ import numpy as np
 import torch
 from PIL import Image
 
-from benchlib import display, progress
-from benchlib.errors import WrongData, check_int, check_positive
+from benchlib.base import display, progress
+from benchlib.base.errors import WrongData, check_int, check_positive
+from benchlib.base.signatures import takes_options_of
 from benchlib.formats.location import Source
 from benchlib.formats.storage import Storage
 from benchlib.loading.engine import Engine
@@ -21,7 +22,6 @@ from benchlib.order.quality import shuffle_quality
 from benchlib.recipes.recipe import Recipe
 from benchlib.recipes.yardstick import in_torchvision, view_in_torchvision
 from benchlib.results.records import Verification
-from benchlib.signatures import takes_options_of
 from benchlib.sources.decode import from_array, to_array
 from benchlib.sources.samples import LANDMARKS, Samples, spread, spread_over_landmarks
 from benchlib.verification.bands import check_bands

@@ -21,7 +21,7 @@ import benchlib
 from benchlib import Recipe
 from benchlib.backends.native.kernels import layout
 from benchlib.backends.native.kernels.jpeg.index import _checksum
-from benchlib.cache import cache_dir
+from benchlib.base.cache import cache_dir
 from benchlib.results.summary import conclusion
 from benchlib.sources.decode import from_array, to_array
 from tests.backends.kernel_calls import made

@@ -5,9 +5,9 @@ import tempfile
 import pytest
 
 import benchlib
+from benchlib.base.errors import Unavailable
 from benchlib.bench import cold
 from benchlib.bench.jobs import time_repeat
-from benchlib.errors import Unavailable
 from benchlib.formats.source import open_source
 from benchlib.loading.plan import make_plan
 from tests.support import put, require_backend, require_disk

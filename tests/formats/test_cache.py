@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import benchlib
-from benchlib.cache import cache_dir
+from benchlib.base.cache import cache_dir
 from benchlib.formats.conversions import converted
 from benchlib.formats.source import open_source
 from benchlib.formats.table import FORMATS

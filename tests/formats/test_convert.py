@@ -209,7 +209,7 @@ def test_a_killed_conversion_leaves_the_earlier_file_and_no_process(varied_tree,
     earlier = dest.read_bytes()
     script = f"""
 import time, benchlib
-from benchlib import progress
+from benchlib.base import progress
 progress.listener = lambda text: text.startswith("Converting") and (print(flush=True), time.sleep(100))
 benchlib.convert({str(varied_tree)!r}, {str(dest)!r}, workers=2)
 """

@@ -21,7 +21,7 @@ import pytest
 import torch
 
 import benchlib
-from benchlib.cache import cache_dir, size_of
+from benchlib.base.cache import cache_dir, size_of
 from benchlib.notebook.serving import as_class_folders, behind_urls
 from benchlib.sources.remote import client
 from benchlib.sources.remote.bucket import Piece, merged

@@ -12,7 +12,7 @@ import pytest
 
 import benchlib
 from benchlib import BenchlibError
-from benchlib.cache import cache_dir
+from benchlib.base.cache import cache_dir
 from benchlib.sources.remote import client
 from tests.support import COUNT, SMALL, epoch_of
 

@@ -14,7 +14,7 @@ from nvidia.dali import Pipeline, fn, types
 from benchlib.backends.dali.opening import are_usual, opened, with_usual_steps
 from benchlib.backends.dali.operators import Operators
 from benchlib.backends.dali.standins import filler, standins
-from benchlib.errors import BenchlibError
+from benchlib.base.errors import BenchlibError
 from benchlib.loading.backend import Options
 from benchlib.loading.engine import Engine
 from benchlib.loading.epochs import Batches

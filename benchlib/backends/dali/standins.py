@@ -15,8 +15,8 @@ from typing import Any, BinaryIO
 import numpy as np
 from PIL import ExifTags, Image
 
-from benchlib.cache import cache_dir, derived
-from benchlib.parallel import over_spans
+from benchlib.base.cache import cache_dir, derived
+from benchlib.base.parallel import over_spans
 from benchlib.sources.cut_jpeg import may_be_cut
 from benchlib.sources.decode import open_image
 from benchlib.sources.depth import is_deep

@@ -20,12 +20,12 @@ from ffcv.pipeline.allocation_query import AllocationQuery
 from ffcv.pipeline.compiler import Compiler
 from PIL import Image
 
-from benchlib.cache import cache_dir
+from benchlib.base.cache import cache_dir
+from benchlib.base.system import swapped
 from benchlib.formats.beton import JPEG, Beton
 from benchlib.recipes.geometry import Flip, PaddedCrop, RandomResizedCrop, ResizedCentreCrop, Rotate
 from benchlib.recipes.steps import Step
 from benchlib.sources.samples import digest
-from benchlib.system import swapped
 
 _AS_FFCV_COMPILES: dict[str, Any] = {"fastmath": True, "nogil": True, "error_model": "numpy"}
 _inner = numba.njit(**_AS_FFCV_COMPILES)

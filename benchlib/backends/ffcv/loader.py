@@ -21,14 +21,14 @@ import numpy as np
 import torch
 
 from benchlib.backends.ffcv import FfcvOptions
-from benchlib.errors import BenchlibError
+from benchlib.base.errors import BenchlibError
+from benchlib.base.parallel import call_off
+from benchlib.base.system import swapped
 from benchlib.formats.beton import Beton
 from benchlib.loading.engine import Batch, Engine
 from benchlib.loading.epochs import Batches
 from benchlib.loading.settings import Settings
 from benchlib.order.epoch import sample_seeds
-from benchlib.parallel import call_off
-from benchlib.system import swapped
 
 
 @contextmanager

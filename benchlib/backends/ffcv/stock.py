@@ -16,14 +16,14 @@ from ffcv.transforms import NormalizeImage, RandomHorizontalFlip, ToTensor, ToTo
 
 from benchlib.backends.ffcv import FfcvOptions
 from benchlib.backends.ffcv.loader import check_not_forked, torch_threads_kept
-from benchlib.errors import Unavailable
+from benchlib.base.errors import Unavailable
+from benchlib.base.system import swapped
 from benchlib.formats.beton import Beton
 from benchlib.loading.engine import Engine
 from benchlib.loading.epochs import Batches
 from benchlib.loading.settings import Settings
 from benchlib.recipes.geometry import Flip, RandomResizedCrop, ResizedCentreCrop
 from benchlib.recipes.steps import Step, sides
-from benchlib.system import swapped
 
 
 @contextmanager

@@ -13,6 +13,7 @@ import torch.distributed as dist
 
 from benchlib.backends.hdf5 import Hdf5Options
 from benchlib.backends.hdf5.worker import Hdf5Worker
+from benchlib.base.parallel import SharedArray
 from benchlib.formats.hdf5.read import Hdf5Images
 from benchlib.loading.chunk_aware import ChunkAware
 from benchlib.loading.epochs import Batches
@@ -21,7 +22,6 @@ from benchlib.loading.workers.loader import DataLoaderBackend
 from benchlib.loading.workers.pool import Task
 from benchlib.order.chunked import Schedule
 from benchlib.order.epoch import sample_seeds
-from benchlib.parallel import SharedArray
 
 _BYTES_PER_FILL = 8_000_000  # small chunks go to a worker several at a time
 

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from torch.utils.data import get_worker_info
 
+from benchlib.base.parallel import SharedArray
+from benchlib.base.system import keep_freed_memory
 from benchlib.loading.chunk_aware import fill_ring
 from benchlib.loading.workers.assemble import Assembler, new_batch
 from benchlib.loading.workers.loader import Worker
-from benchlib.parallel import SharedArray
 from benchlib.sources.rows import Rows
-from benchlib.system import keep_freed_memory
 
 
 class Hdf5Worker(Worker):

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from benchlib.backends.native.program import first_unsupported
-from benchlib.errors import check_bool
+from benchlib.base.errors import check_bool
 from benchlib.loading.backend import Backend
 from benchlib.loading.chunk_aware import ChunkOptions
 from benchlib.loading.workers.loader import WorkerOptions

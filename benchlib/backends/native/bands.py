@@ -9,7 +9,7 @@ from torchvision.transforms import InterpolationMode, functional
 
 from benchlib.backends.native import NativeOptions
 from benchlib.backends.native.threads import Order, Pending, ThreadedLoader
-from benchlib.errors import BenchlibError
+from benchlib.base.errors import BenchlibError
 from benchlib.loading.engine import Batch
 from benchlib.loading.epochs import Batches
 from benchlib.loading.settings import Settings

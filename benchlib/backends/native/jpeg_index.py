@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from benchlib.backends.native.kernels import layout
-from benchlib.cache import cache_dir, growing, has_room, read_note, write_note
-from benchlib.errors import BenchlibError
+from benchlib.base.cache import cache_dir, growing, has_room, read_note, write_note
+from benchlib.base.errors import BenchlibError
 from benchlib.sources.remote.disk_cache import downloads_folder
 from benchlib.sources.samples import Samples, digest
 

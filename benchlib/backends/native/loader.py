@@ -18,11 +18,11 @@ from benchlib.backends.native.kernels.library import compiled_fill
 from benchlib.backends.native.own_code import OwnCodeLoader
 from benchlib.backends.native.threads import Order, Pending, ThreadedLoader
 from benchlib.backends.native.worker import IN_KERNEL, Part, Worker
+from benchlib.base.parallel import spans
 from benchlib.loading.engine import Batch, Engine
 from benchlib.loading.epochs import Batches
 from benchlib.loading.settings import DTYPES, Settings
 from benchlib.loading.stages import Stages, StageTimer, time_stages
-from benchlib.parallel import spans
 from benchlib.recipes.steps import Shape, shape_after
 from benchlib.sources.samples import Samples
 

@@ -17,12 +17,12 @@ from benchlib.backends.native.kernels.library import compiled_fill
 from benchlib.backends.native.ring import Tasks, through_ring
 from benchlib.backends.native.store import Store, in_memory
 from benchlib.backends.native.worker import Part, Worker
+from benchlib.base.parallel import call_off, spans
+from benchlib.base.progress import Bar
 from benchlib.loading.chunk_aware import ChunkAware
 from benchlib.loading.engine import Batch
 from benchlib.loading.epochs import Batches
 from benchlib.loading.settings import Settings
-from benchlib.parallel import call_off, spans
-from benchlib.progress import Bar
 from benchlib.sources.samples import Samples
 
 

@@ -13,7 +13,7 @@ from benchlib.backends.native.kernels import layout
 from benchlib.backends.native.kernels.library import compiled_fill
 from benchlib.backends.native.store import Store, filtered_rows, in_memory
 from benchlib.backends.native.unpacking import png_rows, webp_pixels
-from benchlib.errors import BenchlibError
+from benchlib.base.errors import BenchlibError
 from benchlib.sources import turbojpeg
 from benchlib.sources.decode import check_intact, decode_if_plain, to_array
 from benchlib.sources.extents import ENCODED

@@ -9,7 +9,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from benchlib.errors import BenchlibError
+from benchlib.base.errors import BenchlibError
 from benchlib.formats.hdf5.file import Handle, filters_of, reading
 from benchlib.sources.local_files import open_bytes, read_at
 from benchlib.sources.remote.path import is_remote

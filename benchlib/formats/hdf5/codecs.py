@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from benchlib.errors import BenchlibError, check_choice, check_int
+from benchlib.base.errors import BenchlibError, check_choice, check_int
 
 SHUFFLE = "shuffle+"  # before a codec: it first sorts each value's bytes apart, which helps from 16 bits up
 # Lowest, default and highest level. None for a codec without levels.

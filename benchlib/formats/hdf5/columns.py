@@ -11,7 +11,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from benchlib.errors import BenchlibError, listed
+from benchlib.base.errors import BenchlibError, listed
 from benchlib.formats.hdf5.file import Handle, broken_links, datasets_in, packing_of, reading
 from benchlib.formats.hdf5.links import check_written, files_behind
 from benchlib.sources.columns import Column, Columns

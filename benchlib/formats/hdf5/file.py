@@ -9,7 +9,7 @@ from typing import Any
 
 import h5py
 
-from benchlib.errors import BenchlibError
+from benchlib.base.errors import BenchlibError
 from benchlib.sources.limits import MOST_NESTING, check_sample_count
 from benchlib.sources.local_files import FileVersions, open_bytes
 from benchlib.sources.packing import ATTRIBUTES, Packing

@@ -11,7 +11,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from benchlib.errors import BenchlibError
+from benchlib.base.errors import BenchlibError
 from benchlib.formats.hdf5.file import datasets_in, open_file, packing_of
 
 _DEEPEST = 16  # virtual datasets within each other

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 import h5py
 import numpy as np
 
-from benchlib.errors import BenchlibError
+from benchlib.base.errors import BenchlibError
 from benchlib.formats.hdf5.file import check_depth, filters_of, reading
 
 # These hold addresses within the file. Attaching the scales again writes them anew.

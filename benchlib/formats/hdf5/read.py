@@ -12,7 +12,8 @@ import h5py
 import numpy as np
 from PIL import Image
 
-from benchlib.errors import BenchlibError
+from benchlib.base.errors import BenchlibError
+from benchlib.base.parallel import SharedArray
 from benchlib.formats.hdf5.chunks import Chunks
 from benchlib.formats.hdf5.columns import columns_in, find_images, row_as_bytes, rows_with_labels
 from benchlib.formats.hdf5.file import Handle, check_filters, filters_of, packing_attributes, reading
@@ -27,7 +28,6 @@ from benchlib.formats.hdf5.write import DATASET_NAMES
 from benchlib.formats.label_file import LabelFile
 from benchlib.formats.record import hashes_in, read_record, recorded_kind
 from benchlib.formats.storage import describe
-from benchlib.parallel import SharedArray
 from benchlib.sources.extents import Blocks, Extents, coding_of
 from benchlib.sources.limits import check_sample_bytes, check_sample_count
 from benchlib.sources.listing import Listing

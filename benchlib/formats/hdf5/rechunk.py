@@ -10,7 +10,9 @@ from typing import Any
 import h5py
 import numpy as np
 
-from benchlib.errors import BenchlibError, check_int
+from benchlib.base.errors import BenchlibError, check_int
+from benchlib.base.progress import Bar
+from benchlib.base.system import atomic, scratch
 from benchlib.formats.hdf5.codecs import filter_arguments, parse_codec
 from benchlib.formats.hdf5.columns import find_images, image_datasets
 from benchlib.formats.hdf5.file import Handle, check_filters, create, filters_of, open_file, reading
@@ -28,11 +30,9 @@ from benchlib.formats.hdf5.read import HASHES_ATTRIBUTE
 from benchlib.formats.outputs import check_may_replace, mark_untouched, provenance
 from benchlib.formats.record import Record, hashes_in, packed_hashes, read_record
 from benchlib.order.epoch import shuffled
-from benchlib.progress import Bar
 from benchlib.sources.local_files import open_bytes
 from benchlib.sources.meaning.splits import name_hashes
 from benchlib.sources.samples import digest
-from benchlib.system import atomic, scratch
 
 RECHUNKING = {"chunk", "compression", "preshuffle", "preshuffle_seed"}
 _BLOCK_BYTES = 256e6

@@ -12,14 +12,14 @@ from typing import Any
 import h5py
 import numpy as np
 
-from benchlib.errors import BenchlibError, check_choice, check_int
+from benchlib.base.errors import BenchlibError, check_choice, check_int
+from benchlib.base.limits import free_memory
+from benchlib.base.parallel import bulk_map, ordered_map, spans
+from benchlib.base.progress import ConversionBar
 from benchlib.formats.hdf5.codecs import filter_arguments, parse_codec
 from benchlib.formats.hdf5.file import create
 from benchlib.formats.record import Record
 from benchlib.formats.storage import ImageStorage
-from benchlib.limits import free_memory
-from benchlib.parallel import bulk_map, ordered_map, spans
-from benchlib.progress import ConversionBar
 from benchlib.sources.decode import to_array
 from benchlib.sources.samples import Samples
 

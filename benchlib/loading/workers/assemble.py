@@ -13,7 +13,7 @@ import torch
 from PIL import Image
 from torch.utils.data import default_collate, get_worker_info
 
-from benchlib.errors import BenchlibError
+from benchlib.base.errors import BenchlibError
 from benchlib.loading.workers.pipeline_generators import PipelineGenerators
 from benchlib.sources.decode import to_array
 from benchlib.sources.samples import Samples

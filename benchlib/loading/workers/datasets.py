@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, default_collate, default_convert, get_worker_info
 
-from benchlib.errors import BenchlibError
+from benchlib.base.errors import BenchlibError
 from benchlib.loading.description import OWN_CODE, StepList
 from benchlib.loading.engine import Engine
 from benchlib.loading.epochs import Batches

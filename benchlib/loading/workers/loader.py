@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from benchlib.errors import check_choice, check_int
+from benchlib.base.errors import check_choice, check_int
+from benchlib.base.parallel import start_method_of
 from benchlib.loading.backend import Options
 from benchlib.loading.engine import Engine
 from benchlib.loading.epochs import Batches
@@ -18,7 +19,6 @@ from benchlib.loading.workers.assemble import Assembler, Hook
 from benchlib.loading.workers.pool import PREFETCH_FACTOR, Pool, Task
 from benchlib.loading.workers.portable import Portable
 from benchlib.order.epoch import sample_seeds
-from benchlib.parallel import start_method_of
 from benchlib.recipes.yardstick import in_torchvision
 from benchlib.sources.samples import Samples
 

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader, Dataset, get_worker_info
 
-from benchlib.errors import BenchlibError
-from benchlib.parallel import exit_with, main_guard_advice, never_collect
+from benchlib.base.errors import BenchlibError
+from benchlib.base.parallel import exit_with, main_guard_advice, never_collect
 
 PREFETCH_FACTOR = 2
 

@@ -12,8 +12,8 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader
 
-from benchlib.errors import BenchlibError
-from benchlib.parallel import start_method_of
+from benchlib.base.errors import BenchlibError
+from benchlib.base.parallel import start_method_of
 
 _REMEDY = "Define it in a module that can be imported, or use the start method 'fork' or no workers."
 

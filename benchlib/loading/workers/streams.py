@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from benchlib.errors import ShortEpoch
+from benchlib.base.errors import ShortEpoch
 from benchlib.loading.engine import Engine
 from benchlib.loading.epochs import Batches
 from benchlib.loading.settings import Settings

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any, Literal
 
-from benchlib.errors import BenchlibError
+from benchlib.base.errors import BenchlibError
 from benchlib.recipes.chance import RandomApply, RandomChoice
 from benchlib.recipes.colour import ColorJitter, Grayscale, Sometimes
 from benchlib.recipes.erasing import RandomErasing

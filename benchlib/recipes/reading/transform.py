@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from benchlib.errors import BenchlibError
+from benchlib.base.errors import BenchlibError
 from benchlib.recipes import geometry
 from benchlib.recipes.reading.of_torchvision import Unknown, floats
 from benchlib.recipes.reading.own_code import callable_on_pictures, fingerprint, name_of

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import numpy as np
 import pandas as pd
 
-from benchlib.errors import counted
+from benchlib.base.errors import counted
 from benchlib.order.histogram import bin_of, magnitudes
 from benchlib.regression.lesson.report import Drawn
 from benchlib.regression.sampler import RegressionSampler

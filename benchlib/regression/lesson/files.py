@@ -8,8 +8,8 @@ from typing import Any
 import h5py
 import numpy as np
 
-from benchlib.cache import cache_dir, derived
-from benchlib.errors import BenchlibError
+from benchlib.base.cache import cache_dir, derived
+from benchlib.base.errors import BenchlibError
 from benchlib.formats.location import as_path
 from benchlib.regression.table_columns import TableColumns, other_columns
 from benchlib.sources.precision import Precision

@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 import torch
 
-from benchlib.errors import check_int
+from benchlib.base.errors import check_int
+from benchlib.base.progress import Bar
 from benchlib.order.histogram import bin_of, magnitudes
-from benchlib.progress import Bar
 from benchlib.regression.lesson.draws import expecting_repeats
 
 _RARE_SHARE = 0.05  # of the training rows

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from benchlib.errors import BenchlibError, listed
+from benchlib.base.errors import BenchlibError, listed
 from benchlib.sources.columns import Column, Columns
 from benchlib.sources.meaning.class_names import share_a_name
 from benchlib.sources.meaning.labels import TargetCells

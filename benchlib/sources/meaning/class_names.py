@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from benchlib.errors import BenchlibError, excerpt
+from benchlib.base.errors import BenchlibError, excerpt
 
 _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u2060\ufeff"))
 

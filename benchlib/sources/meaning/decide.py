@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from benchlib.errors import BenchlibError, counted, listed
+from benchlib.base.errors import BenchlibError, counted, listed
 from benchlib.sources.joined import join
 from benchlib.sources.left_out import keeping, without_rows
 from benchlib.sources.listing import Listing

@@ -6,7 +6,7 @@ from itertools import chain
 
 import numpy as np
 
-from benchlib.errors import BenchlibError, excerpt, listed
+from benchlib.base.errors import BenchlibError, excerpt, listed
 from benchlib.sources.columns import Column, Columns
 from benchlib.sources.limits import MOST_CLASSES
 from benchlib.sources.meaning.class_names import all_classes, class_numbers, share_a_name

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from benchlib.errors import BenchlibError, counted
+from benchlib.base.errors import BenchlibError, counted
 from benchlib.sources.columns import Column, Columns
 from benchlib.sources.listing import Folder, Listing
 from benchlib.sources.meaning.class_names import plain_spelling

@@ -8,7 +8,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from benchlib.errors import BenchlibError
+from benchlib.base.errors import BenchlibError
 from benchlib.sources.listing import Listing
 from benchlib.sources.meaning.listed import Listed
 from benchlib.sources.meaning.parts import Part

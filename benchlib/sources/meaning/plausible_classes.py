@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from benchlib.errors import BenchlibError, excerpt
+from benchlib.base.errors import BenchlibError, excerpt
 from benchlib.sources.meaning.class_names import plain_spelling
 from benchlib.sources.meaning.label_column import is_like_a_label, words_of
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from benchlib.errors import BenchlibError
+from benchlib.base.errors import BenchlibError
 from benchlib.sources.meaning.listed import Listed
 from benchlib.sources.meaning.split_words import SIDES
 from benchlib.sources.tag_rows import ones_at

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from benchlib.errors import BenchlibError, excerpt, listed
+from benchlib.base.errors import BenchlibError, excerpt, listed
 from benchlib.sources.columns import Columns
 from benchlib.sources.meaning.split_words import SIDES, SPLIT_OF_SIDE, side_of
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import quote, unquote
 
-from benchlib.errors import BenchlibError
+from benchlib.base.errors import BenchlibError
 
 _URL = re.compile(r"([a-z][a-z0-9+.:-]+)://(?:([^/]*)@)?([^/?]*)/?(.*)", re.IGNORECASE | re.DOTALL)
 _NO_SECRET = re.compile("endpoint|region|profile|project|style|version", re.IGNORECASE)

@@ -8,8 +8,8 @@ from concurrent.futures import CancelledError, Future, wait
 from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 
-from benchlib.parallel import never_collect
-from benchlib.progress import heartbeat
+from benchlib.base.parallel import never_collect
+from benchlib.base.progress import heartbeat
 from benchlib.sources.remote.address import Address
 from benchlib.sources.remote.client import Client, Listed, not_there
 from benchlib.sources.remote.disk_cache import DiskCache

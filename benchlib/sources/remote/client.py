@@ -7,8 +7,8 @@ from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from concurrent.futures import Future
 from typing import Any, NamedTuple, TypeVar
 
-from benchlib.errors import BenchlibError
-from benchlib.parallel import never_collect
+from benchlib.base.errors import BenchlibError
+from benchlib.base.parallel import never_collect
 from benchlib.sources.local_files import changed
 from benchlib.sources.remote import quick_s3, traffic
 from benchlib.sources.remote.address import Address

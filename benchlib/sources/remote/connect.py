@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import unquote
 
-from benchlib.errors import BenchlibError
+from benchlib.base.errors import BenchlibError
 from benchlib.sources.remote.address import Address, is_url
 from benchlib.sources.remote.bucket import Bucket
 from benchlib.sources.remote.path import RemotePath, is_remote

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from benchlib.cache import cache_dir, growing, has_room
-from benchlib.system import scratch, scratch_name
+from benchlib.base.cache import cache_dir, growing, has_room
+from benchlib.base.system import scratch, scratch_name
 
 _BLOCK_BYTES = 4096  # that a file takes at least
 

@@ -13,7 +13,7 @@ from functools import total_ordering
 from pathlib import PurePosixPath
 from typing import IO, Any, NamedTuple, Self
 
-from benchlib.errors import BenchlibError
+from benchlib.base.errors import BenchlibError
 from benchlib.sources.remote.bucket import Bucket, Piece
 from benchlib.sources.remote.file import RemoteFile
 

@@ -4,7 +4,7 @@ import multiprocessing
 import time
 from typing import Any
 
-from benchlib.progress import heartbeat
+from benchlib.base.progress import heartbeat
 
 _counts: Any = None
 

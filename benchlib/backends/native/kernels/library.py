@@ -19,11 +19,11 @@ from pathlib import Path
 
 import llvmlite.binding as llvm
 
-from benchlib.cache import cache_dir, derived
-from benchlib.errors import BenchlibError
-from benchlib.progress import Bar
+from benchlib.base.cache import cache_dir, derived
+from benchlib.base.errors import BenchlibError
+from benchlib.base.progress import Bar
+from benchlib.base.system import environment_for_children
 from benchlib.sources import extents, turbojpeg
-from benchlib.system import environment_for_children
 
 ARGUMENTS = 11  # of `batch.fill`, all int64
 _HERE = Path(__file__).parent

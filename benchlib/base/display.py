@@ -4,7 +4,7 @@ import html
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from benchlib.errors import printable
+from benchlib.base.errors import printable
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -18,10 +18,10 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike
 
-from benchlib.errors import BenchlibError
-from benchlib.limits import usable_cores
-from benchlib.progress import Bar
-from benchlib.system import keep_freed_memory
+from benchlib.base.errors import BenchlibError
+from benchlib.base.limits import usable_cores
+from benchlib.base.progress import Bar
+from benchlib.base.system import keep_freed_memory
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")

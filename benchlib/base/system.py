@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from glob import escape
 from pathlib import Path
 
-from benchlib.errors import BenchlibError
+from benchlib.base.errors import BenchlibError
 
 
 def keep_freed_memory() -> None:
@@ -26,7 +26,7 @@ def keep_freed_memory() -> None:
 
 def environment_for_children() -> dict[str, str]:
     """In which they import this very benchlib."""
-    search = [str(Path(__file__).parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])]
+    search = [str(Path(__file__).parents[2]), *filter(None, [os.environ.get("PYTHONPATH")])]
     return {**os.environ, "PYTHONPATH": os.pathsep.join(search)}
 
 

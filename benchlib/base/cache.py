@@ -13,9 +13,9 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from benchlib.errors import BenchlibError
-from benchlib.progress import report
-from benchlib.system import atomic, remove
+from benchlib.base.errors import BenchlibError
+from benchlib.base.progress import report
+from benchlib.base.system import atomic, remove
 
 # What the names of an entry's file, note, lock and unfinished files all start with.
 _KEY = re.compile(r"\.?([0-9a-f]{20})(\.|$)")
