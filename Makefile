@@ -37,7 +37,7 @@ endif
 
 bench: $(READY)
 	@mkdir -p results/local
-	@BENCHLIB_PRINT=1 $(BIN)/python -m benchlib.run_papermill notebooks/bench.ipynb results/local/bench.ipynb \
+	@BENCHLIB_PRINT=1 $(BIN)/python -m benchlib.cli.run_papermill notebooks/bench.ipynb results/local/bench.ipynb \
 		--no-progress-bar --log-level ERROR --stdout-file - $(ARGS)
 	@echo "Notebook: results/local/bench.ipynb"
 

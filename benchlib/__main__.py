@@ -1,6 +1,6 @@
 import sys
 
-from benchlib.cli import main
+from benchlib.cli.main import main
 
 if __name__ == "__main__":
     sys.exit(main())

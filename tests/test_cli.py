@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import benchlib
-from benchlib import doctor
-from benchlib.cli import main
+from benchlib.cli import doctor
+from benchlib.cli.main import main
 from benchlib.loading.registry import BACKENDS
 from tests.regression.test_split import write
 from tests.support import ROOT

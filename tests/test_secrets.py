@@ -7,9 +7,9 @@ import pytest
 
 import benchlib
 from benchlib import BenchlibError
-from benchlib.arguments import argument_of
+from benchlib.base.typed_values import argument_of
+from benchlib.cli.run_papermill import with_secrets_moved
 from benchlib.notebook import settings
-from benchlib.run_papermill import with_secrets_moved
 
 SIGNED = "https://me:SECRET@127.0.0.1:9/a.tar?Signature=SECRET&Expires=1"
 

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from benchlib.arguments import MAY_HOLD_SECRETS, PATHS, argument_of
 from benchlib.base.errors import BenchlibError, check_names
 from benchlib.base.limits import usable_cores
 from benchlib.base.signatures import defaults, explanations
+from benchlib.base.typed_values import MAY_HOLD_SECRETS, PATHS, argument_of
 from benchlib.bench.isolation import keep_host
 from benchlib.sources.remote.address import holds_secrets
 

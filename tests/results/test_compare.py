@@ -7,7 +7,7 @@ import pytest
 
 import benchlib
 from benchlib import BenchlibError
-from benchlib.cli import main
+from benchlib.cli.main import main
 from benchlib.results.style import png_of
 from tests.results.test_table import case
 from tests.support import ROOT

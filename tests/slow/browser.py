@@ -12,7 +12,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 import benchlib
-from benchlib.notebook_files import copy_notebooks
+from benchlib.cli.notebook_files import copy_notebooks
 from tests.support import ROOT, eventually, put, write_coded_tree
 
 pytestmark = pytest.mark.timeout(900)

@@ -7,7 +7,7 @@ import pytest
 
 import benchlib
 from benchlib import BenchlibError
-from benchlib.cli import main
+from benchlib.cli.main import main
 from benchlib.formats.source import open_source
 from tests.support import coded_picture, encoded, put, stored
 

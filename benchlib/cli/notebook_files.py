@@ -10,7 +10,7 @@ MANUAL = "benchlib-manual"
 
 def _home(name: str) -> Path:
     """In an installed package, or else in the checkout."""
-    package = Path(__file__).parent
+    package = Path(__file__).parents[1]
     return package / f"_{name}" if (package / f"_{name}").is_dir() else package.parent / name
 
 

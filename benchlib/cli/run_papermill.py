@@ -4,7 +4,7 @@ import os
 import sys
 from itertools import pairwise
 
-from benchlib.arguments import MAY_HOLD_SECRETS
+from benchlib.base.typed_values import MAY_HOLD_SECRETS
 from benchlib.sources.remote.address import holds_secrets
 
 _SETTING_FLAGS = ("-p", "--parameters", "-r", "--parameters_raw")

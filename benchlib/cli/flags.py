@@ -6,9 +6,9 @@ import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from benchlib.arguments import argument_of
 from benchlib.base.errors import BenchlibError, check_names
 from benchlib.base.signatures import defaults, explanations
+from benchlib.base.typed_values import argument_of
 
 # What cannot be typed, and what a command takes by its place.
 _NO_FLAGS = (

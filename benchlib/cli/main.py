@@ -9,8 +9,8 @@ from typing import Any
 
 import benchlib
 from benchlib.base.errors import BenchlibError, printable
-from benchlib.cli_flags import listing, options_in
-from benchlib.notebook_files import copy_notebooks
+from benchlib.cli.flags import listing, options_in
+from benchlib.cli.notebook_files import copy_notebooks
 
 _OF_BENCH = {"baseline": True, "sample": 2048}
 
@@ -103,7 +103,7 @@ def _compare(args: argparse.Namespace, flags: Sequence[str]) -> int:
 
 
 def _doctor(args: argparse.Namespace, flags: Sequence[str]) -> int:
-    from benchlib.doctor import findings
+    from benchlib.cli.doctor import findings
 
     options_in(flags, None)
     for well, what, details in findings():
