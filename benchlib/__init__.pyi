@@ -5,10 +5,11 @@ from .backends.custom import register_backend as register_backend
 from .base.errors import BenchlibError as BenchlibError
 from .bench.measure import measure as measure
 from .bench.runner import run as run
-from .formats.conversions import clear_cache as clear_cache
-from .formats.conversions import list_cache as list_cache
-from .formats.convert import convert as convert
-from .formats.inspection import inspect as inspect
+from .data.formats.conversions import clear_cache as clear_cache
+from .data.formats.conversions import list_cache as list_cache
+from .data.formats.convert import convert as convert
+from .data.formats.inspection import inspect as inspect
+from .data.named.catalogue import dataset_info as dataset_info
 from .loading.load import load as load
 from .loading.prefetch import prefetch as prefetch
 from .recipes.recipe import Recipe as Recipe
@@ -24,7 +25,6 @@ from .results.plots import plot_samples as plot_samples
 from .results.plots import plot_scaling as plot_scaling
 from .results.plots import plot_throughput as plot_throughput
 from .results.table import read_results as read_results
-from .sources.catalogue import dataset_info as dataset_info
 from .verification.side_by_side import plot_batches as plot_batches
 from .verification.verify import verify as verify
 

@@ -8,9 +8,9 @@ from typing import Any, cast
 import numpy as np
 import torch  # noqa: F401 - before DALI
 
-from benchlib.formats.source import open_source
+from benchlib.data.formats.source import open_source
+from benchlib.data.image_files import ImageFiles
 from benchlib.recipes.recipe import Recipe
-from benchlib.sources.image_files import ImageFiles
 
 MEAN, STD = 255 * np.array(Recipe().mean), 255 * np.array(Recipe().std)
 

@@ -12,11 +12,11 @@ import numpy as np
 from torchvision import datasets, transforms
 
 import benchlib
-from benchlib.formats.hdf5.codecs import filter_arguments, parse_codec
-from benchlib.formats.source import open_source
+from benchlib.data.formats.hdf5.codecs import filter_arguments, parse_codec
+from benchlib.data.formats.source import open_source
+from benchlib.data.image_files import ImageFiles
+from benchlib.data.samples import spread
 from benchlib.results.summary import workers_text
-from benchlib.sources.image_files import ImageFiles
-from benchlib.sources.samples import spread
 from benchmarks.rounds import arguments, compare, rates_of
 
 BIG_CHUNK = 500

@@ -17,11 +17,11 @@ from benchlib.backends.native import worker
 from benchlib.bench.isolation import Isolation
 from benchlib.bench.jobs import prepare, time_repeat
 from benchlib.bench.resources import Resources
-from benchlib.formats.convert import convert
-from benchlib.formats.source import open_source
-from benchlib.formats.storage import ImageStorage
+from benchlib.data.decoding.decode import to_array
+from benchlib.data.formats.convert import convert
+from benchlib.data.formats.source import open_source
+from benchlib.data.formats.storage import ImageStorage
 from benchlib.loading.plan import Plan, make_plan
-from benchlib.sources.decode import to_array
 from benchmarks.by_hand import ffcv_by_hand, ffcv_cifar_by_hand
 from benchmarks.rounds import arguments, compare, in_rounds
 

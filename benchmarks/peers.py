@@ -16,7 +16,7 @@ from torchvision import transforms
 import benchlib
 from benchlib import Recipe
 from benchlib.bench.counting import images_of
-from benchlib.formats.litdata import library
+from benchlib.data.formats.litdata import library
 from benchmarks.rounds import arguments, compare, rates_of
 
 WORKERS, BATCH_SIZE = 2, 64

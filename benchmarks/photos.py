@@ -13,8 +13,8 @@ from PIL import ExifTags, Image
 
 import benchlib
 from benchlib.bench.isolation import Isolation
-from benchlib.formats.source import open_source
-from benchlib.sources import turbojpeg
+from benchlib.data.decoding import turbojpeg
+from benchlib.data.formats.source import open_source
 from benchmarks.rounds import arguments, compare, in_rounds
 
 WORKERS = 2

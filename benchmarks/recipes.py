@@ -16,7 +16,7 @@ import benchlib
 from benchlib import Recipe
 from benchlib.base.errors import Unavailable
 from benchlib.bench.resources import Resources
-from benchlib.formats.source import open_source
+from benchlib.data.formats.source import open_source
 from benchmarks.rounds import arguments, compare, in_rounds
 
 FINISH = [transforms.ToTensor(), transforms.Normalize(Recipe.mean, Recipe.std)]

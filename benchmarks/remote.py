@@ -20,7 +20,7 @@ from torch.utils.data import DataLoader, Dataset
 import benchlib
 from benchlib.bench.isolation import Isolation
 from benchlib.bench.jobs import prepare, time_remote, time_repeat
-from benchlib.formats.source import open_source
+from benchlib.data.formats.source import open_source
 from benchlib.loading.plan import make_plan
 from benchlib.results.records import Repeat
 from benchmarks.peers import BATCH_SIZE, TRANSFORM, WORKERS, Normalised

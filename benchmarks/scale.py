@@ -18,8 +18,8 @@ from PIL import Image
 from benchlib.base.limits import usable_cores
 from benchlib.bench.isolation import Isolation
 from benchlib.bench.resources import Resources
-from benchlib.formats.convert import convert
-from benchlib.formats.source import open_source
+from benchlib.data.formats.convert import convert
+from benchlib.data.formats.source import open_source
 from benchlib.loading.load import load
 from benchlib.regression.split import split_hdf5
 

@@ -18,7 +18,7 @@ from torch.utils.data import DataLoader, Dataset
 
 import benchlib
 from benchlib.base.parallel import ordered_map
-from benchlib.formats.source import open_source
+from benchlib.data.formats.source import open_source
 from benchmarks.rounds import arguments, compare, rates_of
 
 

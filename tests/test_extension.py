@@ -11,18 +11,18 @@ import torch
 import benchlib
 from benchlib import Recipe
 from benchlib.base.errors import Unavailable
-from benchlib.formats.format import Format
-from benchlib.formats.storage import ImageStorage
-from benchlib.formats.table import FORMATS
+from benchlib.data.arrays import Arrays
+from benchlib.data.columns import Column, Columns
+from benchlib.data.decoding.decode import to_array
+from benchlib.data.formats.format import Format
+from benchlib.data.formats.storage import ImageStorage
+from benchlib.data.formats.table import FORMATS
+from benchlib.data.listing import Listing
 from benchlib.loading.backend import Backend
 from benchlib.loading.engine import Engine
 from benchlib.loading.registry import BACKENDS
 from benchlib.recipes.geometry import Flip, Rotate
 from benchlib.recipes.steps import Step
-from benchlib.sources.arrays import Arrays
-from benchlib.sources.columns import Column, Columns
-from benchlib.sources.decode import to_array
-from benchlib.sources.listing import Listing
 from tests.support import COUNT, CPU_BACKENDS, SMALL, all_images, epoch_of, require_backend, stored
 
 

@@ -20,7 +20,7 @@ from benchlib.bench.measure import measure
 from benchlib.bench.runner import Request, run
 from benchlib.bench.training_steps import TrainingStep, training_step
 from benchlib.bench.watcher import bar_watcher
-from benchlib.formats.location import Source, is_plain_source
+from benchlib.data.formats.location import Source, is_plain_source
 from benchlib.results.records import Method
 from benchlib.results.summary import not_timed
 from benchlib.results.table import cases_of

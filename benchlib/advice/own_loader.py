@@ -23,12 +23,12 @@ from benchlib.bench.measure import time_loader
 from benchlib.bench.resources import Resources
 from benchlib.bench.training_steps import TrainingStep
 from benchlib.bench.watcher import Progress, Watcher
+from benchlib.data.datasets import is_stream
 from benchlib.loading.ranks import cores_per_rank
 from benchlib.results.ratios import Ratio, paired_ratio
 from benchlib.results.records import CaseResult, DatasetRecord, Method, Status
 from benchlib.results.store import RunFile
 from benchlib.results.table import table_of
-from benchlib.sources.datasets import is_stream
 from benchlib.verification.judge import Judge
 from benchlib.verification.verify import FEW_SAMPLES, verify_plan
 

@@ -28,12 +28,12 @@ from benchlib.bench.entries import Entry, entries_for
 from benchlib.bench.runner import results_folder
 from benchlib.bench.training_steps import training_step
 from benchlib.bench.watcher import Progress, bar_watcher
-from benchlib.formats.location import Source, is_plain_source
+from benchlib.data.datasets import is_dataset
+from benchlib.data.formats.location import Source, is_plain_source
 from benchlib.loading.load import load
 from benchlib.loading.ranks import cores_per_rank
 from benchlib.results.records import BASELINE, CaseResult, Method, Status
 from benchlib.results.table import read_results, table_of
-from benchlib.sources.datasets import is_dataset
 from benchlib.verification.judge import judge_of
 from benchlib.verification.verify import FEW_SAMPLES
 

@@ -13,12 +13,12 @@ from torch.utils.data import DataLoader, RandomSampler, SequentialSampler, defau
 
 from benchlib.advice.pasting import Paster
 from benchlib.base.errors import BenchlibError, Unavailable, check_int
-from benchlib.formats.location import Source, is_plain_source
+from benchlib.data.datasets import image_folder_in, is_dataset, is_stream
+from benchlib.data.formats.location import Source, is_plain_source
 from benchlib.loading.load import load
 from benchlib.loading.plan import Plan, make_plan
 from benchlib.loading.ranks import cores_per_rank
 from benchlib.results.summary import workers_text
-from benchlib.sources.datasets import image_folder_in, is_dataset, is_stream
 
 _DEFAULTS = {name: p.default for name, p in inspect.signature(DataLoader).parameters.items()}
 DATALOADER_OPTIONS = {*_DEFAULTS, "workers"} - {"dataset"}

@@ -8,12 +8,12 @@ import torch
 from PIL import Image
 from torch.utils.data import DataLoader, IterableDataset
 
+from benchlib.data.local_files import open_bytes
 from benchlib.loading.engine import Engine
 from benchlib.loading.loader import Loader
 from benchlib.loading.plan import Plan
 from benchlib.loading.settings import resolve_device
 from benchlib.loading.stages import Stages, StageTimer, time_stages
-from benchlib.sources.local_files import open_bytes
 
 
 def _of_users_dataloader(loader: DataLoader) -> Stages:

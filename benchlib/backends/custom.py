@@ -11,7 +11,8 @@ import numpy as np
 import torch
 
 from benchlib.base.errors import BenchlibError, ShortEpoch, check_choice, check_int
-from benchlib.formats.table import FORMATS, storage_option_names
+from benchlib.data.formats.table import FORMATS, storage_option_names
+from benchlib.data.samples import Samples
 from benchlib.loading.arguments import COMMON
 from benchlib.loading.backend import Backend, Options
 from benchlib.loading.engine import Engine
@@ -19,7 +20,6 @@ from benchlib.loading.epochs import Batches
 from benchlib.loading.registry import BACKENDS, BUILT_IN_NAMES
 from benchlib.loading.settings import Settings
 from benchlib.loading.transfer import each_array, pinned
-from benchlib.sources.samples import Samples
 
 MakeBatches = Callable[..., Iterable[tuple[Any, Any]]]
 

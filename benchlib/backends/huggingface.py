@@ -11,15 +11,15 @@ import numpy as np
 
 from benchlib.base.cache import cache_dir, derived
 from benchlib.base.system import remove
-from benchlib.formats.parquet import ParquetShards
+from benchlib.data.formats.parquet import ParquetShards
+from benchlib.data.local_files import download
+from benchlib.data.remote.disk_cache import downloads_folder
+from benchlib.data.samples import digest, file_stamp
 from benchlib.loading.backend import Backend
 from benchlib.loading.settings import Settings
 from benchlib.loading.stages import Stages
 from benchlib.loading.workers.assemble import Assembler
 from benchlib.loading.workers.loader import DataLoaderBackend, Worker, WorkerOptions
-from benchlib.sources.local_files import download
-from benchlib.sources.remote.disk_cache import downloads_folder
-from benchlib.sources.samples import digest, file_stamp
 
 _DOWNLOADS_AT_ONCE = 8
 

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from benchlib.base.errors import Unavailable
-from benchlib.formats.litdata import LitDataChunks, library
+from benchlib.data.formats.litdata import LitDataChunks, library
 from benchlib.loading.backend import Backend
 from benchlib.loading.settings import Settings
 from benchlib.loading.workers.loader import WorkerOptions

@@ -8,6 +8,8 @@ from PIL import Image
 from torchvision import transforms
 
 from benchlib.base.errors import BenchlibError
+from benchlib.data.datasets import OPAQUE, Opaque, is_stream
+from benchlib.data.samples import ARRAYS, Samples
 from benchlib.loading.backend import Backend
 from benchlib.loading.engine import Engine
 from benchlib.loading.settings import Settings
@@ -16,8 +18,6 @@ from benchlib.loading.workers.assemble import Hook
 from benchlib.loading.workers.datasets import Collate, DatasetLoader, StreamLoader
 from benchlib.loading.workers.loader import DataLoaderBackend, WorkerOptions
 from benchlib.recipes.yardstick import in_torchvision
-from benchlib.sources.datasets import OPAQUE, Opaque, is_stream
-from benchlib.sources.samples import ARRAYS, Samples
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ import torch
 
 from benchlib.base.errors import BenchlibError
 from benchlib.base.parallel import call_in_pool, never_collect, process_pool
+from benchlib.data.samples import Samples
 from benchlib.loading.backend import Backend, Options
 from benchlib.loading.engine import Engine
 from benchlib.loading.epochs import Batches
@@ -20,7 +21,6 @@ from benchlib.loading.settings import Settings
 from benchlib.loading.workers.assemble import Assembler
 from benchlib.loading.workers.loader import InProcesses, WorkerOptions, assembler_for
 from benchlib.order.epoch import sample_seeds
-from benchlib.sources.samples import Samples
 
 _AHEAD = 2
 

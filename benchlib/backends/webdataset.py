@@ -10,7 +10,7 @@ import numpy as np
 from torch.utils.data import IterableDataset, get_worker_info
 
 from benchlib.base.errors import check_int
-from benchlib.formats.tar import TarShards
+from benchlib.data.formats.tar import TarShards
 from benchlib.loading.backend import Backend
 from benchlib.loading.settings import Settings
 from benchlib.loading.workers.loader import WorkerOptions

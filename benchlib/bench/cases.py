@@ -11,17 +11,17 @@ import numpy as np
 import torch
 
 from benchlib.base.errors import BenchlibError, check_choice, check_int, check_names, printable
-from benchlib.formats.location import Source, locate
-from benchlib.formats.table import FORMATS, storage_option_names
+from benchlib.data.datasets import OPAQUE
+from benchlib.data.formats.location import Source, locate
+from benchlib.data.formats.table import FORMATS, storage_option_names
+from benchlib.data.remote.connect import connected
+from benchlib.data.samples import Samples
 from benchlib.loading.arguments import COMMON, SHARED
 from benchlib.loading.backend import Backend
 from benchlib.loading.plan import Plan, make_plan, option_names
 from benchlib.loading.registry import BACKENDS, backend_names, choose_backend
 from benchlib.recipes.recipe import Recipe
 from benchlib.results.records import BASELINE, DatasetRecord
-from benchlib.sources.datasets import OPAQUE
-from benchlib.sources.remote.connect import connected
-from benchlib.sources.samples import Samples
 
 _NEVER_AXES = (
     "subset",

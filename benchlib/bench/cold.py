@@ -13,9 +13,9 @@ import numpy as np
 from benchlib.base import progress
 from benchlib.base.errors import Unavailable
 from benchlib.bench.resources import Resources
+from benchlib.data.local_files import open_bytes
+from benchlib.data.samples import Samples
 from benchlib.loading.engine import Engine
-from benchlib.sources.local_files import open_bytes
-from benchlib.sources.samples import Samples
 
 _ATTEMPTS = 4
 _MOST_LEFT = 0.02  # of the pages

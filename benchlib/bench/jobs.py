@@ -15,10 +15,10 @@ from benchlib.bench.resources import Resources
 from benchlib.bench.stopwatch import Stopwatch
 from benchlib.bench.team import RankBarrier
 from benchlib.bench.training_steps import TrainingStep
+from benchlib.data.remote import traffic
+from benchlib.data.remote.disk_cache import nothing_downloaded
 from benchlib.loading.plan import Plan
 from benchlib.results.records import Repeat
-from benchlib.sources.remote import traffic
-from benchlib.sources.remote.disk_cache import nothing_downloaded
 from benchlib.verification.delivery import Census
 from benchlib.verification.judge import Judge
 from benchlib.verification.verify import Verdict, verify_plan

@@ -18,7 +18,7 @@ from benchlib.bench.launch import launch
 from benchlib.bench.team import Ranks, Team
 from benchlib.bench.training_steps import training_step
 from benchlib.bench.watcher import Watcher, bar_watcher
-from benchlib.formats.location import Source, as_path
+from benchlib.data.formats.location import Source, as_path
 from benchlib.loading.load import load
 from benchlib.results.records import Method
 from benchlib.results.store import default_folder

@@ -47,7 +47,7 @@ def _backends() -> Iterator[Finding]:
 
 
 def _machine() -> Iterator[Finding]:
-    from benchlib.sources import turbojpeg
+    from benchlib.data.decoding import turbojpeg
 
     slower = (
         "not found, which slows progressive JPEGs. To get it: conda install -c conda-forge 'libjpeg-turbo>=3'"

@@ -5,7 +5,7 @@ import sys
 from itertools import pairwise
 
 from benchlib.base.typed_values import MAY_HOLD_SECRETS
-from benchlib.sources.remote.address import holds_secrets
+from benchlib.data.remote.address import holds_secrets
 
 _SETTING_FLAGS = ("-p", "--parameters", "-r", "--parameters_raw")
 

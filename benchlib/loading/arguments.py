@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from benchlib.base.errors import BenchlibError, check_bool
-from benchlib.formats.location import Location
+from benchlib.data.datasets import OPAQUE, image_folder_in
+from benchlib.data.formats.location import Location
+from benchlib.data.options import SOURCE_OPTIONS
 from benchlib.loading.selection import BALANCING, Selection
-from benchlib.sources.datasets import OPAQUE, image_folder_in
-from benchlib.sources.options import SOURCE_OPTIONS
 
 # The options that every backend takes, and their defaults.
 COMMON: dict[str, Any] = {

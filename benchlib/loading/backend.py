@@ -10,12 +10,12 @@ from typing import Any, Literal, NoReturn, Self, get_args, get_origin, get_type_
 import torch
 
 from benchlib.base.errors import Unavailable, check_choice
-from benchlib.formats.table import FORMATS, storage_option_names
+from benchlib.data.datasets import OPAQUE
+from benchlib.data.formats.table import FORMATS, storage_option_names
+from benchlib.data.samples import Samples
 from benchlib.loading.engine import Engine
 from benchlib.loading.settings import Settings
 from benchlib.recipes.steps import Step, Steps
-from benchlib.sources.datasets import OPAQUE
-from benchlib.sources.samples import Samples
 
 
 @dataclass(frozen=True)

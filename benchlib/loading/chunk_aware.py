@@ -10,10 +10,10 @@ import numpy as np
 
 from benchlib.base.errors import BenchlibError, Unavailable, check_positive
 from benchlib.base.limits import free_memory
+from benchlib.data.extents import Blocks
 from benchlib.loading.backend import Options
 from benchlib.loading.engine import Engine
 from benchlib.order.chunked import Schedule, chunk_sequence, schedule, smallest_ring, window_rows
-from benchlib.sources.extents import Blocks
 
 BUFFER_MB = 2000
 _POOR_MIX = 0.75

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from benchlib.base.errors import BenchlibError, check_int
+from benchlib.data.datasets import OPAQUE, is_stream, within_subsets
 from benchlib.loading.engine import Engine
 from benchlib.loading.plan import Plan, make_plan
 from benchlib.loading.ranks import cores_per_rank
 from benchlib.loading.seeds import Seeds
 from benchlib.recipes.reading.transform import take_apart
-from benchlib.sources.datasets import OPAQUE, is_stream, within_subsets
 
 
 def _snapshot(plan: Plan, options: Mapping[str, Any]) -> list[Any]:

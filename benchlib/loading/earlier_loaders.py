@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from benchlib.base.errors import BenchlibError, excerpt
-from benchlib.sources.image_files import ImageFiles
-from benchlib.sources.meaning.class_names import plain_spelling
-from benchlib.sources.options import SourceOptions
-from benchlib.sources.samples import Samples, digest
+from benchlib.data.image_files import ImageFiles
+from benchlib.data.meaning.class_names import plain_spelling
+from benchlib.data.options import SourceOptions
+from benchlib.data.samples import Samples, digest
 
 
 @dataclass(frozen=True, eq=False)

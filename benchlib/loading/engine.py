@@ -10,6 +10,7 @@ import torch
 from torch.utils.data import default_collate
 
 from benchlib.base.errors import BenchlibError, counted, excerpt
+from benchlib.data.samples import Samples, digest
 from benchlib.loading.description import StepList, describe
 from benchlib.loading.epochs import Batches
 from benchlib.loading.finish import Finisher
@@ -25,7 +26,6 @@ from benchlib.loading.transfer import Pinner, each_array, to_device
 from benchlib.loading.workers.assemble import seeded
 from benchlib.order.epoch import last_round, shard, shard_by_batch, shard_size, shuffled
 from benchlib.order.quality import shuffle_quality
-from benchlib.sources.samples import Samples, digest
 
 Batch = tuple[Any, torch.Tensor | np.ndarray]  # the images are a tensor, or a list with one for each view
 

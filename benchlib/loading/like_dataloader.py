@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from torch.utils.data import BatchSampler, Dataset, DistributedSampler, Subset
 
+from benchlib.data.samples import Samples
 from benchlib.loading.current_engine import CurrentEngine
 from benchlib.loading.engine import Engine
 from benchlib.loading.finish import Finisher
 from benchlib.loading.settings import Settings
 from benchlib.loading.transfer import each_array
 from benchlib.loading.workers.assemble import Assembler
-from benchlib.sources.samples import Samples
 
 
 class SourceDataset(Dataset):

@@ -8,14 +8,14 @@ import torch
 from torch.utils.data import Dataset
 
 from benchlib.base.errors import BenchlibError
-from benchlib.formats.location import Source
+from benchlib.data.datasets import OPAQUE, is_dataset, is_stream
+from benchlib.data.formats.location import Source
 from benchlib.loading.arguments import COMMON
 from benchlib.loading.current_engine import CurrentEngine
 from benchlib.loading.earlier_loaders import check_against_earlier_loaders
 from benchlib.loading.loader import Loader
 from benchlib.loading.seeds import Seeds
 from benchlib.recipes.recipe import Recipe
-from benchlib.sources.datasets import OPAQUE, is_dataset, is_stream
 
 if TYPE_CHECKING:
     import pandas as pd

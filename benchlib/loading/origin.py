@@ -8,8 +8,8 @@ from typing import Any, overload
 import numpy as np
 import torch
 
-from benchlib.sources.datasets import Opaque
-from benchlib.sources.samples import Samples, digest, spread
+from benchlib.data.datasets import Opaque
+from benchlib.data.samples import Samples, digest, spread
 
 _NAMES_COMPARED = 20_000
 

@@ -11,15 +11,22 @@ from typing import Any
 import numpy as np
 
 from benchlib.base.errors import BenchlibError, Unavailable, check_names, check_positive
-from benchlib.formats.beton import BETON
-from benchlib.formats.conversions import Conversion, converted
-from benchlib.formats.files import FILES
-from benchlib.formats.format import Format
-from benchlib.formats.hdf5.format import HDF5
-from benchlib.formats.location import Location, Source, locate
-from benchlib.formats.source import open_source
-from benchlib.formats.storage import ImageStorage, Storage
-from benchlib.formats.table import FORMATS, storage_option_names
+from benchlib.data.datasets import OPAQUE, image_folder_in, is_stream
+from benchlib.data.formats.beton import BETON
+from benchlib.data.formats.conversions import Conversion, converted
+from benchlib.data.formats.files import FILES
+from benchlib.data.formats.format import Format
+from benchlib.data.formats.hdf5.format import HDF5
+from benchlib.data.formats.location import Location, Source, locate
+from benchlib.data.formats.source import open_source
+from benchlib.data.formats.storage import ImageStorage, Storage
+from benchlib.data.formats.table import FORMATS, storage_option_names
+from benchlib.data.options import SOURCE_OPTIONS, SourceOptions
+from benchlib.data.remote.connect import connected
+from benchlib.data.remote.disk_cache import DiskCache
+from benchlib.data.rows import Rows
+from benchlib.data.samples import Part, Samples
+from benchlib.data.tables import is_frame
 from benchlib.loading import arguments
 from benchlib.loading.arguments import COMMON, HOOKS, SHARED
 from benchlib.loading.backend import Backend, Options
@@ -33,13 +40,6 @@ from benchlib.loading.suiting import suited
 from benchlib.recipes.named import resolve_recipe
 from benchlib.recipes.reading.transform import take_apart
 from benchlib.recipes.recipe import Recipe
-from benchlib.sources.datasets import OPAQUE, image_folder_in, is_stream
-from benchlib.sources.options import SOURCE_OPTIONS, SourceOptions
-from benchlib.sources.remote.connect import connected
-from benchlib.sources.remote.disk_cache import DiskCache
-from benchlib.sources.rows import Rows
-from benchlib.sources.samples import Part, Samples
-from benchlib.sources.tables import is_frame
 
 # For the other options of a backend, None asks for the default.
 _NONE_IS_A_VALUE = ("size", "chunk", "compression")

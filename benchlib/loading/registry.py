@@ -10,8 +10,8 @@ from typing import Any
 import torch
 
 from benchlib.base.errors import BenchlibError, check_choice
+from benchlib.data.datasets import OPAQUE
 from benchlib.loading.backend import Backend
-from benchlib.sources.datasets import OPAQUE
 
 _DECLARED = (
     "pytorch:PYTORCH",

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from benchlib.base.errors import BenchlibError, check_choice, check_int
+from benchlib.data.samples import Samples, digest
 from benchlib.order.balanced import balanced
 from benchlib.order.histogram import Balance, Histogram, magnitudes
-from benchlib.sources.samples import Samples, digest
 
 BALANCING = ("bins", "weighting", "strength", "smoothing", "max_repeats", "draws")
 

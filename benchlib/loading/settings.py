@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from benchlib.base.errors import BenchlibError, Unavailable, check_bool, check_choice, check_int
+from benchlib.data.meaning.split_words import SPLITS
 from benchlib.loading.ranks import own_gpu
 from benchlib.loading.selection import Selection
 from benchlib.recipes.reading.own_code import fingerprint
@@ -15,7 +16,6 @@ from benchlib.recipes.reading.transform import UsersTransform
 from benchlib.recipes.recipe import Recipe
 from benchlib.recipes.steps import Shape, Steps, shape_after
 from benchlib.recipes.yardstick import Transform, bands_in_torchvision, in_torchvision
-from benchlib.sources.meaning.split_words import SPLITS
 
 DTYPES = {
     "float32": torch.float32,

@@ -3,11 +3,11 @@
 from dataclasses import replace
 
 from benchlib.base.errors import BenchlibError
+from benchlib.data.samples import Samples
 from benchlib.loading.settings import Settings
 from benchlib.recipes import geometry
 from benchlib.recipes.chance import RandomApply, RandomChoice
 from benchlib.recipes.steps import Step, Steps
-from benchlib.sources.samples import Samples
 
 
 def _first_for_pictures_only(steps: Steps) -> Step | None:

@@ -13,11 +13,11 @@ from matplotlib.axes import Axes
 
 from benchlib.base.display import tables
 from benchlib.base.errors import counted, printable
+from benchlib.data.options import SOURCE_OPTIONS
+from benchlib.data.remote.address import holds_secrets
 from benchlib.notebook.settings import parameters as parameters
 from benchlib.notebook.settings import tidy as tidy
 from benchlib.results import summary
-from benchlib.sources.options import SOURCE_OPTIONS
-from benchlib.sources.remote.address import holds_secrets
 
 _NARROW = 80  # characters of a table
 _RUN_ONLY = (
@@ -45,7 +45,7 @@ def of_the_images(arguments: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def describe_source(arguments: Mapping[str, Any]) -> str:
-    from benchlib.formats.source import open_source
+    from benchlib.data.formats.source import open_source
 
     lines = []
     splits = arguments.get("split")

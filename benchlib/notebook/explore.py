@@ -19,7 +19,7 @@ from benchlib.base.system import swapped
 from benchlib.bench.cases import as_list, chosen_backends
 from benchlib.bench.runner import Request
 from benchlib.bench.watcher import Progress
-from benchlib.formats.source import open_source
+from benchlib.data.formats.source import open_source
 from benchlib.loading.registry import BACKENDS
 from benchlib.loading.settings import DTYPES
 from benchlib.notebook import code_for_fastest

@@ -15,7 +15,7 @@ from benchlib.base.limits import usable_cores
 from benchlib.base.signatures import defaults, explanations
 from benchlib.base.typed_values import MAY_HOLD_SECRETS, PATHS, argument_of
 from benchlib.bench.isolation import keep_host
-from benchlib.sources.remote.address import holds_secrets
+from benchlib.data.remote.address import holds_secrets
 
 _NAMES = (*PATHS, "x", "y", "group")  # whose values are text, whatever they look like
 

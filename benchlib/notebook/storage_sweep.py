@@ -4,15 +4,15 @@ from typing import Any
 
 from benchlib.base.errors import check_int, counted
 from benchlib.bench.cases import as_list
-from benchlib.formats.conversions import converted
-from benchlib.formats.hdf5.codecs import SHUFFLE, parse_codec
-from benchlib.formats.hdf5.format import HDF5
-from benchlib.formats.hdf5.read import Hdf5Images
-from benchlib.formats.hdf5.write import Hdf5Storage
-from benchlib.formats.source import open_source
+from benchlib.data.formats.conversions import converted
+from benchlib.data.formats.hdf5.codecs import SHUFFLE, parse_codec
+from benchlib.data.formats.hdf5.format import HDF5
+from benchlib.data.formats.hdf5.read import Hdf5Images
+from benchlib.data.formats.hdf5.write import Hdf5Storage
+from benchlib.data.formats.source import open_source
+from benchlib.data.options import SOURCE_OPTIONS
+from benchlib.data.samples import Part, spread
 from benchlib.order.chunked import smallest_ring
-from benchlib.sources.options import SOURCE_OPTIONS
-from benchlib.sources.samples import Part, spread
 
 READING = ("split", "root", "storage_options", *SOURCE_OPTIONS)
 

@@ -17,12 +17,12 @@ from benchlib.bench.cases import expand, opened
 from benchlib.bench.entries import entries_for
 from benchlib.bench.isolation import Isolation, JobFailed
 from benchlib.bench.watcher import Progress, Watcher
-from benchlib.formats.location import Source
+from benchlib.data.decoding.decode import check_intact, to_array
+from benchlib.data.formats.location import Source
+from benchlib.data.samples import Samples, spread
+from benchlib.data.targets import Targets
 from benchlib.loading.plan import Plan
 from benchlib.order.histogram import magnitudes
-from benchlib.sources.decode import check_intact, to_array
-from benchlib.sources.samples import Samples, spread
-from benchlib.sources.targets import Targets
 
 SHOWN_IMAGES = 8  # that `through_each_backend` can choose from
 

@@ -11,7 +11,7 @@ import h5py
 import numpy as np
 
 from benchlib.base.errors import BenchlibError
-from benchlib.formats.hdf5.file import (
+from benchlib.data.formats.hdf5.file import (
     Handle,
     check_filters,
     filters_of,
@@ -20,11 +20,11 @@ from benchlib.formats.hdf5.file import (
     packing_of,
     reading,
 )
-from benchlib.formats.hdf5.links import files_behind
-from benchlib.formats.hdf5.mirror import rows_per_block
-from benchlib.formats.hdf5.read import MANY_ROWS
-from benchlib.sources.packing import Packing
-from benchlib.sources.precision import PROBED_ROWS, Precision, fits_float32
+from benchlib.data.formats.hdf5.links import files_behind
+from benchlib.data.formats.hdf5.mirror import rows_per_block
+from benchlib.data.formats.hdf5.read import MANY_ROWS
+from benchlib.data.packing import Packing
+from benchlib.data.precision import PROBED_ROWS, Precision, fits_float32
 
 _BLOCK_BYTES = 64e6
 _CHUNK_CACHE_BYTES = 256e6

@@ -14,18 +14,18 @@ from torch.utils.data import Dataset
 
 from benchlib.base.errors import BenchlibError, check_choice, check_positive
 from benchlib.base.limits import free_memory
-from benchlib.formats.hdf5.columns import columns_in
-from benchlib.formats.hdf5.file import Handle, reading
-from benchlib.formats.hdf5.links import refuse_outside_files
-from benchlib.formats.location import Source, as_path
+from benchlib.data.columns import Columns
+from benchlib.data.formats.hdf5.columns import columns_in
+from benchlib.data.formats.hdf5.file import Handle, reading
+from benchlib.data.formats.hdf5.links import refuse_outside_files
+from benchlib.data.formats.location import Source, as_path
+from benchlib.data.options import SourceOptions
+from benchlib.data.precision import Precision
+from benchlib.data.tables import is_frame, is_table, read_table
 from benchlib.loading.ranks import rank_and_world_size, ranks_on_this_machine
 from benchlib.regression.columns import Hdf5Columns
 from benchlib.regression.split_rows import rows_of_split
 from benchlib.regression.table_columns import TableColumns, other_columns
-from benchlib.sources.columns import Columns
-from benchlib.sources.options import SourceOptions
-from benchlib.sources.precision import Precision
-from benchlib.sources.tables import is_frame, is_table, read_table
 
 Names = str | Sequence[str]
 

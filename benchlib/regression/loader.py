@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from benchlib.base.errors import BenchlibError, check_bool, check_int, check_names
-from benchlib.formats.location import Source, as_path
+from benchlib.data.formats.location import Source, as_path
 from benchlib.loading.epochs import Batches, EpochLoader
 from benchlib.loading.ranks import cores_per_rank
 from benchlib.loading.settings import device_name, resolve_device

@@ -20,7 +20,7 @@ from numpy.lib.recfunctions import repack_fields
 from benchlib.base.errors import BenchlibError, check_bool, check_choice, check_positive
 from benchlib.base.progress import Bar
 from benchlib.base.system import atomic
-from benchlib.formats.hdf5.file import (
+from benchlib.data.formats.hdf5.file import (
     Handle,
     check_filters,
     create,
@@ -28,13 +28,13 @@ from benchlib.formats.hdf5.file import (
     names_of,
     reading,
 )
-from benchlib.formats.hdf5.links import check_written, files_behind, refuse_outside_files
-from benchlib.formats.hdf5.mirror import mirror, rows_per_block, tracks_order, walk
-from benchlib.formats.location import Source, as_path
-from benchlib.formats.outputs import check_may_replace, mark_untouched, provenance
-from benchlib.formats.record import Record, read_record
-from benchlib.sources.local_files import open_bytes
-from benchlib.sources.samples import digest
+from benchlib.data.formats.hdf5.links import check_written, files_behind, refuse_outside_files
+from benchlib.data.formats.hdf5.mirror import mirror, rows_per_block, tracks_order, walk
+from benchlib.data.formats.location import Source, as_path
+from benchlib.data.formats.outputs import check_may_replace, mark_untouched, provenance
+from benchlib.data.formats.record import Record, read_record
+from benchlib.data.local_files import open_bytes
+from benchlib.data.samples import digest
 
 # benchlib's record goes into the user block, the bytes before the HDF5 data, so that it adds no attribute.
 _MARK = b"benchlib split "

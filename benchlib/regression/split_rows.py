@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from benchlib.base.errors import BenchlibError
-from benchlib.sources.columns import Columns
-from benchlib.sources.meaning.parts import parts_and_siblings
-from benchlib.sources.meaning.split_words import SIDES
-from benchlib.sources.meaning.splits import (
+from benchlib.data.columns import Columns
+from benchlib.data.meaning.parts import parts_and_siblings
+from benchlib.data.meaning.split_words import SIDES
+from benchlib.data.meaning.splits import (
     SplitRequest,
     held_out,
     name_hashes,

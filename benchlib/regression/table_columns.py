@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from benchlib.sources.columns import Columns
-from benchlib.sources.meaning.splits import split_column
-from benchlib.sources.precision import Precision
-from benchlib.sources.tables import Table
+from benchlib.data.columns import Columns
+from benchlib.data.meaning.splits import split_column
+from benchlib.data.precision import Precision
+from benchlib.data.tables import Table
 
 
 class TableColumns:

@@ -10,9 +10,9 @@ import torch
 
 from benchlib.base import progress
 from benchlib.base.errors import WrongData
+from benchlib.data.targets import Targets
 from benchlib.loading.engine import Engine
 from benchlib.recipes.steps import shape_after
-from benchlib.sources.targets import Targets
 from benchlib.verification.pictures import denormalised, thumbnail
 
 

@@ -10,8 +10,8 @@ from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
 from benchlib.base.limits import usable_cores
+from benchlib.data.decoding.decode import to_array
 from benchlib.loading.settings import Settings
-from benchlib.sources.decode import to_array
 
 # Thumbnails this small average away what resampling and JPEG change, and keep what a wrong picture changes.
 _SIDE = 8

@@ -12,9 +12,9 @@ import numpy as np
 from PIL import Image
 
 from benchlib.base.cache import cache_dir, derived
-from benchlib.sources.image_files import ImageFiles
-from benchlib.sources.samples import spread
-from benchlib.sources.targets import Targets
+from benchlib.data.image_files import ImageFiles
+from benchlib.data.samples import spread
+from benchlib.data.targets import Targets
 
 COUNT = 128
 _VERSION = 1  # raise it with any change to the images: it names their folder in the cache

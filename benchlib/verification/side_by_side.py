@@ -7,11 +7,11 @@ import torch
 
 from benchlib.base.errors import check_int
 from benchlib.base.signatures import takes_options_of
+from benchlib.data.remote.connect import connected
+from benchlib.data.samples import Samples
 from benchlib.loading.load import load
 from benchlib.loading.plan import Plan, make_plan
 from benchlib.loading.selection import Selection
-from benchlib.sources.remote.connect import connected
-from benchlib.sources.samples import Samples
 from benchlib.verification.delivery import views_of
 from benchlib.verification.pictures import denormalised
 

@@ -17,17 +17,17 @@ from scipy.stats import hypergeom
 from benchlib.base import progress
 from benchlib.base.cache import cache_dir, derived
 from benchlib.base.errors import WrongData
-from benchlib.formats.conversions import converted
-from benchlib.formats.format import Format
-from benchlib.formats.table import FORMATS
+from benchlib.data.arrays import Arrays
+from benchlib.data.decoding.decode import to_array
+from benchlib.data.formats.conversions import converted
+from benchlib.data.formats.format import Format
+from benchlib.data.formats.table import FORMATS
+from benchlib.data.samples import Samples, digest
 from benchlib.loading.plan import Plan
 from benchlib.recipes.geometry import RandomCrop
 from benchlib.recipes.recipe import Recipe
 from benchlib.recipes.steps import Steps, shape_after, to_data
 from benchlib.recipes.yardstick import view_in_torchvision
-from benchlib.sources.arrays import Arrays
-from benchlib.sources.decode import to_array
-from benchlib.sources.samples import Samples, digest
 from benchlib.verification import probes
 from benchlib.verification.delivery import views_of
 from benchlib.verification.pictures import denormalised

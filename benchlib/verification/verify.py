@@ -13,8 +13,10 @@ from PIL import Image
 from benchlib.base import display, progress
 from benchlib.base.errors import WrongData, check_int, check_positive
 from benchlib.base.signatures import takes_options_of
-from benchlib.formats.location import Source
-from benchlib.formats.storage import Storage
+from benchlib.data.decoding.decode import from_array, to_array
+from benchlib.data.formats.location import Source
+from benchlib.data.formats.storage import Storage
+from benchlib.data.samples import LANDMARKS, Samples, spread, spread_over_landmarks
 from benchlib.loading.engine import Engine
 from benchlib.loading.load import load
 from benchlib.loading.plan import Plan, make_plan
@@ -22,8 +24,6 @@ from benchlib.order.quality import shuffle_quality
 from benchlib.recipes.recipe import Recipe
 from benchlib.recipes.yardstick import in_torchvision, view_in_torchvision
 from benchlib.results.records import Verification
-from benchlib.sources.decode import from_array, to_array
-from benchlib.sources.samples import LANDMARKS, Samples, spread, spread_over_landmarks
 from benchlib.verification.bands import check_bands
 from benchlib.verification.delivery import Epoch, collect, count_whole_epoch
 from benchlib.verification.judge import Judge, judge_of

@@ -11,11 +11,11 @@ from benchlib.backends.native.jobs import Jobs
 from benchlib.backends.native.kernels import layout
 from benchlib.backends.native.kernels.library import compiled_fill
 from benchlib.backends.native.store import Store, in_memory
+from benchlib.data.arrays import Arrays
+from benchlib.data.extents import ENCODED
+from benchlib.data.targets import Targets
 from benchlib.loading.settings import DTYPES
 from benchlib.recipes.steps import shape_after
-from benchlib.sources.arrays import Arrays
-from benchlib.sources.extents import ENCODED
-from benchlib.sources.targets import Targets
 from tests.support import ROOT
 
 GUARD = 256

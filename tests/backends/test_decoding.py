@@ -22,8 +22,8 @@ from benchlib import Recipe
 from benchlib.backends.native.kernels import layout
 from benchlib.backends.native.kernels.jpeg.index import _checksum
 from benchlib.base.cache import cache_dir
+from benchlib.data.decoding.decode import from_array, to_array
 from benchlib.results.summary import conclusion
-from benchlib.sources.decode import from_array, to_array
 from tests.backends.kernel_calls import made
 from tests.support import all_images, encoded, put, real_data
 

@@ -7,8 +7,8 @@ from PIL import Image
 
 import benchlib
 from benchlib import BenchlibError
-from benchlib.formats import beton
-from benchlib.formats.source import open_source
+from benchlib.data.formats import beton
+from benchlib.data.formats.source import open_source
 from tests.support import COUNT, SMALL, coded_picture, epoch_of, label_of, require_backend
 
 pytestmark = [

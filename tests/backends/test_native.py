@@ -18,8 +18,8 @@ from PIL import Image
 
 import benchlib
 from benchlib import BenchlibError
-from benchlib.formats.hdf5 import write as hdf5_write
-from benchlib.sources import turbojpeg
+from benchlib.data.decoding import turbojpeg
+from benchlib.data.formats.hdf5 import write as hdf5_write
 from tests.support import (
     CLASSES,
     COUNT,

@@ -12,8 +12,8 @@ import benchlib
 from benchlib.bench import turns
 from benchlib.bench.runner import Request
 from benchlib.bench.stopwatch import Stopwatch
+from benchlib.data.decoding.decode import to_array
 from benchlib.results import summary
-from benchlib.sources.decode import to_array
 from tests.support import put
 
 

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 import benchlib
 from benchlib import BenchlibError
-from benchlib.formats.source import open_source
+from benchlib.data.formats.source import open_source
 
 
 @pytest.fixture(scope="module")

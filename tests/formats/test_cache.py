@@ -7,9 +7,9 @@ import pytest
 
 import benchlib
 from benchlib.base.cache import cache_dir
-from benchlib.formats.conversions import converted
-from benchlib.formats.source import open_source
-from benchlib.formats.table import FORMATS
+from benchlib.data.formats.conversions import converted
+from benchlib.data.formats.source import open_source
+from benchlib.data.formats.table import FORMATS
 from tests.support import CLASSES, COUNT, coded_picture
 
 

@@ -12,7 +12,7 @@ from torchvision import datasets, transforms
 
 import benchlib
 from benchlib import BenchlibError
-from benchlib.formats.source import open_source
+from benchlib.data.formats.source import open_source
 from tests.support import CLASSES, COUNT, ROOT, coded_picture, eventually, label_of, running
 
 LABELS = [label_of(sample) for sample in range(COUNT)]

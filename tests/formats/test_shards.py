@@ -80,7 +80,7 @@ def test_their_names_fields_and_splits(theirs):
 
 
 def test_row_groups_are_read_once_in_a_small_buffer_also_for_own_code(theirs, monkeypatch):
-    from benchlib.formats.parquet import ParquetShards
+    from benchlib.data.formats.parquet import ParquetShards
 
     reads, read = [], ParquetShards._read_group
     monkeypatch.setattr(

@@ -15,14 +15,14 @@ from torchvision import transforms
 import benchlib
 from benchlib.base import display
 from benchlib.base.signatures import defaults
-from benchlib.formats.hdf5.write import Hdf5Storage
+from benchlib.data.formats.hdf5.write import Hdf5Storage
+from benchlib.data.samples import spread, spread_over_landmarks
 from benchlib.loading.registry import BACKENDS
 from benchlib.notebook import stored_runs
 from benchlib.notebook.explore import Explorer
 from benchlib.regression.lesson import report
 from benchlib.results import formats, summary
 from benchlib.results.compare import DEFAULTS
-from benchlib.sources.samples import spread, spread_over_landmarks
 from tests.results.test_table import case
 from tests.support import ROOT, eventually, put, table_from
 

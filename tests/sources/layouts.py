@@ -12,7 +12,7 @@ import pandas as pd
 from PIL import Image
 
 import benchlib
-from benchlib.formats.source import open_source
+from benchlib.data.formats.source import open_source
 from tests.support import encoded, put
 
 

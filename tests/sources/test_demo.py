@@ -1,8 +1,8 @@
 import numpy as np
 from PIL import Image
 
-from benchlib.formats.source import open_source
-from benchlib.sources import demo
+from benchlib.data.formats.source import open_source
+from benchlib.data.named import demo
 
 
 def generate(cache, monkeypatch):

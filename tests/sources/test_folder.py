@@ -5,7 +5,7 @@ import pytest
 from torchvision.datasets import ImageFolder
 
 from benchlib import BenchlibError
-from benchlib.formats.source import open_source
+from benchlib.data.formats.source import open_source
 from tests.support import coded_picture, real_data
 
 

@@ -11,7 +11,7 @@ import pytest
 
 import benchlib
 from benchlib import BenchlibError
-from benchlib.sources import tag_rows
+from benchlib.data import tag_rows
 from tests.sources.layouts import (
     LAYOUTS,
     PETS,

@@ -8,7 +8,7 @@ import pytest
 import benchlib
 from benchlib import BenchlibError
 from benchlib.cli.main import main
-from benchlib.formats.source import open_source
+from benchlib.data.formats.source import open_source
 from tests.support import coded_picture, encoded, put, stored
 
 JPEG = encoded(coded_picture(3))

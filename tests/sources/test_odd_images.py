@@ -12,7 +12,7 @@ from PIL import Image
 import benchlib
 from benchlib import BenchlibError
 from benchlib.backends.dali.standins import standins
-from benchlib.formats.source import open_source
+from benchlib.data.formats.source import open_source
 from tests.support import CPU_BACKENDS, encoded, put, require_backend, stored
 
 PIXELS = np.asarray(

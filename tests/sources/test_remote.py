@@ -22,9 +22,9 @@ import torch
 
 import benchlib
 from benchlib.base.cache import cache_dir, size_of
+from benchlib.data.remote import client
+from benchlib.data.remote.bucket import Piece, merged
 from benchlib.notebook.serving import as_class_folders, behind_urls
-from benchlib.sources.remote import client
-from benchlib.sources.remote.bucket import Piece, merged
 from benchmarks.s3 import BUCKET, HOST, Proxy, seaweedfs
 from tests.support import (
     CLASSES,

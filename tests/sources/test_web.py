@@ -13,7 +13,7 @@ import pytest
 import benchlib
 from benchlib import BenchlibError
 from benchlib.base.cache import cache_dir
-from benchlib.sources.remote import client
+from benchlib.data.remote import client
 from tests.support import COUNT, SMALL, epoch_of
 
 OPTIONS = {"recipe": SMALL, "batch_size": 5, "workers": 1, "shuffle": False}

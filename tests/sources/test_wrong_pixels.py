@@ -11,8 +11,8 @@ from PIL import Image
 
 import benchlib
 from benchlib import BenchlibError
-from benchlib.sources import turbojpeg
-from benchlib.sources.decode import decode
+from benchlib.data.decoding import turbojpeg
+from benchlib.data.decoding.decode import decode
 from tests.backends.test_decoding import scene
 from tests.sources.test_odd_images import PICTURE, PIXELS, assert_delivered, tiff
 from tests.support import CPU_BACKENDS, PEERS, encoded, put, real_data, stored

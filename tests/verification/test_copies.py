@@ -7,7 +7,7 @@ import torch
 
 import benchlib
 from benchlib import BenchlibError
-from benchlib.formats.source import open_source
+from benchlib.data.formats.source import open_source
 from benchlib.loading.plan import make_plan
 from tests.support import real_data, require
 

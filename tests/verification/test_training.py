@@ -10,10 +10,10 @@ import torch
 
 import benchlib
 from benchlib import Recipe
-from benchlib.formats.source import open_source
+from benchlib.data.decoding.decode import to_array
+from benchlib.data.formats.source import open_source
 from benchlib.loading.plan import make_plan
 from benchlib.recipes.steps import Step
-from benchlib.sources.decode import to_array
 from benchlib.verification.training import check_training
 from tests.support import CPU_BACKENDS, require_backend
 

@@ -24,7 +24,7 @@ from benchlib.backends.ffcv import FfcvOptions
 from benchlib.base.errors import BenchlibError
 from benchlib.base.parallel import call_off
 from benchlib.base.system import swapped
-from benchlib.formats.beton import Beton
+from benchlib.data.formats.beton import Beton
 from benchlib.loading.engine import Batch, Engine
 from benchlib.loading.epochs import Batches
 from benchlib.loading.settings import Settings

@@ -18,7 +18,7 @@ from benchlib.backends.ffcv import FfcvOptions
 from benchlib.backends.ffcv.loader import check_not_forked, torch_threads_kept
 from benchlib.base.errors import Unavailable
 from benchlib.base.system import swapped
-from benchlib.formats.beton import Beton
+from benchlib.data.formats.beton import Beton
 from benchlib.loading.engine import Engine
 from benchlib.loading.epochs import Batches
 from benchlib.loading.settings import Settings

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from benchlib.data.samples import Samples
 from benchlib.loading.backend import Backend
 from benchlib.loading.chunk_aware import ChunkOptions
 from benchlib.loading.workers.loader import WorkerOptions
-from benchlib.sources.samples import Samples
 
 
 @dataclass(frozen=True)

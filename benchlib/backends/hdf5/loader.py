@@ -14,7 +14,7 @@ import torch.distributed as dist
 from benchlib.backends.hdf5 import Hdf5Options
 from benchlib.backends.hdf5.worker import Hdf5Worker
 from benchlib.base.parallel import SharedArray
-from benchlib.formats.hdf5.read import Hdf5Images
+from benchlib.data.formats.hdf5.read import Hdf5Images
 from benchlib.loading.chunk_aware import ChunkAware
 from benchlib.loading.epochs import Batches
 from benchlib.loading.settings import Settings

@@ -8,10 +8,10 @@ from torch.utils.data import get_worker_info
 
 from benchlib.base.parallel import SharedArray
 from benchlib.base.system import keep_freed_memory
+from benchlib.data.rows import Rows
 from benchlib.loading.chunk_aware import fill_ring
 from benchlib.loading.workers.assemble import Assembler, new_batch
 from benchlib.loading.workers.loader import Worker
-from benchlib.sources.rows import Rows
 
 
 class Hdf5Worker(Worker):

@@ -16,13 +16,13 @@ from PIL import Image
 from benchlib.backends.native.jobs import Jobs
 from benchlib.backends.native.store import Store
 from benchlib.backends.native.worker import Part, Worker
+from benchlib.data.arrays import Arrays
+from benchlib.data.decoding.decode import from_array, to_array
 from benchlib.loading.workers.assemble import seeded
 from benchlib.recipes.erasing import RandomErasing
 from benchlib.recipes.reading.parts import SoFar, flattened, known_name
 from benchlib.recipes.reading.pinning import pinned
 from benchlib.recipes.steps import shape_after
-from benchlib.sources.arrays import Arrays
-from benchlib.sources.decode import from_array, to_array
 
 _SHAPE = (20, 24)
 _CALLS, _CALLS_OF_A_POLICY = 3, 30

@@ -10,14 +10,14 @@ from torchvision.transforms import InterpolationMode, functional
 from benchlib.backends.native import NativeOptions
 from benchlib.backends.native.threads import Order, Pending, ThreadedLoader
 from benchlib.base.errors import BenchlibError
+from benchlib.data.rows import Rows
+from benchlib.data.samples import Samples
 from benchlib.loading.engine import Batch
 from benchlib.loading.epochs import Batches
 from benchlib.loading.settings import Settings
 from benchlib.order.epoch import sample_seeds
 from benchlib.recipes import geometry
 from benchlib.recipes.steps import Shape, Step, sides
-from benchlib.sources.rows import Rows
-from benchlib.sources.samples import Samples
 
 _STEPS = (
     geometry.RandomResizedCrop,

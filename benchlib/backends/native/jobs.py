@@ -9,10 +9,10 @@ import numpy as np
 from benchlib.backends.native.kernels import layout
 from benchlib.backends.native.program import Compiled
 from benchlib.backends.native.store import READS_FILES, Store
+from benchlib.data.decoding import turbojpeg
+from benchlib.data.limits import MOST_PIXELS
 from benchlib.recipes.colour import starts_gray
 from benchlib.recipes.steps import Steps, shape_after
-from benchlib.sources import turbojpeg
-from benchlib.sources.limits import MOST_PIXELS
 
 DTYPE_CODES = {
     "float32": layout.FLOAT32,

@@ -15,8 +15,8 @@ import numpy as np
 from benchlib.backends.native.kernels import layout
 from benchlib.base.cache import cache_dir, growing, has_room, read_note, write_note
 from benchlib.base.errors import BenchlibError
-from benchlib.sources.remote.disk_cache import downloads_folder
-from benchlib.sources.samples import Samples, digest
+from benchlib.data.remote.disk_cache import downloads_folder
+from benchlib.data.samples import Samples, digest
 
 _VERSION = 1
 _STALE_BYTES = 1 << 20  # of records that serve no more, beyond as many as those that do

@@ -19,12 +19,12 @@ from benchlib.backends.native.own_code import OwnCodeLoader
 from benchlib.backends.native.threads import Order, Pending, ThreadedLoader
 from benchlib.backends.native.worker import IN_KERNEL, Part, Worker
 from benchlib.base.parallel import spans
+from benchlib.data.samples import Samples
 from benchlib.loading.engine import Batch, Engine
 from benchlib.loading.epochs import Batches
 from benchlib.loading.settings import DTYPES, Settings
 from benchlib.loading.stages import Stages, StageTimer, time_stages
 from benchlib.recipes.steps import Shape, shape_after
-from benchlib.sources.samples import Samples
 
 _LEAST_VALUES_PER_PART = 2_400_000  # 16 images of 224 px, so that handing out a part costs little beside it
 _STREAMED_BYTES = 8 << 20  # a larger batch would only push everything else out of the cache

@@ -17,13 +17,13 @@ from benchlib.backends.native.store import Store, in_memory
 from benchlib.backends.native.threads import Order, ThreadedLoader
 from benchlib.backends.native.worker import Part, Worker
 from benchlib.base.parallel import call_off
+from benchlib.data.samples import Samples
 from benchlib.loading.epochs import Batches
 from benchlib.loading.settings import Settings
 from benchlib.loading.workers.assemble import Assembler
 from benchlib.loading.workers.loader import InProcesses
 from benchlib.order.epoch import sample_seeds
 from benchlib.recipes.steps import Steps
-from benchlib.sources.samples import Samples
 
 
 class OwnCodeWorker:

@@ -9,9 +9,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from benchlib.sources.extents import ENCODED, Blocks, Extents
-from benchlib.sources.image_files import ImageFiles
-from benchlib.sources.samples import Samples
+from benchlib.data.extents import ENCODED, Blocks, Extents
+from benchlib.data.image_files import ImageFiles
+from benchlib.data.samples import Samples
 
 ReadRows = Callable[[int, np.ndarray], None]
 

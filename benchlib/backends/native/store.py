@@ -21,8 +21,8 @@ from benchlib.backends.native.kernels.layout import (
     WIDTH,
     WITHIN,
 )
-from benchlib.sources.extents import ENCODED, Extents, coding_of
-from benchlib.sources.samples import Samples
+from benchlib.data.extents import ENCODED, Extents, coding_of
+from benchlib.data.samples import Samples
 
 # Gives memory for that many rows, which lasts until the kernel has run.
 Staging = Callable[[int, tuple[int, ...]], np.ndarray]

@@ -19,11 +19,11 @@ from benchlib.backends.native.store import Store, in_memory
 from benchlib.backends.native.worker import Part, Worker
 from benchlib.base.parallel import call_off, spans
 from benchlib.base.progress import Bar
+from benchlib.data.samples import Samples
 from benchlib.loading.chunk_aware import ChunkAware
 from benchlib.loading.engine import Batch
 from benchlib.loading.epochs import Batches
 from benchlib.loading.settings import Settings
-from benchlib.sources.samples import Samples
 
 
 class Order(NamedTuple):

@@ -7,8 +7,8 @@ from contextlib import suppress
 
 import numpy as np
 
-from benchlib.sources.decode import webp_sides
-from benchlib.sources.limits import MOST_PIXELS
+from benchlib.data.decoding.decode import webp_sides
+from benchlib.data.limits import MOST_PIXELS
 
 _PNG = b"\x89PNG\r\n\x1a\n\0\0\0\x0dIHDR"
 _BYTES_PER_PIXEL = {0: 1, 4: 2, 2: 3, 6: 4}  # by PNG's colour type

@@ -14,9 +14,9 @@ from benchlib.backends.native.kernels.library import compiled_fill
 from benchlib.backends.native.store import Store, filtered_rows, in_memory
 from benchlib.backends.native.unpacking import png_rows, webp_pixels
 from benchlib.base.errors import BenchlibError
-from benchlib.sources import turbojpeg
-from benchlib.sources.decode import check_intact, decode_if_plain, to_array
-from benchlib.sources.extents import ENCODED
+from benchlib.data.decoding import turbojpeg
+from benchlib.data.decoding.decode import check_intact, decode_if_plain, to_array
+from benchlib.data.extents import ENCODED
 
 IN_KERNEL = ("benchlib", "libjpeg-turbo")  # the names of its decoders
 _FIRST_SCRATCH_BYTES = 1 << 20

@@ -14,9 +14,9 @@ from PIL import Image
 from torch.utils.data import default_collate, get_worker_info
 
 from benchlib.base.errors import BenchlibError
+from benchlib.data.decoding.decode import to_array
+from benchlib.data.samples import Samples
 from benchlib.loading.workers.pipeline_generators import PipelineGenerators
-from benchlib.sources.decode import to_array
-from benchlib.sources.samples import Samples
 
 Hook = Callable[[Any], Any]
 

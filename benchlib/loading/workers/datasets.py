@@ -12,6 +12,7 @@ import torch
 from torch.utils.data import DataLoader, default_collate, default_convert, get_worker_info
 
 from benchlib.base.errors import BenchlibError
+from benchlib.data.datasets import Opaque
 from benchlib.loading.description import OWN_CODE, StepList
 from benchlib.loading.engine import Engine
 from benchlib.loading.epochs import Batches
@@ -23,7 +24,6 @@ from benchlib.loading.workers.loader import InProcesses, WorkerOptions
 from benchlib.loading.workers.pipeline_generators import PipelineGenerators
 from benchlib.loading.workers.pool import PREFETCH_FACTOR, start_worker
 from benchlib.order.epoch import sample_seeds
-from benchlib.sources.datasets import Opaque
 
 Collate = Callable[[list[Any]], Any]
 

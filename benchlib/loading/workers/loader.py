@@ -10,6 +10,7 @@ import numpy as np
 
 from benchlib.base.errors import check_choice, check_int
 from benchlib.base.parallel import start_method_of
+from benchlib.data.samples import Samples
 from benchlib.loading.backend import Options
 from benchlib.loading.engine import Engine
 from benchlib.loading.epochs import Batches
@@ -20,7 +21,6 @@ from benchlib.loading.workers.pool import PREFETCH_FACTOR, Pool, Task
 from benchlib.loading.workers.portable import Portable
 from benchlib.order.epoch import sample_seeds
 from benchlib.recipes.yardstick import in_torchvision
-from benchlib.sources.samples import Samples
 
 
 class Worker:

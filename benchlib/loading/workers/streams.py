@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from benchlib.base.errors import ShortEpoch
+from benchlib.data.samples import Samples
 from benchlib.loading.engine import Engine
 from benchlib.loading.epochs import Batches
 from benchlib.loading.settings import Settings
@@ -19,7 +20,6 @@ from benchlib.loading.workers.assemble import Assembler
 from benchlib.loading.workers.loader import InProcesses, WorkerOptions, assembler_for
 from benchlib.loading.workers.pool import PREFETCH_FACTOR, start_worker
 from benchlib.order.epoch import sample_seeds
-from benchlib.sources.samples import Samples
 
 Items = Sequence[tuple[int, bytes]]  # each sample's row and its bytes
 

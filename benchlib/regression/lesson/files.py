@@ -10,11 +10,11 @@ import numpy as np
 
 from benchlib.base.cache import cache_dir, derived
 from benchlib.base.errors import BenchlibError
-from benchlib.formats.location import as_path
+from benchlib.data.formats.location import as_path
+from benchlib.data.precision import Precision
+from benchlib.data.samples import digest, file_stamp
+from benchlib.data.tables import read_table
 from benchlib.regression.table_columns import TableColumns, other_columns
-from benchlib.sources.precision import Precision
-from benchlib.sources.samples import digest, file_stamp
-from benchlib.sources.tables import read_table
 
 
 def _generated() -> tuple[np.ndarray, np.ndarray]:

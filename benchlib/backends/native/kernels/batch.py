@@ -29,7 +29,7 @@ from benchlib.backends.native.kernels.pixels import Picture, aligned, interleave
 from benchlib.backends.native.kernels.reading import read_ahead, read_exactly, read_named
 from benchlib.backends.native.kernels.simd import copy, fence, job_at, kernel, longs_at
 from benchlib.backends.native.kernels.views import Task
-from benchlib.sources.extents import ENCODED, GRAY, PLANAR, RGB
+from benchlib.data.extents import ENCODED, GRAY, PLANAR, RGB
 
 _LARGEST_FILE = 1 << 28  # a larger one is left to Pillow, which looks at its header first
 _SLACK = 64  # bytes that vectors may read past the pixels

@@ -23,7 +23,8 @@ from benchlib.base.cache import cache_dir, derived
 from benchlib.base.errors import BenchlibError
 from benchlib.base.progress import Bar
 from benchlib.base.system import environment_for_children
-from benchlib.sources import extents, turbojpeg
+from benchlib.data import extents
+from benchlib.data.decoding import turbojpeg
 
 ARGUMENTS = 11  # of `batch.fill`, all int64
 _HERE = Path(__file__).parent

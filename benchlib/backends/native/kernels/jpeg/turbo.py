@@ -4,8 +4,8 @@ from typing import Any
 
 from benchlib.backends.native.kernels.pixels import Picture
 from benchlib.backends.native.kernels.simd import bytes_at, call_for_int, call_for_long, kernel
-from benchlib.sources import turbojpeg
-from benchlib.sources.turbojpeg import (
+from benchlib.data.decoding import turbojpeg
+from benchlib.data.decoding.turbojpeg import (
     COLOUR_SPACE,
     DECOMPRESS,
     FIRST_CMYK_SPACE,

@@ -1,0 +1,90 @@
+"""How an HDF5 file is stored, and what to change."""
+
+import math
+from typing import Any
+
+import h5py
+import numpy as np
+
+from benchlib.data.formats.hdf5.file import filters_of, open_file, reading
+from benchlib.data.formats.hdf5.read import MANY_ROWS, Hdf5Images
+from benchlib.order.quality import shuffle_quality
+
+_FILTER_NAMES = {1: "gzip", 32000: "lzf", 32001: "blosc", 32004: "lz4", 32015: "zstd", 32026: "blosc2"}
+_LEVELLED = (1, 32015)
+
+
+def _filter_names(dataset: h5py.Dataset) -> tuple[str, ...]:
+    return tuple(
+        _FILTER_NAMES.get(code, name or str(code)) + (f":{values[0]}" if code in _LEVELLED and values else "")
+        for code, values, name in filters_of(dataset)
+    )
+
+
+def _usual_cache_bytes() -> int:
+    return int(h5py.h5p.create(h5py.h5p.FILE_ACCESS).get_cache()[2])
+
+
+def _advice(images: Hdf5Images, dataset: h5py.Dataset, ratio: float, pieces: int) -> list[str]:
+    advice, rows = [], images.chunk_rows
+    if "gzip:0" in _filter_names(dataset):
+        advice.append(
+            "gzip level 0 compresses nothing, yet makes every read go through a whole chunk. h5py writes it "
+            "for compression=False. Convert with compression=None."
+        )
+    elif (
+        images.filtered
+        and dataset.dtype.itemsize > 1
+        and not dataset.shuffle
+        and dataset.compression in ("gzip", "lzf")
+    ):
+        advice.append(
+            f"Values of {dataset.dtype.itemsize} bytes often compress better with their bytes shuffled. Try "
+            f"compression='shuffle+{dataset.compression}', as compression.ipynb does."
+        )
+    elif images.filtered and ratio < 1.1:
+        advice.append(
+            f"The filters save {max(0, 1 - 1 / ratio):.0%} of the size. Convert with compression=None."
+        )
+    if images.slow_to_shuffle:
+        advice.append(
+            f"A shuffled read decompresses {rows:,} images to deliver one. Convert with chunk=1, or load "
+            "with benchlib, which shuffles such a file chunk by chunk."
+        )
+        if shuffle_quality(images.targets.kinds, min(rows, 64)) < 0.75:
+            advice.append(
+                "Its chunks are sorted by class, so that mixes classes badly. Convert with shuffle=True."
+            )
+    elif images.filtered and rows > 1:
+        advice.append(f"A shuffled read decompresses {rows} images to deliver one. Convert with chunk=1.")
+    elif rows >= MANY_ROWS and rows * images.row_bytes / pieces <= _usual_cache_bytes():
+        advice.append(
+            "These chunks fit h5py's chunk cache, so it reads a whole one for each image. In your own code, "
+            "open the file with rdcc_nbytes=0, as benchlib does."
+        )
+    if pieces > 1:
+        advice.append(
+            f"Each image is cut into {pieces:,} chunks. Convert with chunk=1 to read it in one piece."
+        )
+    return advice
+
+
+def how_it_is_stored(images: Hdf5Images) -> dict[str, Any]:
+    """Fields of an `Inspection`."""
+    with reading(images.path), open_file(images.path) as file:
+        dataset = file[images.x]
+        chunks, encoded = dataset.chunks, images.are_encoded
+        chunk_bytes = math.prod(chunks) * dataset.dtype.itemsize if chunks else None
+        pieces = 1 if encoded or not chunks else int(np.prod(np.ceil(np.divide(dataset.shape, chunks))[1:]))
+        ratio = 1.0 if dataset.dtype.hasobject else dataset.nbytes / max(1, dataset.id.get_storage_size())
+        amplification = pieces * (chunk_bytes or 0) * len(images) / dataset.nbytes if images.filtered else 1.0
+        return {
+            "layout": "jpeg" if encoded else images.layout,
+            "shape": dataset.shape,
+            "chunks": chunks,
+            "chunk_bytes": chunk_bytes,
+            "filters": _filter_names(dataset),
+            "compression_ratio": ratio,
+            "read_amplification": amplification,
+            "advice": tuple(_advice(images, dataset, ratio, pieces)),
+        }

@@ -1,0 +1,241 @@
+"""What kind of thing a user calls a source, and where it is."""
+
+import glob
+import math
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import product
+from pathlib import Path
+from typing import Any, cast
+
+from benchlib.base.cache import cache_dir
+from benchlib.base.errors import BenchlibError, listed
+from benchlib.data import tables
+from benchlib.data.datasets import OPAQUE, image_folder_in, is_dataset
+from benchlib.data.folder import walk
+from benchlib.data.formats.files import FILES
+from benchlib.data.formats.format import Format
+from benchlib.data.formats.litdata import LITDATA
+from benchlib.data.formats.outputs import restore_earlier_shards
+from benchlib.data.formats.parquet import PARQUET, holds_images
+from benchlib.data.formats.table import FORMATS, format_by_suffix, known_suffixes
+from benchlib.data.formats.tar import TAR
+from benchlib.data.limits import MOST_FILES_IN_BRACES
+from benchlib.data.local_files import open_bytes
+from benchlib.data.meaning.parts import with_sides
+from benchlib.data.meaning.split_words import sides_in
+from benchlib.data.named.catalogue import DATASETS, dataset_info
+from benchlib.data.named.demo import demo_folder
+from benchlib.data.remote.address import is_url
+from benchlib.data.remote.path import RemotePath, is_remote
+from benchlib.data.samples import ARRAYS
+
+Source = str | os.PathLike[str]
+_RANGE = re.compile(r"\{(\d{1,99})\.\.(\d{1,99})\}")
+# A repository of shards may have a few pictures for its readme, at its top or in such a folder.
+_FOR_ILLUSTRATIONS = ("assets", "docs", "figures", "figs", "media", "static")
+_MOST_ILLUSTRATIONS = 8
+
+
+@dataclass(frozen=True)
+class Location:
+    path: Path  # for a named dataset, its root
+    format: str  # a key of FORMATS, or ARRAYS
+    name: str  # what results call it
+    dataset: str | None = None  # a key of DATASETS
+    given: Any = field(default=None, compare=False)  # the user's own Dataset
+    given_id: int = 0
+    files: tuple[Path, ...] = ()  # where it is a pattern, a list, or a folder of shards
+    table: Any = field(default=None, compare=False)  # a file or DataFrame that names the images
+    table_id: object = None
+    root: Path | None = None  # of those images, if it was given
+    is_list: bool = False  # of files, each of which the user named
+
+    @property
+    def is_remote(self) -> bool:
+        """Whether its images are, which its table need not be."""
+        return any(map(is_remote, [self.root or self.path, *self.files]))
+
+
+def as_path(name: str, value: object) -> Path:
+    if is_remote(value):
+        return cast(Path, value)
+    if is_url(value):
+        raise BenchlibError(f"{name} cannot be a URL. Give a path on this machine.")
+    if not isinstance(value, str | os.PathLike) or value == "":
+        raise BenchlibError(f"{name}={value!r} is not valid. Give a path.")
+    return Path(value).expanduser().absolute()
+
+
+def is_plain_source(source: object) -> bool:
+    """Not a Dataset or a loader."""
+    paths = source if isinstance(source, list | tuple) and source else [source]
+    return tables.is_frame(source) or all(isinstance(path, str | os.PathLike | RemotePath) for path in paths)
+
+
+def _without_braces(pattern: str) -> Iterator[str]:
+    """Yields the names that WebDataset's `{000..012}` stands for."""
+    texts, ranges = _RANGE.split(pattern)[::3], _RANGE.findall(pattern)
+    if not 0 < (count := math.prod(max(0, int(b) - int(a) + 1) for a, b in ranges)) <= MOST_FILES_IN_BRACES:
+        raise BenchlibError(
+            f"{pattern} stands for {count:,} files. Give ranges for 1 to {MOST_FILES_IN_BRACES:,}."
+        )
+    for numbers in product(*([f"{n:0{len(a)}}" for n in range(int(a), int(b) + 1)] for a, b in ranges)):
+        yield "".join(text + number for text, number in zip(texts, (*numbers, ""), strict=True))
+
+
+def _in_natural_order(paths: Iterable[Path]) -> list[Path]:
+    return sorted(paths, key=lambda p: [int(s) if s.isdecimal() else s for s in re.split(r"(\d+)", str(p))])
+
+
+def _exists(path: Path) -> bool:
+    return path.exists() if is_remote(path) else os.path.lexists(path)
+
+
+def _glob(pattern: Any) -> Iterable[Path]:
+    if not re.search(r"[*?[]", str(pattern)) or _exists(pattern):
+        return ()
+    return pattern.matches() if is_remote(pattern) else map(Path, glob.glob(str(pattern), recursive=True))
+
+
+def _files_matching(path: Path) -> Iterator[Path]:
+    if not is_remote(path) and path.suffix.lower() in (*TAR.suffixes, *PARQUET.suffixes):
+        for folder in [path.parent, *_glob(path.parent)]:
+            restore_earlier_shards(folder)
+    for pattern in [path] if _exists(path) else (path / name for name in _without_braces(str(path))):
+        for file in _in_natural_order(_glob(pattern)) or [pattern]:
+            try:
+                open_bytes(file).close()
+            except OSError as error:
+                raise BenchlibError(
+                    f"Cannot open the source {file}: {error.strerror}. Give a folder of class folders, a "
+                    "table, "
+                    f"a file ({known_suffixes()}), 'demo' or one of: {', '.join(DATASETS)}."
+                ) from error
+            yield file
+
+
+def _data_files_in(folder: Path) -> list[Path]:
+    """Returns the shards in a folder, or its HDF5 and beton files for each split."""
+    files: list[Path] = []
+    pictures = 0
+    for path, contents in walk(folder):
+        if contents.images:
+            pictures += len(contents.images)
+            illustrates = not path or path[0].lower() in _FOR_ILLUSTRATIONS
+            if pictures > _MOST_ILLUSTRATIONS or not illustrates:
+                return []
+        files += [
+            folder / "/".join((*path, name)) for name in contents.others if format_by_suffix(Path(name))
+        ]
+    # img2dataset puts a Parquet table beside each tar, and a table may name the images of a folder.
+    shards = [file for file in files if file.suffix.lower() in TAR.suffixes]
+    shards = shards or [file for file in files if file.suffix.lower() in PARQUET.suffixes]
+    homes = {shard.parent for shard in shards if not is_remote(shard)}
+    if sum(map(restore_earlier_shards, homes)):
+        return _data_files_in(folder)
+    if shards and _format_of(shards[0]):
+        _refuse_several_datasets(folder, shards)
+        return _in_natural_order(shards)
+    of_splits = files and not pictures and all(part.side for part in with_sides(files))
+    return _in_natural_order(files) if of_splits and _format_of(files[0]) else []
+
+
+def _refuse_several_datasets(folder: Path, shards: Sequence[Path]) -> None:
+    """A Hugging Face repository has a folder for each of its configurations, each with its own splits."""
+    homes = {
+        "/".join(name for name in path.parts[:-1] if not sides_in(name))
+        for path in (shard.relative_to(folder) for shard in shards)
+        if "train" in sides_in(str(path))
+    }
+    if len(homes) > 1:
+        raise BenchlibError(
+            f"{folder} has a training split in each of {listed(sorted(homes))}. Give one of them."
+        )
+
+
+def _format_of(path: Path) -> Format | None:
+    """None for a table that names image files."""
+    recognised = (format for format in FORMATS.values() if format.recognises and format.recognises(path))
+    format = format_by_suffix(path) or next(recognised, None)
+    if (format is None and path.suffix.lower() in tables.SUFFIXES) or (
+        format is PARQUET and not holds_images(path)
+    ):
+        return None
+    if format is None:
+        raise BenchlibError(
+            f"{path} is in none of the formats that benchlib reads ({known_suffixes()}, netCDF-4, or a table "
+            "in "
+            f"{', '.join(tables.SUFFIXES)}). For images, give their dataset's folder."
+        )
+    return format
+
+
+def _of_files(path: Path, files: Sequence[Path], root: Path | None) -> Location:
+    if len(set(files)) < len(files) or len({file.suffix.lower() for file in files}) > 1:
+        raise BenchlibError(f"The files of {path} are of several kinds, or one comes twice. Name others.")
+    format, whole = _format_of(files[0]), files[0].resolve() if list(files) == [path] else None
+    if format is None:
+        if len(files) > 1:
+            raise BenchlibError(f"{path} is several tables. Give one, or join them with pandas.concat.")
+        return Location(files[0], FILES.name, files[0].name, table=files[0], root=root)
+    if root is not None:
+        raise BenchlibError(
+            f"root= is for a dataset's name or a table, and {path} holds its images. Leave it out."
+        )
+    return (
+        Location(whole, format.name, whole.name)
+        if whole
+        else Location(path, format.name, path.name, files=tuple(files))
+    )
+
+
+def _of_dataset(dataset: Any, root: Source | None) -> Location:
+    if root is not None:
+        raise BenchlibError("root= is for a dataset's name, and a Dataset knows where it is. Leave it out.")
+    inner, kind = image_folder_in(dataset), type(dataset).__name__
+    path = Path(kind) if inner is None else Path(inner.root).absolute()
+    return Location(path, OPAQUE if inner is None else FILES.name, path.name, None, dataset, id(dataset))
+
+
+def locate(source: Any, root: Source | None = None) -> Location:
+    """Without `root`, a file or folder that has a dataset's name is taken for itself."""
+    if isinstance(source, Location):
+        return source
+    if is_dataset(source):
+        return _of_dataset(source, root)
+    folder = None if root is None else as_path("root", root).resolve()
+    if tables.is_frame(source):
+        return Location(
+            folder or Path.cwd(), FILES.name, "DataFrame", table=source, table_id=id(source), root=folder
+        )
+    if isinstance(source, list | tuple) and source:
+        paths = [as_path("source", one) for one in source]
+        files = [file for path in paths for file in _files_matching(path)]
+        return replace(_of_files(paths[0], files, folder), is_list=True)
+    named = isinstance(source, str) and source.lower() in DATASETS and not os.path.lexists(source)
+    is_name = folder is not None and not as_path("source", source).suffix
+    if named or (is_name and (str(source).lower() in DATASETS or not as_path("source", source).exists())):
+        if is_remote(folder) or is_remote(source):
+            raise BenchlibError("With a URL, root= is for a table. Give the URL of the data as the source.")
+        name = dataset_info(str(source)).name.lower()
+        return Location(
+            folder or cache_dir("datasets"), FILES.name if name == "imagenet" else ARRAYS, name, name
+        )
+    if source == "demo":
+        return Location(demo_folder(), FILES.name, "demo")
+    path = as_path("source", source)
+    if not (path.is_dir() if is_remote(path) else os.path.isdir(path)):
+        return _of_files(path, list(_files_matching(path)), folder)
+    if (path := path.resolve()).suffix in LITDATA.suffixes:
+        return Location(path, LITDATA.name, path.name, files=(path,))
+    if shards := _data_files_in(path):
+        return _of_files(path, shards, folder)
+    if folder is not None:
+        raise BenchlibError(
+            f"root= is for a table or a dataset's name, and {path} is a folder that holds its own images. "
+            "Leave it out."
+        )
+    return Location(path, FILES.name, path.name)

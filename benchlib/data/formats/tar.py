@@ -1,0 +1,229 @@
+"""Tar shards: in WebDataset's convention, where a sample's files share their name, or of plain folders."""
+
+import io
+import json
+import os
+import posixpath
+import tarfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from benchlib.base.errors import BenchlibError
+from benchlib.base.limits import usable_cores
+from benchlib.base.parallel import ordered_map
+from benchlib.base.progress import Bar
+from benchlib.data.extents import Extents
+from benchlib.data.formats.format import Format
+from benchlib.data.formats.record import Record, read_record
+from benchlib.data.formats.shards import Sharded, ShardStorage, image_files_in_turn
+from benchlib.data.formats.tar_index import AT, KEY, RECORD_MARK, SIZE, index_of
+from benchlib.data.limits import MOST_NESTING
+from benchlib.data.listing import Folders, Listing
+from benchlib.data.local_files import changed, read_at
+from benchlib.data.meaning.label_column import is_like_a_label
+from benchlib.data.meaning.split_words import side_of
+from benchlib.data.options import SourceOptions
+from benchlib.data.remote.path import ByteRange
+from benchlib.data.samples import Samples, spread_over_landmarks
+from benchlib.data.tables import Table
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_MANY_BYTES = 1 << 30  # to index, for which processes are worth starting
+
+
+def _texts(cells: "pd.Series") -> "pd.Series":
+    """Decodes a column of the index. Most have few different cells, each of which is decoded once."""
+    import pandas as pd
+
+    places, distinct = cells.factorize()
+    texts = [cell.decode(errors="surrogateescape") for cell in distinct.tolist()]
+    return pd.Series(np.array([*texts, None], object)[places], dtype=object)
+
+
+def _check_nesting(value: Any, depth: int = 0) -> None:
+    if depth > MOST_NESTING:
+        raise RecursionError
+    for part in value.values() if isinstance(value, dict) else value:
+        if isinstance(part, dict | list):
+            _check_nesting(part, depth + 1)
+
+
+def _parsed(text: object, name: str) -> dict[str, Any]:
+    try:
+        value = json.loads(text) if isinstance(text, str) else {}
+        if isinstance(text, str) and text.count("[") + text.count("{") > MOST_NESTING:
+            _check_nesting([value])
+    except (ValueError, RecursionError):
+        return {}  # so it has no target, which is reported with its name
+    return value if isinstance(value, dict) else {name: value}
+
+
+def _fields(index: "pd.DataFrame", options: SourceOptions) -> "pd.DataFrame":
+    """Returns the small members of each sample. A JSON member gives a column for each of its keys."""
+    import pandas as pd
+
+    fields = {name: index[name] for name in index if name != KEY and not name.startswith((AT, SIZE))}
+    jsons = {name: fields.pop(name) for name in list(fields) if name.rpartition(".")[2] == "json"}
+    asked = [
+        *np.atleast_1d(options.y or ()).tolist(),
+        *filter(None, [options.group]),
+        *(options.columns or ()),
+    ]
+    needs_no_json = "cls" in fields and set(asked) <= set(fields)
+    fields = {name: _texts(cells) for name, cells in fields.items()}
+    for name, cells in jsons.items():
+        first = _parsed(_texts(cells.dropna()[:1])[0], name)
+        if needs_no_json and not any(isinstance(cell, str) and side_of(cell) for cell in first.values()):
+            continue  # it says no split, and parsing a million takes seconds
+        inner = pd.DataFrame([_parsed(text, name) for text in _texts(cells)], dtype=object)
+        fields |= {key: _as_numbers_if_all_are(inner[key]) for key in inner if key not in fields}
+    return pd.DataFrame(fields, index=index.index)
+
+
+def _as_numbers_if_all_are(cells: "pd.Series") -> "pd.Series":
+    is_numeric = all(isinstance(cell, int | float) for cell in cells.dropna())
+    return cells.infer_objects() if is_numeric else cells
+
+
+class TarShards(Sharded):
+    format, per_sample = "tar", (*Sharded.per_sample, "starts", "sizes", "extension_of")
+
+    def __init__(self, path: Path, shards: Sequence[Path], options: SourceOptions) -> None:
+        import pandas as pd
+        import pyarrow
+        import pyarrow.parquet
+
+        super().__init__(path, shards)
+        tables, workers = [], min(usable_cores(), len(shards)) if self.disk_bytes > _MANY_BYTES else 1
+        with Bar("Indexing", len(shards), " shards") as bar:
+            for file in ordered_map(index_of, shards, workers):
+                tables.append(pyarrow.parquet.ParquetFile(file).read(use_threads=False))
+                bar.update()
+        abouts = [json.loads(table.schema.metadata[b"about"]) for table in tables]
+        as_arrow = {pyarrow.binary(): pd.ArrowDtype(pyarrow.binary())}.get
+        whole = pyarrow.concat_tables(tables, promote_options="default")
+        index = whole.to_pandas(use_threads=False, types_mapper=as_arrow)
+        self.shard_of = np.repeat(np.arange(len(shards), dtype=np.int32), [*map(len, tables)])
+        self.keys = index[KEY].array
+        self._choose_images(index, options.x)
+        texts = [about["record"] for about in abouts]
+        self._describe(
+            [read_record(text, shard) if text else {} for text, shard in zip(texts, shards, strict=True)],
+            options,
+        )
+        self._listed = index, abouts
+
+    def listing(self, options: SourceOptions) -> Listing:
+        index, abouts = vars(self).pop("_listed")
+        fields = _fields(index, options)
+        label = "cls" if "cls" in fields else "target"
+        columns = self.columns(Table(fields, str(self.path)), label, {})
+        y = "cls" if options.y is None and "cls" in fields else options.y
+        tables = [table for about in abouts for table in about["tables"]]
+        if tables and y is None and not options.unlabelled and not any(map(is_like_a_label, columns.names)):
+            raise BenchlibError(
+                f"{self.path} has the table {tables[0]}, which may hold its labels and splits. Unpack it and "
+                "give that folder, or take its folders for the classes with y='folder'."
+            )
+        names = [name for about in abouts for name in about["folders"]]
+        folders = None
+        if not self.record:
+            parents = _texts(index[KEY].map(posixpath.dirname)) if any(names) else [""] * len(self)
+            folders = Folders.of(parents, is_tree=True, empty=names)
+        return Listing(
+            self, columns, y, folders, self.starts < 0, lambda row: f"{self.name(row)} has no image"
+        )
+
+    def member_name(self, index: int) -> str:
+        """Returns the path of a sample's image in its shard."""
+        return f"{self.key(index)}.{self._extensions[self.extension_of[index]]}"
+
+    def lasting_name(self, index: int) -> str:
+        """In a tar of class folders, it is the name that the same folders on disk give."""
+        if self.folders_above_classes is None:
+            return self.key(index)
+        names = [name for name in self.member_name(index).split("/") if name not in ("", ".", "..")]
+        return "/".join(names[self.folders_above_classes :])
+
+    def _choose_images(self, index: "pd.DataFrame", x: str | None) -> None:
+        kinds = [name.removeprefix(AT) for name in index if name.startswith(AT)]
+        chosen = [kind for kind in kinds if x is None or kind.lower() in str(x).lower().split(";")]
+        if not chosen:
+            raise BenchlibError(
+                f"{self.path} has no images{f' with the extension {x}' * bool(x)}. It has: "
+                f"{', '.join(kinds) or 'none'}."
+            )
+        starts, sizes = (index[[mark + kind for kind in chosen]] for mark in (AT, SIZE))
+        if (several := starts.notna().sum(axis=1).to_numpy() > 1).any():
+            raise BenchlibError(
+                f"{self.name(several.argmax())} has several images. Choose with x= from: {', '.join(kinds)}."
+            )
+        self.x, self._extensions = ";".join(chosen), chosen
+        self.extension_of = starts.notna().to_numpy().argmax(axis=1).astype(np.int32)
+        self.starts, self.sizes = (part.max(axis=1).fillna(-1).to_numpy(np.int64) for part in (starts, sizes))
+
+    def encoded(self, index: int) -> bytes:
+        with self.open_shard(self.shard_of[index]) as file:
+            data = read_at(file, self.starts[index], self.sizes[index])
+        if len(data) < self.sizes[index]:
+            raise changed(self.shards[self.shard_of[index]], "cut short")
+        return data
+
+    def sample(self, count: int) -> Samples:
+        return self.only(np.isin(np.arange(len(self)), spread_over_landmarks(len(self), count)))
+
+    def byte_ranges(self, index: int) -> list[ByteRange]:
+        return [(self.shards[self.shard_of[index]], self.starts[index], self.sizes[index])]
+
+    def extents(self) -> Extents:
+        if self.is_remote:
+            return Extents.nowhere(len(self))
+        names = [os.fsencode(shard.relative_to(shard.anchor)) for shard in self.shards]
+        lengths = np.array([*map(len, names)])
+        return Extents(
+            (lengths.cumsum() - lengths)[self.shard_of],
+            lengths[self.shard_of],
+            memory=np.frombuffer(b"".join(names), np.uint8),
+            folder=Path(self.shards[0].anchor),
+            within=(self.starts, self.sizes),
+        )
+
+
+def _list(path: Path, shards: Sequence[Path], options: SourceOptions) -> Listing:
+    return TarShards(path, shards, options).listing(options)
+
+
+def _write(samples: Samples, path: Path, storage: ShardStorage, workers: int, record: Record) -> None:
+    with tarfile.open(
+        path, "w", format=tarfile.PAX_FORMAT, pax_headers={"comment": RECORD_MARK + json.dumps(record)}
+    ) as archive:
+        for index, data, extension in image_files_in_turn(samples, storage, workers):
+            label = samples.labels[index]
+            is_class = samples.targets.kind == "class"
+            target = {"cls": str(label)} if is_class else {"json": json.dumps({"target": label.tolist()})}
+            for ending, content in {
+                extension: data,
+                **{k: text.encode() for k, text in target.items()},
+            }.items():
+                member = tarfile.TarInfo(f"{samples.row_in_source(index):09}.{ending}")
+                member.size = len(content)
+                archive.addfile(member, io.BytesIO(content))
+            archive.members.clear()  # type: ignore[attr-defined]
+
+
+TAR = Format(
+    "tar",
+    None,
+    _write,
+    ShardStorage,
+    (".tar",),
+    recognises=lambda path: path.name.lower().endswith(
+        (".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar.zst")
+    ),
+    list_shards=_list,
+)

@@ -1,0 +1,1 @@
+"""The datasets that can be asked for by name."""

@@ -1,0 +1,75 @@
+"""The arguments of `load` that say how a source is read."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from numbers import Real
+
+from benchlib.base.errors import BenchlibError, check_bool, check_choice, check_int
+from benchlib.data.meaning.class_names import checked_classes
+from benchlib.data.meaning.split_words import SPLITS
+from benchlib.data.targets import KINDS
+
+
+@dataclass(frozen=True)
+class SourceOptions:
+    split: str | None = None
+    exif: bool = True
+    on_error: str = "raise"
+    x: str | None = None
+    y: str | Sequence[str] | None = None
+    unlabelled: bool = False
+    target: str | None = None
+    classes: Sequence[str] | None = None
+    val_fraction: float | None = None
+    group: str | None = None
+    columns: Sequence[str] | None = None
+    axes: str | None = None
+    bits: int | None = None
+    allow_outside: bool = False
+    # The rest follows from other arguments.
+    swmr: bool = False
+    prefer_beton: bool = False  # a named dataset's ready-made one, even if its own files are there
+    is_chosen: bool = False  # whether a subset or a sampler says which samples to load
+    is_frame: bool = False  # whether the source is a DataFrame, whose rows the user chose
+
+    def __post_init__(self) -> None:
+        if self.split is not None:
+            check_choice("split", self.split, (*SPLITS, "all"))
+        check_choice("on_error", self.on_error, ("raise", "skip"))
+        check_choice("target", self.target, (None, *KINDS))
+        check_choice("axes", self.axes, (None, "nhwc", "nchw"))
+        check_bool("allow_outside", self.allow_outside)
+        if self.bits is not None:
+            object.__setattr__(self, "bits", check_int("bits", self.bits, 1, 16))
+        check_bool("exif", self.exif)
+        check_bool("unlabelled", self.unlabelled)
+        if isinstance(self.y, list | tuple):
+            object.__setattr__(self, "y", tuple(map(str, self.y)))
+        elif self.y is not None:
+            object.__setattr__(
+                self, "y", os.fspath(self.y) if isinstance(self.y, os.PathLike) else str(self.y)
+            )
+        if self.columns is not None:
+            names = [self.columns] if isinstance(self.columns, str) else self.columns
+            object.__setattr__(self, "columns", tuple(map(str, names)))
+        if self.classes is not None:
+            object.__setattr__(self, "classes", checked_classes(self.classes))
+        if self.unlabelled and (self.y is not None or self.target or self.classes):
+            raise BenchlibError("With unlabelled=True, y, target and classes have no effect. Leave them out.")
+        if self.val_fraction is None:
+            if self.group is not None:
+                raise BenchlibError("group would have no effect. Add val_fraction.")
+        elif not isinstance(self.val_fraction, Real) or not 0 < self.val_fraction < 1:
+            raise BenchlibError(
+                f"val_fraction={self.val_fraction!r} is not valid. Give a number between 0 and 1."
+            )
+        elif self.split in ("test", "all"):
+            raise BenchlibError(
+                f"val_fraction carves 'train' and 'val'. Leave it out for split={self.split!r}."
+            )
+
+
+_DERIVED = ("split", "swmr", "prefer_beton", "is_chosen", "is_frame")
+# Those that users give, beside `split`.
+SOURCE_OPTIONS = {f.name: f.default for f in fields(SourceOptions) if f.name not in _DERIVED}

@@ -1,0 +1,180 @@
+"""A bucket as it was first listed, and reads of its objects that are started ahead of their use."""
+
+import os
+import posixpath
+import secrets
+from collections.abc import Coroutine, Iterable, Iterator
+from concurrent.futures import CancelledError, Future, wait
+from contextlib import suppress
+from typing import Any, NamedTuple, TypeVar
+
+from benchlib.base.parallel import never_collect
+from benchlib.base.progress import heartbeat
+from benchlib.data.remote.address import Address
+from benchlib.data.remote.client import Client, Listed, not_there
+from benchlib.data.remote.disk_cache import DiskCache
+
+Result = TypeVar("Result")
+
+_MOST_GAP_BYTES = 64 << 10  # between neighbours that one request fetches
+_MOST_MERGED_BYTES = 8 << 20
+
+
+class Piece(NamedTuple):
+    key: str
+    start: int
+    stop: int
+
+
+class _Connection(NamedTuple):
+    """Of one process."""
+
+    client: Client
+    coming: dict[Piece, tuple[Future[bytes], int]]  # each one's request, and where that starts
+
+
+def merged(pieces: Iterable[Piece]) -> Iterator[tuple[Piece, list[Piece]]]:
+    """Each request, and the pieces that it holds."""
+    whole, held = None, []
+    for piece in sorted(pieces):
+        if (
+            whole
+            and piece.key == whole.key
+            and piece.start - whole.stop <= _MOST_GAP_BYTES
+            and piece.stop - whole.start <= _MOST_MERGED_BYTES
+        ):
+            whole = whole._replace(stop=max(whole.stop, piece.stop))
+            held.append(piece)
+        else:
+            yield from [(whole, held)] if whole else ()
+            whole, held = piece, [piece]
+    yield from [(whole, held)] if whole else ()
+
+
+class Bucket:
+    """Each folder is listed once, so that every reader holds an object to the same version."""
+
+    def __init__(self, address: Address) -> None:
+        self.address = address
+        self.disk_cache: DiskCache | None = None
+        self._objects: dict[str, Listed] = {}
+        self._names: dict[str, set[str]] = {}  # in each folder that has been listed
+        self._folders = {""}
+        self._opening = "" if address.is_immutable else secrets.token_hex(8)
+        self._connections: dict[int, _Connection] = {}  # by process id
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_connections": {}}
+
+    @property
+    def _client(self) -> Client:
+        if (pid := os.getpid()) not in self._connections:
+            never_collect([own for other, own in [*self._connections.items()] if other != pid] or None)
+            self._connections.setdefault(pid, _Connection(Client(self.address), {}))  # threads may race
+        return self._connections[pid].client
+
+    @property
+    def _coming(self) -> dict[Piece, tuple[Future[bytes], int]]:
+        own = self._connections.get(os.getpid())
+        return own.coming if own else {}
+
+    def _answer(self, request: Coroutine[Any, Any, Result]) -> Result:
+        future = self._client.start(request)
+        try:
+            while not wait([future], 1).done:
+                heartbeat()
+            return future.result()
+        finally:
+            future.cancel()
+
+    def names_in(self, folder: str, deep: bool = False) -> set[str]:
+        """The names in a folder. With `deep`, all below it are listed too, in far fewer requests."""
+        if folder not in self._names or (deep and not self._knows_all_below(folder)):
+            try:
+                found = self._answer(self._client.listing(folder, deep))
+            except FileNotFoundError:  # a web server may serve the files of a folder that it does not list
+                parent, name = posixpath.split(folder)
+                if self.address.is_web and name in self._names.get(parent, ()):
+                    raise not_there(self.address, folder) from None
+                return set()
+            self._names.setdefault(folder, set())
+            for key, listed in found.items():
+                if listed is None:
+                    self._folders.add(key)
+                    self._names.setdefault(key, set()) if deep else None
+                else:
+                    self._objects.setdefault(key, listed)
+                while key != folder:
+                    key, name = posixpath.split(key)
+                    self._folders.add(key)
+                    self._names.setdefault(key, set()).add(name)
+        return self._names[folder]
+
+    def _knows_all_below(self, folder: str) -> bool:
+        below = (posixpath.join(folder, name) for name in self._names[folder])
+        return all(key in self._names and self._knows_all_below(key) for key in below if key in self._folders)
+
+    def _look_up(self, key: str) -> None:
+        if (
+            key not in self._objects
+            and key not in self._folders
+            and posixpath.dirname(key) not in self._names
+        ):
+            with suppress(FileNotFoundError):
+                if listed := self._answer(self._client.look_up(key)):
+                    self._objects[key] = listed
+                else:
+                    self._folders.add(key)
+
+    def listed(self, key: str) -> Listed | None:
+        self._look_up(key)
+        return self._objects.get(key)
+
+    def version(self, key: str) -> str:
+        """Returns what caches know a listed object by. One without a version is new at each opening."""
+        return self._objects[key].version or self._opening
+
+    def is_folder(self, key: str) -> bool:
+        self._look_up(key)
+        return key in self._folders
+
+    def _request(self, piece: Piece) -> Future[bytes]:
+        key, start, stop = piece
+        return self._client.start(self._client.read(key, self._objects[key], start, stop))
+
+    def _cached_as(self, piece: Piece) -> tuple[Any, ...]:
+        return *piece, self._objects[piece.key].size, self.version(piece.key)
+
+    def expect(self, pieces: Iterable[Piece]) -> None:
+        """Starts to fetch them. Each is kept until it is read, so the caller bounds the memory."""
+        cache = self.disk_cache
+        wanted = {piece for piece in pieces if piece.start < piece.stop and piece not in self._coming}
+        for whole, held in merged(p for p in wanted if not (cache and cache.has(self._cached_as(p)))):
+            request = self._request(whole)  # first, since it makes the connection
+            self._coming.update(dict.fromkeys(held, (request, whole.start)))
+
+    def expects(self, piece: Piece) -> bool:
+        return piece in self._coming
+
+    def read(self, piece: Piece, keep: bool = True) -> bytes:
+        """With `keep`, it goes into the disk cache, if there is one."""
+        cache, size = self.disk_cache, piece.stop - piece.start
+        if size <= 0:
+            return b""
+        coming = self._coming.pop(piece, None)
+        if cache and not coming and (data := cache.get(self._cached_as(piece), size)):
+            return data
+        request, start = coming or (self._request(piece), piece.start)
+        try:
+            data = bytes(request.result()[piece.start - start : piece.stop - start])
+        except CancelledError:  # a piece that shared its request was forgotten
+            data = bytes(self._request(piece).result())
+        if cache and keep:
+            cache.put(self._cached_as(piece), data)
+        return data
+
+    def forget(self, pieces: Iterable[Piece]) -> None:
+        """Calls off those that were expected and have not been read."""
+        for piece in pieces:
+            if coming := self._coming.pop(piece, None):
+                coming[0].cancel()

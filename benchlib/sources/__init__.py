@@ -1,1 +1,0 @@
-"""What the samples are: class folders, named datasets, the demo set, and decoding."""
