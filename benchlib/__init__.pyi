@@ -12,7 +12,6 @@ from .data.formats.inspection import inspect as inspect
 from .data.named.catalogue import dataset_info as dataset_info
 from .loading.load import load as load
 from .loading.prefetch import prefetch as prefetch
-from .recipes.recipe import Recipe as Recipe
 from .regression.dataset import RegressionDataset as RegressionDataset
 from .regression.loader import load_regression as load_regression
 from .regression.sampler import RegressionSampler as RegressionSampler
@@ -25,6 +24,7 @@ from .results.plots import plot_samples as plot_samples
 from .results.plots import plot_scaling as plot_scaling
 from .results.plots import plot_throughput as plot_throughput
 from .results.table import read_results as read_results
+from .transforms.recipe import Recipe as Recipe
 from .verification.side_by_side import plot_batches as plot_batches
 from .verification.verify import verify as verify
 

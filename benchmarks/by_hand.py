@@ -10,7 +10,7 @@ import torch  # noqa: F401 - before DALI
 
 from benchlib.data.formats.source import open_source
 from benchlib.data.image_files import ImageFiles
-from benchlib.recipes.recipe import Recipe
+from benchlib.transforms.recipe import Recipe
 
 MEAN, STD = 255 * np.array(Recipe().mean), 255 * np.array(Recipe().std)
 

@@ -21,8 +21,8 @@ from benchlib.data.listing import Listing
 from benchlib.loading.backend import Backend
 from benchlib.loading.engine import Engine
 from benchlib.loading.registry import BACKENDS
-from benchlib.recipes.geometry import Flip, Rotate
-from benchlib.recipes.steps import Step
+from benchlib.transforms.geometry import Flip, Rotate
+from benchlib.transforms.steps import Step
 from tests.support import COUNT, CPU_BACKENDS, SMALL, all_images, epoch_of, require_backend, stored
 
 

@@ -17,7 +17,7 @@ from benchlib.loading.transfer import each_array
 from benchlib.loading.workers.assemble import Hook
 from benchlib.loading.workers.datasets import Collate, DatasetLoader, StreamLoader
 from benchlib.loading.workers.loader import DataLoaderBackend, WorkerOptions
-from benchlib.recipes.yardstick import in_torchvision
+from benchlib.transforms.as_torchvision import in_torchvision
 
 
 @dataclass(frozen=True)

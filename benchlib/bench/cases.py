@@ -20,8 +20,8 @@ from benchlib.loading.arguments import COMMON, SHARED
 from benchlib.loading.backend import Backend
 from benchlib.loading.plan import Plan, make_plan, option_names
 from benchlib.loading.registry import BACKENDS, backend_names, choose_backend
-from benchlib.recipes.recipe import Recipe
 from benchlib.results.records import BASELINE, DatasetRecord
+from benchlib.transforms.recipe import Recipe
 
 _NEVER_AXES = (
     "subset",

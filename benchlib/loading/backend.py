@@ -15,7 +15,7 @@ from benchlib.data.formats.table import FORMATS, storage_option_names
 from benchlib.data.samples import Samples
 from benchlib.loading.engine import Engine
 from benchlib.loading.settings import Settings
-from benchlib.recipes.steps import Step, Steps
+from benchlib.transforms.steps import Step, Steps
 
 
 @dataclass(frozen=True)

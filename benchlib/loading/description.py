@@ -3,7 +3,7 @@
 from collections import Counter
 
 from benchlib.loading.settings import Settings
-from benchlib.recipes.reading.own_code import name_of
+from benchlib.transforms.reading.own_code import name_of
 
 OWN_CODE = "your code"
 

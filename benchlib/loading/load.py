@@ -15,7 +15,7 @@ from benchlib.loading.current_engine import CurrentEngine
 from benchlib.loading.earlier_loaders import check_against_earlier_loaders
 from benchlib.loading.loader import Loader
 from benchlib.loading.seeds import Seeds
-from benchlib.recipes.recipe import Recipe
+from benchlib.transforms.recipe import Recipe
 
 if TYPE_CHECKING:
     import pandas as pd

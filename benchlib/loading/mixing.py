@@ -7,7 +7,7 @@ import torch
 
 from benchlib.base.errors import BenchlibError
 from benchlib.loading.finish import SERIAL_ELEMENTS
-from benchlib.recipes.recipe import Recipe
+from benchlib.transforms.recipe import Recipe
 
 
 def _blend(image: torch.Tensor, other: torch.Tensor, share: float) -> None:

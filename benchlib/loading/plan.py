@@ -30,16 +30,16 @@ from benchlib.data.tables import is_frame
 from benchlib.loading import arguments
 from benchlib.loading.arguments import COMMON, HOOKS, SHARED
 from benchlib.loading.backend import Backend, Options
+from benchlib.loading.band_settings import suited
 from benchlib.loading.engine import Engine
 from benchlib.loading.origin import Origin
 from benchlib.loading.ranks import cores_per_rank
 from benchlib.loading.registry import BACKENDS, choose_backend
 from benchlib.loading.selection import Selection
 from benchlib.loading.settings import Settings, resolve_device
-from benchlib.loading.suiting import suited
-from benchlib.recipes.named import resolve_recipe
-from benchlib.recipes.reading.transform import take_apart
-from benchlib.recipes.recipe import Recipe
+from benchlib.transforms.named import resolve_recipe
+from benchlib.transforms.reading.transform import take_apart
+from benchlib.transforms.recipe import Recipe
 
 # For the other options of a backend, None asks for the default.
 _NONE_IS_A_VALUE = ("size", "chunk", "compression")

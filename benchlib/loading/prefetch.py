@@ -10,8 +10,8 @@ from benchlib.base.errors import BenchlibError
 from benchlib.loading.finish import Finisher
 from benchlib.loading.settings import Settings, resolve_device
 from benchlib.loading.transfer import CudaSender, each_array
-from benchlib.recipes.named import resolve_recipe
-from benchlib.recipes.recipe import Recipe
+from benchlib.transforms.named import resolve_recipe
+from benchlib.transforms.recipe import Recipe
 
 
 class Prefetcher:

@@ -11,11 +11,11 @@ from benchlib.base.errors import BenchlibError, Unavailable, check_bool, check_c
 from benchlib.data.meaning.split_words import SPLITS
 from benchlib.loading.ranks import own_gpu
 from benchlib.loading.selection import Selection
-from benchlib.recipes.reading.own_code import fingerprint
-from benchlib.recipes.reading.transform import UsersTransform
-from benchlib.recipes.recipe import Recipe
-from benchlib.recipes.steps import Shape, Steps, shape_after
-from benchlib.recipes.yardstick import Transform, bands_in_torchvision, in_torchvision
+from benchlib.transforms.as_torchvision import Transform, bands_in_torchvision, in_torchvision
+from benchlib.transforms.reading.own_code import fingerprint
+from benchlib.transforms.reading.transform import UsersTransform
+from benchlib.transforms.recipe import Recipe
+from benchlib.transforms.steps import Shape, Steps, shape_after
 
 DTYPES = {
     "float32": torch.float32,

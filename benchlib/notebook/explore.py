@@ -24,11 +24,11 @@ from benchlib.loading.registry import BACKENDS
 from benchlib.loading.settings import DTYPES
 from benchlib.notebook import code_for_fastest
 from benchlib.notebook.survey import SHOWN_IMAGES, survey, through_each_backend
-from benchlib.recipes.named import RECIPES
 from benchlib.results import dataset, summary
 from benchlib.results.plots import plot_scaling, plot_throughput
 from benchlib.results.style import png_of
 from benchlib.results.table import read_results
+from benchlib.transforms.named import RECIPES
 
 _READING = ("root", "split", "unlabelled")
 _WIDE = {"description_width": "7em"}

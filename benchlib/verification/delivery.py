@@ -12,7 +12,7 @@ from benchlib.base import progress
 from benchlib.base.errors import WrongData
 from benchlib.data.targets import Targets
 from benchlib.loading.engine import Engine
-from benchlib.recipes.steps import shape_after
+from benchlib.transforms.steps import shape_after
 from benchlib.verification.pictures import denormalised, thumbnail
 
 

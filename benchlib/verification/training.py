@@ -24,10 +24,10 @@ from benchlib.data.formats.format import Format
 from benchlib.data.formats.table import FORMATS
 from benchlib.data.samples import Samples, digest
 from benchlib.loading.plan import Plan
-from benchlib.recipes.geometry import RandomCrop
-from benchlib.recipes.recipe import Recipe
-from benchlib.recipes.steps import Steps, shape_after, to_data
-from benchlib.recipes.yardstick import view_in_torchvision
+from benchlib.transforms.as_torchvision import view_in_torchvision
+from benchlib.transforms.geometry import RandomCrop
+from benchlib.transforms.recipe import Recipe
+from benchlib.transforms.steps import Steps, shape_after, to_data
 from benchlib.verification import probes
 from benchlib.verification.delivery import views_of
 from benchlib.verification.pictures import denormalised

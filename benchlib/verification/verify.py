@@ -21,9 +21,9 @@ from benchlib.loading.engine import Engine
 from benchlib.loading.load import load
 from benchlib.loading.plan import Plan, make_plan
 from benchlib.order.quality import shuffle_quality
-from benchlib.recipes.recipe import Recipe
-from benchlib.recipes.yardstick import in_torchvision, view_in_torchvision
 from benchlib.results.records import Verification
+from benchlib.transforms.as_torchvision import in_torchvision, view_in_torchvision
+from benchlib.transforms.recipe import Recipe
 from benchlib.verification.bands import check_bands
 from benchlib.verification.delivery import Epoch, collect, count_whole_epoch
 from benchlib.verification.judge import Judge, judge_of

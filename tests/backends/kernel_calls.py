@@ -15,7 +15,7 @@ from benchlib.data.arrays import Arrays
 from benchlib.data.extents import ENCODED
 from benchlib.data.targets import Targets
 from benchlib.loading.settings import DTYPES
-from benchlib.recipes.steps import shape_after
+from benchlib.transforms.steps import shape_after
 from tests.support import ROOT
 
 GUARD = 256

@@ -13,7 +13,7 @@ from torchvision.transforms import InterpolationMode, v2
 
 import benchlib
 from benchlib.loading.workers.assemble import seeded
-from benchlib.recipes.timm_policies import OPERATIONS
+from benchlib.transforms.timm_policies import OPERATIONS
 from tests.support import real_data, require_backend
 
 pytestmark = pytest.mark.xdist_group("steps")

@@ -11,7 +11,7 @@ from PIL import Image
 
 import benchlib
 from benchlib import BenchlibError
-from benchlib.backends.dali.standins import standins
+from benchlib.backends.dali.safe_files import standins
 from benchlib.data.formats.source import open_source
 from tests.support import CPU_BACKENDS, encoded, put, require_backend, stored
 

@@ -3,12 +3,12 @@
 from dataclasses import replace
 
 from benchlib.loading.backend import Backend
-from benchlib.recipes import geometry
-from benchlib.recipes.chance import RandomChoice
-from benchlib.recipes.changes import MOVES, Change
-from benchlib.recipes.colour import GaussianBlur
-from benchlib.recipes.erasing import RandomErasing
-from benchlib.recipes.steps import Shape, Step, Steps
+from benchlib.transforms import geometry
+from benchlib.transforms.chance import RandomChoice
+from benchlib.transforms.changes import MOVES, Change
+from benchlib.transforms.colour import GaussianBlur
+from benchlib.transforms.erasing import RandomErasing
+from benchlib.transforms.steps import Shape, Step, Steps
 
 
 def _runs(step: Step, shape: Shape | None) -> bool:

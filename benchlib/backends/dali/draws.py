@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from benchlib.recipes.changes import MOVES, Change
-from benchlib.recipes.erasing import RandomErasing
-from benchlib.recipes.geometry import RandomAffine
-from benchlib.recipes.steps import Shape
+from benchlib.transforms.changes import MOVES, Change
+from benchlib.transforms.erasing import RandomErasing
+from benchlib.transforms.geometry import RandomAffine
+from benchlib.transforms.steps import Shape
 
 Rng = np.random.Generator
 Draw = Callable[[Rng, int], np.ndarray]  # of so many rows

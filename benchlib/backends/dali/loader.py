@@ -11,17 +11,17 @@ import numpy as np
 import torch  # before DALI, whose wheel would load the system's older C++ runtime for both
 from nvidia.dali import Pipeline, fn, types
 
-from benchlib.backends.dali.opening import are_usual, opened, with_usual_steps
+from benchlib.backends.dali.first_steps import are_usual, opened, with_usual_steps
 from benchlib.backends.dali.operators import Operators
-from benchlib.backends.dali.standins import filler, standins
+from benchlib.backends.dali.safe_files import filler, standins
 from benchlib.base.errors import BenchlibError
 from benchlib.data.image_files import ImageFiles
 from benchlib.loading.backend import Options
 from benchlib.loading.engine import Engine
 from benchlib.loading.epochs import Batches
 from benchlib.loading.settings import Settings, resolve_device
-from benchlib.recipes.erasing import RandomErasing
-from benchlib.recipes.steps import Steps, shape_after
+from benchlib.transforms.erasing import RandomErasing
+from benchlib.transforms.steps import Steps, shape_after
 
 _QUEUE_DEPTH = 2
 _READ_AHEAD = _QUEUE_DEPTH + 3  # batches whose files DALI may have opened

@@ -9,13 +9,13 @@ import numpy as np
 from nvidia.dali import fn, types
 
 from benchlib.backends.dali import draws
-from benchlib.backends.dali.opening import FILTERS
-from benchlib.recipes import geometry
-from benchlib.recipes.chance import RandomChoice
-from benchlib.recipes.changes import MOVES, Change
-from benchlib.recipes.colour import GaussianBlur
-from benchlib.recipes.erasing import RandomErasing
-from benchlib.recipes.steps import Shape, Step, Steps, sides
+from benchlib.backends.dali.first_steps import FILTERS
+from benchlib.transforms import geometry
+from benchlib.transforms.chance import RandomChoice
+from benchlib.transforms.changes import MOVES, Change
+from benchlib.transforms.colour import GaussianBlur
+from benchlib.transforms.erasing import RandomErasing
+from benchlib.transforms.steps import Shape, Step, Steps, sides
 
 _LUMINANCE = (0.299, 0.587, 0.114)
 _CONDITIONAL = vars(fn)["_conditional"]  # what DALI turns an `if` into. It is not in its type stubs

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from benchlib.loading.backend import Backend, Options
-from benchlib.recipes.geometry import Flip, PaddedCrop, RandomResizedCrop, ResizedCentreCrop, Rotate
-from benchlib.recipes.steps import Step, Steps, first_out_of_place
+from benchlib.transforms.geometry import Flip, PaddedCrop, RandomResizedCrop, ResizedCentreCrop, Rotate
+from benchlib.transforms.steps import Step, Steps, first_out_of_place
 
 _PLACES = ((RandomResizedCrop, ResizedCentreCrop), (PaddedCrop,), (Flip,), (Rotate,))
 

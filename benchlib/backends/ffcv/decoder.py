@@ -24,8 +24,8 @@ from benchlib.base.cache import cache_dir
 from benchlib.base.system import swapped
 from benchlib.data.formats.beton import JPEG, Beton
 from benchlib.data.samples import digest
-from benchlib.recipes.geometry import Flip, PaddedCrop, RandomResizedCrop, ResizedCentreCrop, Rotate
-from benchlib.recipes.steps import Step
+from benchlib.transforms.geometry import Flip, PaddedCrop, RandomResizedCrop, ResizedCentreCrop, Rotate
+from benchlib.transforms.steps import Step
 
 _AS_FFCV_COMPILES: dict[str, Any] = {"fastmath": True, "nogil": True, "error_model": "numpy"}
 _inner = numba.njit(**_AS_FFCV_COMPILES)

@@ -22,8 +22,8 @@ from benchlib.data.formats.beton import Beton
 from benchlib.loading.engine import Engine
 from benchlib.loading.epochs import Batches
 from benchlib.loading.settings import Settings
-from benchlib.recipes.geometry import Flip, RandomResizedCrop, ResizedCentreCrop
-from benchlib.recipes.steps import Step, sides
+from benchlib.transforms.geometry import Flip, RandomResizedCrop, ResizedCentreCrop
+from benchlib.transforms.steps import Step, sides
 
 
 @contextmanager

@@ -19,10 +19,10 @@ from benchlib.backends.native.worker import Part, Worker
 from benchlib.data.arrays import Arrays
 from benchlib.data.decoding.decode import from_array, to_array
 from benchlib.loading.workers.assemble import seeded
-from benchlib.recipes.erasing import RandomErasing
-from benchlib.recipes.reading.parts import SoFar, flattened, known_name
-from benchlib.recipes.reading.pinning import pinned
-from benchlib.recipes.steps import shape_after
+from benchlib.transforms.erasing import RandomErasing
+from benchlib.transforms.reading.parts import SoFar, flattened, known_name
+from benchlib.transforms.reading.pinning import pinned
+from benchlib.transforms.steps import shape_after
 
 _SHAPE = (20, 24)
 _CALLS, _CALLS_OF_A_POLICY = 3, 30

@@ -16,8 +16,8 @@ from benchlib.loading.engine import Batch
 from benchlib.loading.epochs import Batches
 from benchlib.loading.settings import Settings
 from benchlib.order.epoch import sample_seeds
-from benchlib.recipes import geometry
-from benchlib.recipes.steps import Shape, Step, sides
+from benchlib.transforms import geometry
+from benchlib.transforms.steps import Shape, Step, sides
 
 _STEPS = (
     geometry.RandomResizedCrop,

@@ -11,8 +11,8 @@ from benchlib.backends.native.program import Compiled
 from benchlib.backends.native.store import READS_FILES, Store
 from benchlib.data.decoding import turbojpeg
 from benchlib.data.limits import MOST_PIXELS
-from benchlib.recipes.colour import starts_gray
-from benchlib.recipes.steps import Steps, shape_after
+from benchlib.transforms.colour import starts_gray
+from benchlib.transforms.steps import Steps, shape_after
 
 DTYPE_CODES = {
     "float32": layout.FLOAT32,

@@ -24,7 +24,7 @@ from benchlib.loading.engine import Batch, Engine
 from benchlib.loading.epochs import Batches
 from benchlib.loading.settings import DTYPES, Settings
 from benchlib.loading.stages import Stages, StageTimer, time_stages
-from benchlib.recipes.steps import Shape, shape_after
+from benchlib.transforms.steps import Shape, shape_after
 
 _LEAST_VALUES_PER_PART = 2_400_000  # 16 images of 224 px, so that handing out a part costs little beside it
 _STREAMED_BYTES = 8 << 20  # a larger batch would only push everything else out of the cache

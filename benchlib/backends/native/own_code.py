@@ -23,7 +23,7 @@ from benchlib.loading.settings import Settings
 from benchlib.loading.workers.assemble import Assembler
 from benchlib.loading.workers.loader import InProcesses
 from benchlib.order.epoch import sample_seeds
-from benchlib.recipes.steps import Steps
+from benchlib.transforms.steps import Steps
 
 
 class OwnCodeWorker:

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from benchlib.backends.native.kernels import layout
-from benchlib.recipes import geometry
-from benchlib.recipes.chance import RandomChoice
-from benchlib.recipes.changes import MOVES, Change
-from benchlib.recipes.colour import GaussianBlur
-from benchlib.recipes.erasing import NOISES, RandomErasing
-from benchlib.recipes.geometry import INTERPOLATIONS, Colour
-from benchlib.recipes.steps import Step, Steps, first_out_of_place, sides
+from benchlib.transforms import geometry
+from benchlib.transforms.chance import RandomChoice
+from benchlib.transforms.changes import MOVES, Change
+from benchlib.transforms.colour import GaussianBlur
+from benchlib.transforms.erasing import NOISES, RandomErasing
+from benchlib.transforms.geometry import INTERPOLATIONS, Colour
+from benchlib.transforms.steps import Step, Steps, first_out_of_place, sides
 
 _PADDINGS = ("constant", "edge", "reflect", "symmetric")
 _IN_ONE_PASS = ((geometry.PaddedCrop,), (geometry.Flip,), (geometry.Rotate,))

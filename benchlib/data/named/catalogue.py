@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from benchlib.base.errors import check_choice
-from benchlib.recipes.named import RECIPES
-from benchlib.recipes.recipe import Recipe
+from benchlib.transforms.named import RECIPES
+from benchlib.transforms.recipe import Recipe
 
 
 @dataclass(frozen=True)

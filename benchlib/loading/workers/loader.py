@@ -20,7 +20,7 @@ from benchlib.loading.workers.assemble import Assembler, Hook
 from benchlib.loading.workers.pool import PREFETCH_FACTOR, Pool, Task
 from benchlib.loading.workers.portable import Portable
 from benchlib.order.epoch import sample_seeds
-from benchlib.recipes.yardstick import in_torchvision
+from benchlib.transforms.as_torchvision import in_torchvision
 
 
 class Worker:

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from benchlib.recipes.chance import draw_from
-from benchlib.recipes.geometry import Range
-from benchlib.recipes.steps import Step
+from benchlib.transforms.chance import draw_from
+from benchlib.transforms.geometry import Range
+from benchlib.transforms.steps import Step
 
 NOISES = ("none", "box", "pixel")  # how often a standard normal value is drawn for each channel
 

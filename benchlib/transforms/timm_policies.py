@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from statistics import NormalDist
 from typing import Any
 
-from benchlib.recipes.chance import RandomApply, RandomChoice, in_turn
-from benchlib.recipes.changes import Change
-from benchlib.recipes.geometry import Colour
-from benchlib.recipes.steps import Step, Steps
+from benchlib.transforms.chance import RandomApply, RandomChoice, in_turn
+from benchlib.transforms.changes import Change
+from benchlib.transforms.geometry import Colour
+from benchlib.transforms.steps import Step, Steps
 
 _QUANTILES = 101  # that stand for a magnitude's distribution
 _BLENDS = {

@@ -8,9 +8,9 @@ from typing import Any
 
 from PIL import Image
 
-from benchlib.recipes.chance import draw_from
-from benchlib.recipes.geometry import BLACK, Colour, interpolating
-from benchlib.recipes.steps import Step
+from benchlib.transforms.chance import draw_from
+from benchlib.transforms.geometry import BLACK, Colour, interpolating
+from benchlib.transforms.steps import Step
 
 # Each takes `torchvision.transforms.functional`, the image and the amount.
 _OF_COLOUR: dict[str, Callable[..., Image.Image]] = {

@@ -6,8 +6,15 @@ from typing import Any
 from nvidia.dali import fn, math, types
 
 from benchlib.backends.dali import opens
-from benchlib.recipes.geometry import Flip, PaddedCrop, RandomResizedCrop, Resize, ResizedCentreCrop, Rotate
-from benchlib.recipes.steps import Steps, first_out_of_place, sides
+from benchlib.transforms.geometry import (
+    Flip,
+    PaddedCrop,
+    RandomResizedCrop,
+    Resize,
+    ResizedCentreCrop,
+    Rotate,
+)
+from benchlib.transforms.steps import Steps, first_out_of_place, sides
 
 FILTERS = {"nearest": types.INTERP_NN, "bilinear": types.INTERP_LINEAR, "bicubic": types.INTERP_CUBIC}
 _USUAL = ((PaddedCrop,), (Flip,), (Rotate,))

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from benchlib.recipes.chance import one_of
-from benchlib.recipes.steps import Shape, Step, Steps, sides
+from benchlib.transforms.chance import one_of
+from benchlib.transforms.steps import Shape, Step, Steps, sides
 
 INTERPOLATIONS = ("bilinear", "bicubic", "nearest", "random")  # "random" is timm's: one of the first two
 CROP_FRACTION = 0.875

@@ -6,9 +6,9 @@ from typing import Any
 
 from PIL import Image
 
-from benchlib.recipes.colour import starts_gray
-from benchlib.recipes.recipe import Recipe
-from benchlib.recipes.steps import Steps
+from benchlib.transforms.colour import starts_gray
+from benchlib.transforms.recipe import Recipe
+from benchlib.transforms.steps import Steps
 
 Transform = Callable[[Image.Image], Any]
 

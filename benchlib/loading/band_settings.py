@@ -5,9 +5,9 @@ from dataclasses import replace
 from benchlib.base.errors import BenchlibError
 from benchlib.data.samples import Samples
 from benchlib.loading.settings import Settings
-from benchlib.recipes import geometry
-from benchlib.recipes.chance import RandomApply, RandomChoice
-from benchlib.recipes.steps import Step, Steps
+from benchlib.transforms import geometry
+from benchlib.transforms.chance import RandomApply, RandomChoice
+from benchlib.transforms.steps import Step, Steps
 
 
 def _first_for_pictures_only(steps: Steps) -> Step | None:

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from itertools import permutations
 from typing import Any
 
-from benchlib.recipes.chance import RandomApply, RandomChoice, in_turn
-from benchlib.recipes.changes import Change
-from benchlib.recipes.geometry import Range
-from benchlib.recipes.steps import Step, Steps
+from benchlib.transforms.chance import RandomApply, RandomChoice, in_turn
+from benchlib.transforms.changes import Change
+from benchlib.transforms.geometry import Range
+from benchlib.transforms.steps import Step, Steps
 
 
 @dataclass(frozen=True)

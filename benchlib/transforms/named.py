@@ -3,14 +3,14 @@
 from dataclasses import replace
 
 from benchlib.base.errors import BenchlibError, check_choice
-from benchlib.recipes.chance import RandomApply
-from benchlib.recipes.changes import Change
-from benchlib.recipes.colour import ColorJitter, GaussianBlur, Sometimes
-from benchlib.recipes.erasing import RandomErasing
-from benchlib.recipes.policies import TrivialAugmentWide
-from benchlib.recipes.recipe import Recipe, View, check_size
-from benchlib.recipes.steps import Shape, Steps
-from benchlib.recipes.timm_policies import increasing_rand_augment
+from benchlib.transforms.chance import RandomApply
+from benchlib.transforms.changes import Change
+from benchlib.transforms.colour import ColorJitter, GaussianBlur, Sometimes
+from benchlib.transforms.erasing import RandomErasing
+from benchlib.transforms.policies import TrivialAugmentWide
+from benchlib.transforms.recipe import Recipe, View, check_size
+from benchlib.transforms.steps import Shape, Steps
+from benchlib.transforms.timm_policies import increasing_rand_augment
 
 _SMALL = Recipe(size=32, scale=None, crop_fraction=1, flip=0)
 _SMALL_AUGMENTED = replace(_SMALL, pad=4, rotate=15)

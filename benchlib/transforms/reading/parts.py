@@ -6,13 +6,13 @@ from itertools import chain
 from typing import Any, Literal
 
 from benchlib.base.errors import BenchlibError
-from benchlib.recipes.chance import RandomApply, RandomChoice
-from benchlib.recipes.colour import ColorJitter, Grayscale, Sometimes
-from benchlib.recipes.erasing import RandomErasing
-from benchlib.recipes.geometry import Flip, RandomVerticalFlip
-from benchlib.recipes.reading import of_timm, of_torchvision
-from benchlib.recipes.reading.of_torchvision import Unknown, floats, require
-from benchlib.recipes.steps import Steps, shape_after
+from benchlib.transforms.chance import RandomApply, RandomChoice
+from benchlib.transforms.colour import ColorJitter, Grayscale, Sometimes
+from benchlib.transforms.erasing import RandomErasing
+from benchlib.transforms.geometry import Flip, RandomVerticalFlip
+from benchlib.transforms.reading import of_timm, of_torchvision
+from benchlib.transforms.reading.of_torchvision import Unknown, floats, require
+from benchlib.transforms.steps import Steps, shape_after
 
 _READERS = {"torchvision": of_torchvision.READERS, "timm": of_timm.READERS}
 _TO_FLOATS = ("ToTensor", "MaybeToTensor")

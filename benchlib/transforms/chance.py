@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from benchlib.recipes.steps import Shape, Step, Steps, shape_after
+from benchlib.transforms.steps import Shape, Step, Steps, shape_after
 
 
 def draw_from(options: Sequence[Any], weights: Sequence[float] | None = None) -> Any:

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from benchlib.recipes.chance import RandomApply, RandomChoice
-from benchlib.recipes.changes import Change
-from benchlib.recipes.geometry import BLACK, Colour, fill_for
-from benchlib.recipes.steps import Step, Steps
+from benchlib.transforms.chance import RandomApply, RandomChoice
+from benchlib.transforms.changes import Change
+from benchlib.transforms.geometry import BLACK, Colour, fill_for
+from benchlib.transforms.steps import Step, Steps
 
 _BLENDS = {
     "Brightness": "brightness",

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from benchlib.recipes import colour, geometry, policies
-from benchlib.recipes.changes import Change
-from benchlib.recipes.erasing import RandomErasing
-from benchlib.recipes.recipe import check_size
-from benchlib.recipes.steps import Shape, Step
+from benchlib.transforms import colour, geometry, policies
+from benchlib.transforms.changes import Change
+from benchlib.transforms.erasing import RandomErasing
+from benchlib.transforms.recipe import check_size
+from benchlib.transforms.steps import Shape, Step
 
 _PILLOW_MODES = {0: "nearest", 2: "bilinear", 3: "bicubic"}
 

@@ -6,13 +6,13 @@ from functools import cached_property
 from typing import Any
 
 from benchlib.base.errors import BenchlibError
-from benchlib.recipes import geometry
-from benchlib.recipes.reading.of_torchvision import Unknown, floats
-from benchlib.recipes.reading.own_code import callable_on_pictures, fingerprint, name_of
-from benchlib.recipes.reading.parts import SoFar, flattened, known_name, magnifies_rounding
-from benchlib.recipes.recipe import Recipe, View, check_size
-from benchlib.recipes.steps import Steps, shape_after, sides
-from benchlib.recipes.yardstick import as_planes
+from benchlib.transforms import geometry
+from benchlib.transforms.as_torchvision import as_planes
+from benchlib.transforms.reading.of_torchvision import Unknown, floats
+from benchlib.transforms.reading.own_code import callable_on_pictures, fingerprint, name_of
+from benchlib.transforms.reading.parts import SoFar, flattened, known_name, magnifies_rounding
+from benchlib.transforms.recipe import Recipe, View, check_size
+from benchlib.transforms.steps import Steps, shape_after, sides
 
 Agrees = Callable[[Any, SoFar], bool]  # tries a part of a transform against its compiled step
 

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from benchlib.recipes.reading.parts import known_name
+from benchlib.transforms.reading.parts import known_name
 
 _SIZE = 14  # of what is cut from a small probe
 

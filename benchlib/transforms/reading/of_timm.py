@@ -3,11 +3,11 @@
 import math
 from typing import Any
 
-from benchlib.recipes.erasing import RandomErasing
-from benchlib.recipes.reading import of_torchvision
-from benchlib.recipes.reading.of_torchvision import Reader, colour_of, interpolation_of, require
-from benchlib.recipes.steps import Step
-from benchlib.recipes.timm_policies import OPERATIONS, AugmentOp, TimmAutoAugment, TimmRandAugment
+from benchlib.transforms.erasing import RandomErasing
+from benchlib.transforms.reading import of_torchvision
+from benchlib.transforms.reading.of_torchvision import Reader, colour_of, interpolation_of, require
+from benchlib.transforms.steps import Step
+from benchlib.transforms.timm_policies import OPERATIONS, AugmentOp, TimmAutoAugment, TimmRandAugment
 
 
 def _operation(op: Any) -> AugmentOp:

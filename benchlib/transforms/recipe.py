@@ -7,7 +7,7 @@ from numbers import Real
 from typing import Any
 
 from benchlib.base.errors import BenchlibError, check_bool, check_choice, check_int, check_names
-from benchlib.recipes.geometry import (
+from benchlib.transforms.geometry import (
     CROP_FRACTION,
     INTERPOLATIONS,
     Flip,
@@ -18,7 +18,7 @@ from benchlib.recipes.geometry import (
     short_side_for,
     without_chance,
 )
-from benchlib.recipes.steps import Shape, Step, Steps, from_data, shape_after, sides, to_data
+from benchlib.transforms.steps import Shape, Step, Steps, from_data, shape_after, sides, to_data
 
 _LARGEST_SIDE = 16_384
 # For each field: how many numbers it may have, what must hold of them, and that in words.
@@ -129,7 +129,7 @@ class Recipe:
     @classmethod
     def named(cls, name: str, **changes: Any) -> "Recipe":
         """A built-in recipe, with changes: `Recipe.named("svhn", flip=0.5)`."""
-        from benchlib.recipes.named import RECIPES
+        from benchlib.transforms.named import RECIPES
 
         name = name.lower() if isinstance(name, str) else name
         check_choice("recipe", name, RECIPES)
@@ -139,7 +139,7 @@ class Recipe:
     @classmethod
     def from_transform(cls, transform: Any, **changes: Any) -> "Recipe":
         """What a torchvision or timm transform does, with changes. A list of them gives a view for each."""
-        from benchlib.recipes.reading.transform import recipe_of
+        from benchlib.transforms.reading.transform import recipe_of
 
         check_names("recipe field", changes, [field.name for field in fields(cls) if field.repr])
         return replace(recipe_of(transform), **changes)
