@@ -32,7 +32,7 @@ else
 	$(BIN)/python -m pip install --quiet --editable ".[ffcv]" 2>.venv/ffcv.log \
 		|| echo "FFCV does not build here (see .venv/ffcv.log), and will show as skipped."
 endif
-	$(BIN)/python -c "from benchlib.backends.native.kernels.library import compiled_fill; compiled_fill()"
+	$(BIN)/python -c "from benchlib.native.kernels.library import compiled_fill; compiled_fill()"
 	touch $@
 
 bench: $(READY)

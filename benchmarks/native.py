@@ -13,7 +13,6 @@ import pandas as pd
 from torchvision.datasets import CIFAR10
 
 from benchlib.advice.stages import stages_of_plan
-from benchlib.backends.native import worker
 from benchlib.bench.isolation import Isolation
 from benchlib.bench.jobs import prepare, time_repeat
 from benchlib.bench.resources import Resources
@@ -22,6 +21,7 @@ from benchlib.data.formats.convert import convert
 from benchlib.data.formats.source import open_source
 from benchlib.data.formats.storage import ImageStorage
 from benchlib.loading.plan import Plan, make_plan
+from benchlib.native import worker
 from benchmarks.by_hand import ffcv_by_hand, ffcv_cifar_by_hand
 from benchmarks.rounds import arguments, compare, in_rounds
 

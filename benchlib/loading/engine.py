@@ -10,6 +10,7 @@ import torch
 from torch.utils.data import default_collate
 
 from benchlib.base.errors import BenchlibError, counted, excerpt
+from benchlib.base.randomness import seeded
 from benchlib.data.samples import Samples, digest
 from benchlib.loading.description import StepList, describe
 from benchlib.loading.epochs import Batches
@@ -23,7 +24,6 @@ from benchlib.loading.selection import Draw, check_within
 from benchlib.loading.settings import Settings, resolve_device
 from benchlib.loading.stages import Stages
 from benchlib.loading.transfer import Pinner, each_array, to_device
-from benchlib.loading.workers.assemble import seeded
 from benchlib.order.epoch import last_round, shard, shard_by_batch, shard_size, shuffled
 from benchlib.order.quality import shuffle_quality
 

@@ -14,7 +14,7 @@ import numpy as np
 from torch.utils import data
 
 from benchlib.base.errors import BenchlibError
-from benchlib.loading.workers.assemble import seeded
+from benchlib.base.randomness import seeded
 
 _FROM_TORCHS_GENERATOR = (
     data.SequentialSampler,

@@ -7,14 +7,14 @@ from functools import cache
 import numpy as np
 import torch
 
-from benchlib.backends.native.jobs import Jobs
-from benchlib.backends.native.kernels import layout
-from benchlib.backends.native.kernels.library import compiled_fill
-from benchlib.backends.native.store import Store, in_memory
 from benchlib.data.arrays import Arrays
 from benchlib.data.extents import ENCODED
 from benchlib.data.targets import Targets
 from benchlib.loading.settings import DTYPES
+from benchlib.native.jobs import Jobs
+from benchlib.native.kernels import layout
+from benchlib.native.kernels.library import compiled_fill
+from benchlib.native.store import Store, in_memory
 from benchlib.transforms.steps import shape_after
 from tests.support import ROOT
 

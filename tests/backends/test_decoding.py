@@ -19,10 +19,10 @@ from PIL import Image, ImageOps, PngImagePlugin
 
 import benchlib
 from benchlib import Recipe
-from benchlib.backends.native.kernels import layout
-from benchlib.backends.native.kernels.jpeg.index import _checksum
 from benchlib.base.cache import cache_dir
 from benchlib.data.decoding.decode import from_array, to_array
+from benchlib.native.kernels import layout
+from benchlib.native.kernels.jpeg.index import _checksum
 from benchlib.results.summary import conclusion
 from tests.backends.kernel_calls import made
 from tests.support import all_images, encoded, put, real_data

@@ -12,8 +12,8 @@ import pytest
 
 import benchlib
 from benchlib import BenchlibError
-from benchlib.backends.native.kernels import library
-from benchlib.backends.native.worker import Worker
+from benchlib.native.kernels import library
+from benchlib.native.worker import Worker
 from benchlib.results.records import CaseResult, Method
 from benchlib.results.store import RunFile
 from tests.support import ROOT, SMALL, eventually, require_backend

@@ -17,11 +17,11 @@ from torchvision import transforms
 from torchvision.transforms import functional
 
 from benchlib import Recipe
-from benchlib.backends.native.kernels import draws, layout
-from benchlib.backends.native.kernels.shift_rotate import shift_and_angle
 from benchlib.data.decoding import turbojpeg
 from benchlib.data.decoding.decode import from_array, to_array
 from benchlib.loading.settings import DTYPES
+from benchlib.native.kernels import draws, layout
+from benchlib.native.kernels.shift_rotate import shift_and_angle
 from benchlib.transforms.as_torchvision import in_torchvision
 from tests.backends.kernel_calls import job_for, made
 from tests.support import ROOT, real_data, require

@@ -12,7 +12,7 @@ from torchvision import transforms as v1
 from torchvision.transforms import InterpolationMode, v2
 
 import benchlib
-from benchlib.loading.workers.assemble import seeded
+from benchlib.base.randomness import seeded
 from benchlib.transforms.timm_policies import OPERATIONS
 from tests.support import real_data, require_backend
 

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from benchlib.backends.native.program import first_unsupported
 from benchlib.base.errors import check_bool
 from benchlib.loading.backend import Backend
 from benchlib.loading.chunk_aware import ChunkOptions
 from benchlib.loading.workers.loader import WorkerOptions
+from benchlib.native.program import first_unsupported
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ NATIVE = Backend(
     ("beton", "hdf5"),
     NativeOptions,
     first_unsupported=first_unsupported,
-    tries_steps_with=f"{__name__}.agreement:agrees",
+    tries_steps_with="benchlib.native.agreement:agrees",
     runs_own_code=True,
     reads_urls=True,
     reads_any_format=True,

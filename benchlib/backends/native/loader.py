@@ -9,21 +9,21 @@ from functools import partial
 import numpy as np
 import torch
 
-from benchlib.backends.native import NativeOptions
 from benchlib.backends.native.bands import BandLoader, runs_in_threads
-from benchlib.backends.native.buffers import BatchMemory, Buffers
-from benchlib.backends.native.jobs import Jobs
-from benchlib.backends.native.kernels.layout import DECODING, READING
-from benchlib.backends.native.kernels.library import compiled_fill
 from benchlib.backends.native.own_code import OwnCodeLoader
 from benchlib.backends.native.threads import Order, Pending, ThreadedLoader
-from benchlib.backends.native.worker import IN_KERNEL, Part, Worker
 from benchlib.base.parallel import spans
 from benchlib.data.samples import Samples
 from benchlib.loading.engine import Batch, Engine
 from benchlib.loading.epochs import Batches
 from benchlib.loading.settings import DTYPES, Settings
 from benchlib.loading.stages import Stages, StageTimer, time_stages
+from benchlib.native import NativeOptions
+from benchlib.native.buffers import BatchMemory, Buffers
+from benchlib.native.jobs import Jobs
+from benchlib.native.kernels.layout import DECODING, READING
+from benchlib.native.kernels.library import compiled_fill
+from benchlib.native.worker import IN_KERNEL, Part, Worker
 from benchlib.transforms.steps import Shape, shape_after
 
 _LEAST_VALUES_PER_PART = 2_400_000  # 16 images of 224 px, so that handing out a part costs little beside it

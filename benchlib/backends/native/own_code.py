@@ -10,18 +10,18 @@ import numpy as np
 from PIL import Image
 from torchvision.transforms import Compose
 
-from benchlib.backends.native import NativeOptions
-from benchlib.backends.native.jobs import Jobs
-from benchlib.backends.native.kernels.library import compiled_fill
-from benchlib.backends.native.store import Store, in_memory
 from benchlib.backends.native.threads import Order, ThreadedLoader
-from benchlib.backends.native.worker import Part, Worker
 from benchlib.base.parallel import call_off
 from benchlib.data.samples import Samples
 from benchlib.loading.epochs import Batches
 from benchlib.loading.settings import Settings
 from benchlib.loading.workers.assemble import Assembler
 from benchlib.loading.workers.loader import InProcesses
+from benchlib.native import NativeOptions
+from benchlib.native.jobs import Jobs
+from benchlib.native.kernels.library import compiled_fill
+from benchlib.native.store import Store, in_memory
+from benchlib.native.worker import Part, Worker
 from benchlib.order.epoch import sample_seeds
 from benchlib.transforms.steps import Steps
 

@@ -10,13 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from benchlib.backends.native import NativeOptions, remote
-from benchlib.backends.native.jobs import Jobs
-from benchlib.backends.native.kernels.layout import INDEXING
-from benchlib.backends.native.kernels.library import compiled_fill
+from benchlib.backends.native import remote
 from benchlib.backends.native.ring import Tasks, through_ring
-from benchlib.backends.native.store import Store, in_memory
-from benchlib.backends.native.worker import Part, Worker
 from benchlib.base.parallel import call_off, spans
 from benchlib.base.progress import Bar
 from benchlib.data.samples import Samples
@@ -24,6 +19,12 @@ from benchlib.loading.chunk_aware import ChunkAware
 from benchlib.loading.engine import Batch
 from benchlib.loading.epochs import Batches
 from benchlib.loading.settings import Settings
+from benchlib.native import NativeOptions
+from benchlib.native.jobs import Jobs
+from benchlib.native.kernels.layout import INDEXING
+from benchlib.native.kernels.library import compiled_fill
+from benchlib.native.store import Store, in_memory
+from benchlib.native.worker import Part, Worker
 
 
 class Order(NamedTuple):

@@ -1,9 +1,7 @@
 """What a DataLoader worker does: it makes a whole batch from indices and their seeds."""
 
 import math
-import random
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -14,39 +12,12 @@ from PIL import Image
 from torch.utils.data import default_collate, get_worker_info
 
 from benchlib.base.errors import BenchlibError
+from benchlib.base.randomness import callers_randomness_kept, seed_all
 from benchlib.data.decoding.decode import to_array
 from benchlib.data.samples import Samples
 from benchlib.loading.workers.pipeline_generators import PipelineGenerators
 
 Hook = Callable[[Any], Any]
-
-
-@contextmanager
-def callers_randomness_kept() -> Iterator[None]:
-    """With `workers=0`, seeding each sample would otherwise reset the training loop's random streams."""
-    if get_worker_info() is not None:
-        yield
-        return
-    states = torch.get_rng_state(), np.random.get_state(), random.getstate()
-    try:
-        yield
-    finally:
-        torch.set_rng_state(states[0])
-        np.random.set_state(states[1])
-        random.setstate(states[2])
-
-
-def seed_all(seed: int) -> None:
-    torch.default_generator.manual_seed(seed)
-    np.random.seed(seed)
-    random.seed(seed)
-
-
-@contextmanager
-def seeded(seed: int) -> Iterator[None]:
-    with callers_randomness_kept():
-        seed_all(seed)
-        yield
 
 
 class AsGiven(NamedTuple):

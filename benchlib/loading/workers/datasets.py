@@ -12,6 +12,7 @@ import torch
 from torch.utils.data import DataLoader, default_collate, default_convert, get_worker_info
 
 from benchlib.base.errors import BenchlibError
+from benchlib.base.randomness import callers_randomness_kept, seed_all
 from benchlib.data.datasets import Opaque
 from benchlib.loading.description import OWN_CODE, StepList
 from benchlib.loading.engine import Engine
@@ -19,7 +20,6 @@ from benchlib.loading.epochs import Batches
 from benchlib.loading.own_sampler import EpochTeller
 from benchlib.loading.settings import Settings
 from benchlib.loading.transfer import CudaSender
-from benchlib.loading.workers.assemble import callers_randomness_kept, seed_all
 from benchlib.loading.workers.loader import InProcesses, WorkerOptions
 from benchlib.loading.workers.pipeline_generators import PipelineGenerators
 from benchlib.loading.workers.pool import PREFETCH_FACTOR, start_worker
