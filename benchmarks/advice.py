@@ -9,8 +9,9 @@ from benchlib.advice import ranking
 from benchlib.advice.recommend import recommend
 from benchlib.base.limits import usable_cores
 from benchlib.bench.runner import run
+from benchlib.results.rows import cases_of
 from benchlib.results.summary import label
-from benchlib.results.table import cases_of, read_results
+from benchlib.results.table import read_results
 
 _BATCH_SIZE = 64
 

@@ -16,8 +16,8 @@ from benchlib.bench.cases import expand, opened
 from benchlib.bench.isolation import Isolation
 from benchlib.bench.resources import Resources
 from benchlib.loading.plan import Plan
+from benchlib.results.rows import ratio_of
 from benchlib.results.summary import label
-from benchlib.results.table import ratio_of
 from benchmarks.rounds import arguments
 
 # What bench.ipynb asks for by default.

@@ -22,8 +22,8 @@ from benchlib.bench.training_steps import TrainingStep, training_step
 from benchlib.bench.watcher import bar_watcher
 from benchlib.data.formats.location import Source, is_plain_source
 from benchlib.results.records import Method
+from benchlib.results.rows import cases_of
 from benchlib.results.summary import not_timed
-from benchlib.results.table import cases_of
 from benchlib.verification.verify import FEW_SAMPLES
 
 _BUDGET = 100  # times `seconds`, for remedies

@@ -9,8 +9,7 @@ import numpy as np
 import torch
 
 from benchlib.data.remote.address import holds_secrets
-from benchlib.transforms.named import RECIPES
-from benchlib.transforms.recipe import Recipe
+from benchlib.transforms.recipe import RECIPES, Recipe
 
 _HOLDERS = ("dataset", "sampler", "batch_sampler", "collate_fn", "worker_init_fn", "generator", "transform")
 _LONGEST_LIST = 20

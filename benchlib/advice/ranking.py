@@ -9,8 +9,8 @@ import pandas as pd
 
 from benchlib.base.errors import BenchlibError, check_positive
 from benchlib.results.records import CaseResult, Status
+from benchlib.results.rows import ratio_of
 from benchlib.results.summary import label, not_timed, pixels_text, remote_text, workers_text
-from benchlib.results.table import ratio_of
 
 AS_GOOD = 0.05  # jobs that take at most this much longer than the shortest
 OVER_MEMORY = "max_memory_gb"

@@ -12,7 +12,7 @@ from benchlib.loading.engine import Engine
 from benchlib.loading.plan import Plan, make_plan
 from benchlib.loading.ranks import cores_per_rank
 from benchlib.loading.seeds import Seeds
-from benchlib.transforms.reading.transform import take_apart
+from benchlib.transforms.users_transform import take_apart
 
 
 def _snapshot(plan: Plan, options: Mapping[str, Any]) -> list[Any]:

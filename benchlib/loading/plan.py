@@ -37,9 +37,8 @@ from benchlib.loading.ranks import cores_per_rank
 from benchlib.loading.registry import BACKENDS, choose_backend
 from benchlib.loading.selection import Selection
 from benchlib.loading.settings import Settings, resolve_device
-from benchlib.transforms.named import resolve_recipe
-from benchlib.transforms.reading.transform import take_apart
-from benchlib.transforms.recipe import Recipe
+from benchlib.transforms.recipe import Recipe, resolve_recipe
+from benchlib.transforms.users_transform import take_apart
 
 # For the other options of a backend, None asks for the default.
 _NONE_IS_A_VALUE = ("size", "chunk", "compression")

@@ -10,8 +10,7 @@ from benchlib.base.errors import BenchlibError
 from benchlib.loading.finish import Finisher
 from benchlib.loading.settings import Settings, resolve_device
 from benchlib.loading.transfer import CudaSender, each_array
-from benchlib.transforms.named import resolve_recipe
-from benchlib.transforms.recipe import Recipe
+from benchlib.transforms.recipe import Recipe, resolve_recipe
 
 
 class Prefetcher:

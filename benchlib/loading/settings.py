@@ -13,9 +13,9 @@ from benchlib.loading.ranks import own_gpu
 from benchlib.loading.selection import Selection
 from benchlib.transforms.as_torchvision import Transform, bands_in_torchvision, in_torchvision
 from benchlib.transforms.reading.own_code import fingerprint
-from benchlib.transforms.reading.transform import UsersTransform
 from benchlib.transforms.recipe import Recipe
 from benchlib.transforms.steps import Shape, Steps, shape_after
+from benchlib.transforms.users_transform import UsersTransform
 
 DTYPES = {
     "float32": torch.float32,

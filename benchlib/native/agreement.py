@@ -38,7 +38,7 @@ def _probe(channels: int) -> np.ndarray:
 
 
 def _terms(state: SoFar) -> tuple[np.ndarray, np.ndarray]:
-    mean, std = ((values * 3)[: state.channels] for values in (state.mean or (0.0,), state.std))
+    mean, std = state.mean_std
     return np.reshape(mean, (-1, 1, 1)), np.reshape(std, (-1, 1, 1))
 
 

@@ -28,7 +28,7 @@ from benchlib.results import dataset, summary
 from benchlib.results.plots import plot_scaling, plot_throughput
 from benchlib.results.style import png_of
 from benchlib.results.table import read_results
-from benchlib.transforms.named import RECIPES
+from benchlib.transforms.recipe import RECIPES
 
 _READING = ("root", "split", "unlabelled")
 _WIDE = {"description_width": "7em"}

@@ -12,9 +12,10 @@ import pandas as pd
 from benchlib.base.errors import BenchlibError, check_choice, check_positive
 from benchlib.results.ratios import Ratio, ratio_of_runs
 from benchlib.results.records import CaseResult, Status, Workload
+from benchlib.results.rows import cases_of
 from benchlib.results.store import default_folder, runs_in
 from benchlib.results.summary import label
-from benchlib.results.table import cases_of, read_results
+from benchlib.results.table import read_results
 
 Run: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 

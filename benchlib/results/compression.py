@@ -7,9 +7,9 @@ from matplotlib.lines import Line2D
 
 from benchlib.base.errors import BenchlibError
 from benchlib.results.hdf5_cases import named, rate_columns, source_note
+from benchlib.results.rows import cases_of
 from benchlib.results.style import MARKERS, MUTED, PALETTE, axes, log_scale, plain_legend, title
 from benchlib.results.summary import error_bars, workers_text
-from benchlib.results.table import cases_of
 
 
 def break_even(size: float, rate: float, plain_size: float, plain_rate: float) -> float:

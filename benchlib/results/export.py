@@ -13,8 +13,8 @@ from benchlib.base.errors import BenchlibError
 from benchlib.base.system import atomic
 from benchlib.results import changes, summary
 from benchlib.results.plots import plot_throughput
+from benchlib.results.rows import cases_of
 from benchlib.results.style import png_of
-from benchlib.results.table import cases_of
 
 _PAGE = """<!doctype html>
 <html lang="en">

@@ -8,9 +8,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from benchlib.base.errors import BenchlibError
+from benchlib.results.rows import cases_of
 from benchlib.results.style import PALETTE, axes, figure_title
 from benchlib.results.summary import not_timed
-from benchlib.results.table import cases_of
 
 _RATES = ("warm", "cold", "remote")
 _ENDS = ("", "_low", "_high")

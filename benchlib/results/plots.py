@@ -11,6 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import StrMethodFormatter
 from PIL import Image
 
+from benchlib.results.rows import cases_of
 from benchlib.results.style import LINES, MARKERS, MUTED, axes, colour, log_scale, plain_legend, title
 from benchlib.results.summary import (
     error_bars,
@@ -21,7 +22,6 @@ from benchlib.results.summary import (
     speedup_text,
     two_line_label,
 )
-from benchlib.results.table import cases_of
 
 
 def _rate_label(table: pd.DataFrame) -> str:

@@ -5,6 +5,7 @@ from typing import Any
 import pandas as pd
 
 from benchlib.base import display
+from benchlib.results import summary
 
 
 class Results(pd.DataFrame):
@@ -22,8 +23,6 @@ class Results(pd.DataFrame):
         return pd.DataFrame, (), self.copy(deep=False).__getstate__()  # so that it opens without benchlib
 
     def _repr_html_(self) -> str | None:
-        from benchlib.results import summary
-
         if self.shape != getattr(self, "_as_made", None):  # it has been given columns, which should show
             return super()._repr_html_()
         timed = display.tables(summary.readable(self)) if (self["status"] == "ok").any() else ""

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from benchlib.results.records import BASELINE, CaseResult
-from benchlib.results.table import cases_of, ratio_of
+from benchlib.results.rows import cases_of, ratio_of
 
 _FORMATS = {
     "wait_p50_ms": ("wait p50 ms", "{:,.1f}"),

@@ -210,15 +210,6 @@ def table_of(cases: Sequence[CaseResult]) -> pd.DataFrame:
     return Results.of(table)
 
 
-def ratio_of(row: pd.Series, other: pd.Series) -> Ratio:
-    return paired_ratio(*(np.array(one["images_per_s_by_round"], float).tolist() for one in (row, other)))
-
-
-def cases_of(table: pd.DataFrame) -> list[CaseResult]:
-    """Those of a table from `read_results`, by its index, and without their repeats."""
-    return [CaseResult.from_json(case) for case in table.attrs["cases"]]
-
-
 def read_results(path: str | os.PathLike[str] | None = None) -> pd.DataFrame:
     """The table of a stored run: a results file, a run's id, or a folder's newest run (default: your own).
 

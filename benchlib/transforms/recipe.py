@@ -1,7 +1,7 @@
 """What is done to each image on its way into a batch. Declared here once; every backend carries it out."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from numbers import Real
 from typing import Any
@@ -18,9 +18,22 @@ from benchlib.transforms.geometry import (
     short_side_for,
     without_chance,
 )
-from benchlib.transforms.steps import Shape, Step, Steps, from_data, shape_after, sides, to_data
+from benchlib.transforms.named import FIELDS_BY_NAME
+from benchlib.transforms.reading.recipe_fields import fields_of_transform
+from benchlib.transforms.steps import (
+    DEFAULT_SIZE,
+    LARGEST_SIDE,
+    Shape,
+    Step,
+    Steps,
+    View,
+    check_size,
+    from_data,
+    shape_after,
+    sides,
+    to_data,
+)
 
-_LARGEST_SIDE = 16_384
 # For each field: how many numbers it may have, what must hold of them, and that in words.
 _RULES: dict[str, Any] = {
     "scale": ((2,), lambda v: 0 < v[0] <= v[1] <= 1, "(low, high) with 0 < low <= high <= 1, or None"),
@@ -36,22 +49,6 @@ _RULES: dict[str, Any] = {
 _FIELDS_OF_FORMAT_1 = 9  # results hold the later ones only where they are used, so that old runs compare
 
 
-def check_size(name: str, size: Any) -> int | Shape:
-    if not isinstance(size, tuple | list) or len(size) != 2:
-        return check_int(name, size, 1, _LARGEST_SIDE)
-    height, width = (check_int(name, side, 1, _LARGEST_SIDE) for side in size)
-    return height if height == width else (height, width)
-
-
-@dataclass(frozen=True)
-class View:
-    """One of several images that training makes from a sample, by how it differs from the recipe."""
-
-    then: Steps = ()
-    scale: tuple[float, float] | None = None
-    share: float = 1.0  # of the recipe's size
-
-
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
     """A crop, a flip, a rotation and a normalisation. The defaults are the `imagenet` recipe.
@@ -65,7 +62,7 @@ class Recipe:
     `mixup` and `cutmix` mix training batches. For any other steps, use `Recipe.from_transform`.
     """
 
-    size: int | Shape = 224
+    size: int | Shape = DEFAULT_SIZE
     scale: tuple[float, float] | None = (0.08, 1.0)
     ratio: tuple[float, float] = (3 / 4, 4 / 3)
     flip: float = 0.5
@@ -87,7 +84,7 @@ class Recipe:
         object.__setattr__(self, "size", check_size("size", self.size))
         if self.evaluation_size is not None:
             object.__setattr__(self, "evaluation_size", check_size("evaluation_size", self.evaluation_size))
-        object.__setattr__(self, "pad", check_int("pad", self.pad, 0, _LARGEST_SIDE))
+        object.__setattr__(self, "pad", check_int("pad", self.pad, 0, LARGEST_SIDE))
         check_choice("interpolation", self.interpolation, INTERPOLATIONS)
         check_bool("crops", self.crops)
         for name, (lengths, holds, wanted) in _RULES.items():
@@ -129,8 +126,6 @@ class Recipe:
     @classmethod
     def named(cls, name: str, **changes: Any) -> "Recipe":
         """A built-in recipe, with changes: `Recipe.named("svhn", flip=0.5)`."""
-        from benchlib.transforms.named import RECIPES
-
         name = name.lower() if isinstance(name, str) else name
         check_choice("recipe", name, RECIPES)
         check_names("recipe field", changes, [field.name for field in fields(cls) if field.repr])
@@ -138,11 +133,18 @@ class Recipe:
 
     @classmethod
     def from_transform(cls, transform: Any, **changes: Any) -> "Recipe":
-        """What a torchvision or timm transform does, with changes. A list of them gives a view for each."""
-        from benchlib.transforms.reading.transform import recipe_of
-
+        """Returns what a torchvision or timm transform does, with changes. A list gives a view for each."""
         check_names("recipe field", changes, [field.name for field in fields(cls) if field.repr])
-        return replace(recipe_of(transform), **changes)
+        if not isinstance(transform, Sequence) or not transform or isinstance(transform, str):
+            return replace(cls(**fields_of_transform(transform)), **changes)
+        first, *_ = recipes = [cls(**fields_of_transform(view)) for view in transform]
+        if any((recipe.mean, recipe.std) != (first.mean, first.std) or recipe.mixes for recipe in recipes):
+            raise BenchlibError("Views share one normalisation, and are not mixed. Change their transforms.")
+        views = tuple(View(then=recipe.steps()) for recipe in recipes)
+        shared = cls(
+            size=first.size, scale=None, flip=0, mean=first.mean, std=first.std, crops=False, views=views
+        )
+        return replace(shared, **changes)
 
     @property
     def short_side(self) -> int:
@@ -197,3 +199,19 @@ class Recipe:
         }
         views = [{name: to_data(part) for name, part in vars(view).items()} for view in self.views]
         return kept | {name: data for name, data in (("then", to_data(self.then)), ("views", views)) if data}
+
+
+RECIPES = {name: Recipe(**given) for name, given in FIELDS_BY_NAME.items()}
+
+
+def resolve_recipe(recipe: Recipe | str | None, image_size: int | Shape | None) -> Recipe | None:
+    """Returns the recipe that the arguments of `load` ask for. None stands for the stored pixels."""
+    if not isinstance(recipe, Recipe):
+        name = "imagenet" if recipe is None else recipe.lower() if isinstance(recipe, str) else recipe
+        check_choice("recipe", name, (*RECIPES, "none"))
+        recipe = RECIPES.get(name)
+    if image_size is None:
+        return recipe
+    if recipe is None:
+        raise BenchlibError("image_size has no effect with recipe='none'. Leave out one of the two.")
+    return replace(recipe, size=check_size("image_size", image_size), evaluation_size=None)

@@ -2,12 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
-from dataclasses import fields, is_dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from typing import Any, ClassVar
 
-from benchlib.base.errors import check_choice
+from benchlib.base.errors import check_choice, check_int
 
 Shape = tuple[int, int]  # height and width
+DEFAULT_SIZE, LARGEST_SIDE = 224, 16_384
 
 
 class Step(ABC):
@@ -47,8 +48,24 @@ class Step(ABC):
 Steps = tuple[Step, ...]
 
 
+@dataclass(frozen=True)
+class View:
+    """One of several images that training makes from a sample, by how it differs from the recipe."""
+
+    then: Steps = ()
+    scale: tuple[float, float] | None = None
+    share: float = 1.0  # of the recipe's size
+
+
 def sides(size: int | Shape) -> Shape:
     return (size, size) if isinstance(size, int) else size
+
+
+def check_size(name: str, size: Any) -> int | Shape:
+    if not isinstance(size, tuple | list) or len(size) != 2:
+        return check_int(name, size, 1, LARGEST_SIDE)
+    height, width = (check_int(name, side, 1, LARGEST_SIDE) for side in size)
+    return height if height == width else (height, width)
 
 
 def shape_after(steps: Iterable[Step], shape: Shape | None = None) -> Shape | None:

@@ -13,7 +13,7 @@ from torchvision.transforms import v2
 
 import benchlib
 from benchlib import BenchlibError, Recipe
-from benchlib.transforms.named import RECIPES
+from benchlib.transforms.recipe import RECIPES
 from tests.support import COUNT, SMALL, all_images, epoch_of, require_backend
 
 FINISH = [v1.ToTensor(), v1.Normalize(SMALL.mean, SMALL.std)]

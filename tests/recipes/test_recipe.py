@@ -1,7 +1,7 @@
 import pytest
 
 from benchlib import BenchlibError, Recipe
-from benchlib.transforms.named import resolve_recipe
+from benchlib.transforms.recipe import resolve_recipe
 
 
 def test_the_imagenet_recipe():

@@ -29,7 +29,7 @@ class FfcvOptions(Options):
 
 FFCV = Backend(
     "ffcv",
-    f"{__name__}.loader:ffcv_loader",
+    f"{__name__}.variants:ffcv_loader",
     ("beton",),
     FfcvOptions,
     first_unsupported=_first_unsupported,

@@ -214,9 +214,3 @@ class FfcvLoader(Engine):
         self._file.close()
         # FFCV's objects refer to each other, so the file would stay mapped until a garbage collection.
         self._ring.storage_state = self._ring.memory_allocations = self._ring.memory_context.mmap = None
-
-
-def ffcv_loader(samples: Beton, settings: Settings, options: FfcvOptions) -> Engine:
-    from benchlib.backends.ffcv.stock import StockLoader  # after this module has imported FFCV, with care
-
-    return (StockLoader if options.variant == "stock" else FfcvLoader)(samples, settings, options)

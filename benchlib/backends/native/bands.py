@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torchvision.transforms import InterpolationMode, functional
 
+from benchlib.backends.native import NativeOptions
 from benchlib.backends.native.threads import Order, Pending, ThreadedLoader
 from benchlib.base.errors import BenchlibError
 from benchlib.data.rows import Rows
@@ -14,7 +15,6 @@ from benchlib.data.samples import Samples
 from benchlib.loading.engine import Batch
 from benchlib.loading.epochs import Batches
 from benchlib.loading.settings import Settings
-from benchlib.native import NativeOptions
 from benchlib.order.epoch import sample_seeds
 from benchlib.transforms import geometry
 from benchlib.transforms.steps import Shape, Step, sides

@@ -9,6 +9,7 @@ from functools import partial
 import numpy as np
 import torch
 
+from benchlib.backends.native import NativeOptions
 from benchlib.backends.native.bands import BandLoader, runs_in_threads
 from benchlib.backends.native.own_code import OwnCodeLoader
 from benchlib.backends.native.threads import Order, Pending, ThreadedLoader
@@ -18,7 +19,6 @@ from benchlib.loading.engine import Batch, Engine
 from benchlib.loading.epochs import Batches
 from benchlib.loading.settings import DTYPES, Settings
 from benchlib.loading.stages import Stages, StageTimer, time_stages
-from benchlib.native import NativeOptions
 from benchlib.native.buffers import BatchMemory, Buffers
 from benchlib.native.jobs import Jobs
 from benchlib.native.kernels.layout import DECODING, READING

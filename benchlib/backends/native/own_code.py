@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image
 from torchvision.transforms import Compose
 
+from benchlib.backends.native import NativeOptions
 from benchlib.backends.native.threads import Order, ThreadedLoader
 from benchlib.base.parallel import call_off
 from benchlib.data.samples import Samples
@@ -17,7 +18,6 @@ from benchlib.loading.epochs import Batches
 from benchlib.loading.settings import Settings
 from benchlib.loading.workers.assemble import Assembler
 from benchlib.loading.workers.loader import InProcesses
-from benchlib.native import NativeOptions
 from benchlib.native.jobs import Jobs
 from benchlib.native.kernels.library import compiled_fill
 from benchlib.native.store import Store, in_memory

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from benchlib.backends.native import remote
+from benchlib.backends.native import NativeOptions, remote
 from benchlib.backends.native.ring import Tasks, through_ring
 from benchlib.base.parallel import call_off, spans
 from benchlib.base.progress import Bar
@@ -19,7 +19,6 @@ from benchlib.loading.chunk_aware import ChunkAware
 from benchlib.loading.engine import Batch
 from benchlib.loading.epochs import Batches
 from benchlib.loading.settings import Settings
-from benchlib.native import NativeOptions
 from benchlib.native.jobs import Jobs
 from benchlib.native.kernels.layout import INDEXING
 from benchlib.native.kernels.library import compiled_fill

@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 
 from benchlib.base.errors import check_choice
-from benchlib.transforms.named import RECIPES
-from benchlib.transforms.recipe import Recipe
+from benchlib.transforms.recipe import RECIPES, Recipe
 
 
 @dataclass(frozen=True)

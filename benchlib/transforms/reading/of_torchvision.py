@@ -8,8 +8,7 @@ import numpy as np
 from benchlib.transforms import colour, geometry, policies
 from benchlib.transforms.changes import Change
 from benchlib.transforms.erasing import RandomErasing
-from benchlib.transforms.recipe import check_size
-from benchlib.transforms.steps import Shape, Step
+from benchlib.transforms.steps import Shape, Step, check_size
 
 _PILLOW_MODES = {0: "nearest", 2: "bilinear", 3: "bicubic"}
 

@@ -70,6 +70,11 @@ class SoFar:
     def takes_pixel_steps(self) -> bool:
         return self.mean is None and not any(step.on_floats for step in self.steps)
 
+    @property
+    def mean_std(self) -> tuple[tuple[float, ...], tuple[float, ...]]:
+        """The normalisation of each channel, on a scale of 0 to 1."""
+        return ((self.mean or (0.0,)) * 3)[: self.channels], (self.std * 3)[: self.channels]
+
     def then(self, part: Any) -> "SoFar":
         """Returns what the parts do with this one after them. Raises `Unknown` if no step does the same."""
         try:
