@@ -48,6 +48,7 @@ lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 # Tests run side by side, so a thread that spins while it waits takes time from another.
 test test-all durations: export OMP_WAIT_POLICY := passive

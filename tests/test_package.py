@@ -1,4 +1,3 @@
-import ast
 import inspect
 import re
 import subprocess
@@ -11,29 +10,6 @@ import benchlib
 from benchlib.base.signatures import explanations
 from benchlib.loading.plan import option_names
 from tests.support import ROOT
-
-# What each part may import, beyond itself and the top-level helpers.
-LAYERS = {
-    "order": set(),
-    "recipes": set(),
-    "results": set(),
-    "sources": {"recipes"},
-    "formats": {"sources", "order"},
-    "loading": {"formats", "sources", "recipes", "order"},
-    "backends": {"loading", "formats", "sources", "recipes", "order"},
-    "regression": {"loading", "formats", "sources", "order", "results"},
-    "verification": {"loading", "formats", "sources", "recipes", "order", "results"},
-    "bench": {"verification", "loading", "formats", "sources", "recipes", "results"},
-    "advice": {"bench", "verification", "loading", "formats", "sources", "recipes", "results"},
-}
-
-
-def imports_of(path):
-    for node in ast.walk(ast.parse(path.read_text())):
-        if isinstance(node, ast.ImportFrom):
-            yield from (f"{node.module}.{alias.name}" for alias in node.names)
-        elif isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
 
 
 def modules_after(code):
@@ -55,34 +31,6 @@ def test_reports_and_conversion_need_no_torch():
     )
     assert "pandas" in modules
     assert "torch" not in modules
-
-
-def parts_used_by(path, depth=1):
-    """The packages at that depth below benchlib that a module or a folder imports."""
-    names = [
-        name.split(".")
-        for file in ([path] if path.is_file() else path.rglob("*.py"))
-        for name in imports_of(file)
-    ]
-    return {".".join(name[1 : depth + 1]) for name in names if name[0] == "benchlib"}
-
-
-def test_every_package_has_its_place_in_the_order_of_imports():
-    assert {path.parent.name for path in (ROOT / "benchlib").glob("*/__init__.py")} == {*LAYERS, "notebook"}
-    assert "notebook" not in parts_used_by(ROOT / "benchlib" / "cli.py")
-
-
-@pytest.mark.parametrize("layer", LAYERS)
-def test_imports_run_one_way(layer):
-    assert parts_used_by(ROOT / "benchlib" / layer) & {*LAYERS, "notebook"} <= LAYERS[layer] | {layer}
-
-
-def test_backends_do_not_import_each_other():
-    backends = list((ROOT / "benchlib" / "backends").glob("[a-z]*"))
-    assert len(backends) > 5
-    for path in backends:
-        used = {name for name in parts_used_by(path, depth=2) if name.startswith("backends.")}
-        assert used <= {f"backends.{path.stem}"}
 
 
 RELEASED = """

@@ -13,14 +13,14 @@ from typing import Any
 import numpy as np
 
 from benchlib.base.errors import BenchlibError, excerpt
+from benchlib.data.class_names import plain_spelling
 from benchlib.data.columns import Column, Columns
 from benchlib.data.folder import has_image_extension, subfolders
 from benchlib.data.image_files import ImageFiles
 from benchlib.data.listing import Folders, Listing
-from benchlib.data.meaning.class_names import plain_spelling
-from benchlib.data.meaning.split_words import says_only_a_split, side_of, sides_in
 from benchlib.data.options import SourceOptions
 from benchlib.data.remote.path import RemotePath, is_remote
+from benchlib.data.split_words import says_only_a_split, side_of, sides_in
 from benchlib.data.tables import Table, is_frame, read_table
 from benchlib.data.targets import Targets
 

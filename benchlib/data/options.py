@@ -6,8 +6,8 @@ from dataclasses import dataclass, fields
 from numbers import Real
 
 from benchlib.base.errors import BenchlibError, check_bool, check_choice, check_int
-from benchlib.data.meaning.class_names import checked_classes
-from benchlib.data.meaning.split_words import SPLITS
+from benchlib.data.class_names import checked_classes
+from benchlib.data.split_words import SPLITS
 from benchlib.data.targets import KINDS
 
 

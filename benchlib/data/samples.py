@@ -16,7 +16,6 @@ from PIL import Image
 from benchlib.base.errors import BenchlibError, Unavailable
 from benchlib.data.decoding.decode import decode, to_array
 from benchlib.data.extents import Blocks, Extents
-from benchlib.data.meaning.splits import name_hashes
 from benchlib.data.packing import Packing
 from benchlib.data.precision import fits_float32, too_large
 from benchlib.data.remote.disk_cache import DiskCache
@@ -245,6 +244,12 @@ class GivenRows:
 
     whole: Samples
     rows: np.ndarray
+
+
+def name_hashes(names: Iterable[object]) -> np.ndarray:
+    """Returns the first 32 bits of each name's SHA-256, which decide its side under `val_fraction`."""
+    encoded = (str(name).encode(errors="surrogateescape") for name in names)
+    return np.frombuffer(b"".join(hashlib.sha256(name).digest()[:4] for name in encoded), ">u4")
 
 
 def digest(*parts: object) -> str:

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from benchlib.base.errors import BenchlibError, excerpt
+from benchlib.data.class_names import plain_spelling
 from benchlib.data.image_files import ImageFiles
-from benchlib.data.meaning.class_names import plain_spelling
 from benchlib.data.options import SourceOptions
 from benchlib.data.samples import Samples, digest
 

@@ -2,7 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, lru_cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -10,7 +10,6 @@ import torch
 from benchlib.base.errors import BenchlibError
 from benchlib.loading.settings import Settings
 from benchlib.loading.transfer import each_array
-from benchlib.loading.workers.assemble import AsGiven
 
 # On the CPU this step stays off torch's thread pool, whose idle threads spin and so take CPU time
 # from the workers. NumPy does the arithmetic, and torch copies at most this many elements without the pool.
@@ -48,6 +47,12 @@ def _normalise(terms: np.ndarray, rows: torch.Tensor, out: torch.Tensor) -> None
         floats += terms[1]
         if not direct:
             _copy(dest, torch.from_numpy(floats))
+
+
+class AsGiven(NamedTuple):
+    """What a user's own code returned, which no later step may change."""
+
+    value: Any
 
 
 class Finisher:

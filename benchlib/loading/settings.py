@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from benchlib.base.errors import BenchlibError, Unavailable, check_bool, check_choice, check_int
-from benchlib.data.meaning.split_words import SPLITS
+from benchlib.data.split_words import SPLITS
 from benchlib.loading.ranks import own_gpu
 from benchlib.loading.selection import Selection
 from benchlib.transforms.as_torchvision import Transform, bands_in_torchvision, in_torchvision

@@ -8,14 +8,14 @@ import numpy as np
 from benchlib.base.errors import BenchlibError
 from benchlib.data.columns import Columns
 from benchlib.data.meaning.parts import parts_and_siblings
-from benchlib.data.meaning.split_words import SIDES
 from benchlib.data.meaning.splits import (
     SplitRequest,
     held_out,
-    name_hashes,
     sides_by_column,
     split_column,
 )
+from benchlib.data.samples import name_hashes
+from benchlib.data.split_words import SIDES
 
 
 def _sides(

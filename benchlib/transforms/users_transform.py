@@ -55,12 +55,14 @@ class UsersTransform:
         return replace(self, whole=_OnPlanes(self.whole)).as_own_code()
 
     def recipe(self, given: Recipe | None) -> Recipe:
-        """For its steps. `given` has the mixing, and the normalisation for a transform that gives 8 bits."""
-        known, mixing = self.known, {"mixup": given.mixup, "cutmix": given.cutmix} if given else {}
+        """Returns its steps as a recipe. `given` has the mixing, and the normalisation for 8 bits."""
+        known, fields = self.known, fields_of_steps(self.known.steps)
         mean, std = known.mean_std
-        if known.form != "floats" and given and given.channels == known.channels:
-            mean, std = given.mean, given.std
-        return Recipe(**fields_of_steps(known.steps), mean=mean, std=std, **mixing)
+        if given:
+            fields |= {"mixup": given.mixup, "cutmix": given.cutmix}
+            if known.form != "floats" and given.channels == known.channels:
+                mean, std = given.mean, given.std
+        return Recipe(**fields, mean=mean, std=std)
 
 
 def take_apart(transform: Any, channels: int, agrees: Agrees | None = None) -> UsersTransform:

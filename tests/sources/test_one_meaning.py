@@ -5,7 +5,7 @@ import unicodedata
 
 import pytest
 
-from benchlib.data.meaning.class_names import plain_spelling
+from benchlib.data.class_names import plain_spelling
 from tests.sources.layouts import LAYOUTS, Sample, by_split, read
 
 SPELLINGS = {

@@ -9,7 +9,7 @@ from torchvision import datasets
 import benchlib
 from benchlib import BenchlibError
 from benchlib.data.formats.source import open_source
-from benchlib.data.meaning.split_words import side_of, sides_of
+from benchlib.data.split_words import side_of, sides_of
 from tests.sources.layouts import (
     LAYOUTS,
     PETS,

@@ -30,10 +30,10 @@ from benchlib.data.formats.storage import Storage
 from benchlib.data.formats.table import format_by_suffix, known_suffixes, storage_option_names
 from benchlib.data.formats.writing import write, write_shards
 from benchlib.data.image_files import ImageFiles
-from benchlib.data.meaning.split_words import SPLIT_OF_SIDE, side_of
 from benchlib.data.options import SOURCE_OPTIONS, SourceOptions
 from benchlib.data.remote.connect import connected
 from benchlib.data.samples import Samples, digest
+from benchlib.data.split_words import SPLIT_OF_SIDE, side_of
 
 _AS_WITHOUT_CHUNKS = (("layout", "nhwc"), ("chunk", 1), ("compression", None))
 

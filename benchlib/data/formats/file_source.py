@@ -11,10 +11,10 @@ from benchlib.data.formats.label_file import LabelFile
 from benchlib.data.meaning.decide import samples_of_split
 from benchlib.data.meaning.other_splits import SourceParts
 from benchlib.data.meaning.parts import Part, parts_and_siblings
-from benchlib.data.meaning.split_words import side_of, sides_of
 from benchlib.data.options import SourceOptions
 from benchlib.data.remote.path import RemotePath
 from benchlib.data.samples import Samples
+from benchlib.data.split_words import side_of, sides_of
 
 
 def _parts(

@@ -25,12 +25,12 @@ from benchlib.data.formats.tar import TAR
 from benchlib.data.limits import MOST_FILES_IN_BRACES
 from benchlib.data.local_files import open_bytes
 from benchlib.data.meaning.parts import with_sides
-from benchlib.data.meaning.split_words import sides_in
 from benchlib.data.named.catalogue import DATASETS, dataset_info
 from benchlib.data.named.demo import demo_folder
 from benchlib.data.remote.address import is_url
 from benchlib.data.remote.path import RemotePath, is_remote
 from benchlib.data.samples import ARRAYS
+from benchlib.data.split_words import sides_in
 
 Source = str | os.PathLike[str]
 _RANGE = re.compile(r"\{(\d{1,99})\.\.(\d{1,99})\}")

@@ -23,11 +23,11 @@ from benchlib.data.meaning.decide import carved, samples_of_split
 from benchlib.data.meaning.labels import with_classes
 from benchlib.data.meaning.other_splits import SourceParts
 from benchlib.data.meaning.parts import Part, parts_and_siblings
-from benchlib.data.meaning.split_words import SPLIT_OF_SIDE
 from benchlib.data.options import SourceOptions
 from benchlib.data.remote.connect import connected
 from benchlib.data.rows import Rows
 from benchlib.data.samples import Samples
+from benchlib.data.split_words import SPLIT_OF_SIDE
 from benchlib.data.tables import is_frame
 
 

@@ -24,10 +24,10 @@ from benchlib.data.limits import MOST_NESTING
 from benchlib.data.listing import Folders, Listing
 from benchlib.data.local_files import changed, read_at
 from benchlib.data.meaning.label_column import is_like_a_label
-from benchlib.data.meaning.split_words import side_of
 from benchlib.data.options import SourceOptions
 from benchlib.data.remote.path import ByteRange
 from benchlib.data.samples import Samples, spread_over_landmarks
+from benchlib.data.split_words import side_of
 from benchlib.data.tables import Table
 
 if TYPE_CHECKING:

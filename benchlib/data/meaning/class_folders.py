@@ -8,8 +8,8 @@ from dataclasses import replace
 import numpy as np
 
 from benchlib.base.errors import BenchlibError, listed
+from benchlib.data.class_names import share_a_name
 from benchlib.data.columns import Column, Columns
-from benchlib.data.meaning.class_names import share_a_name
 from benchlib.data.meaning.labels import TargetCells
 from benchlib.data.meaning.listed import FOLDER, Listed
 

@@ -8,21 +8,21 @@ from dataclasses import replace
 import numpy as np
 
 from benchlib.base.errors import BenchlibError, counted, listed
+from benchlib.data.class_names import share_a_name
 from benchlib.data.joined import join
 from benchlib.data.left_out import keeping, without_rows
 from benchlib.data.listing import Listing
 from benchlib.data.meaning.class_folders import check_class_folders, folder_cells
-from benchlib.data.meaning.class_names import share_a_name
 from benchlib.data.meaning.folder_layout import class_level
 from benchlib.data.meaning.labels import TargetCells, read_targets
 from benchlib.data.meaning.listed import Listed
 from benchlib.data.meaning.other_splits import SourceParts, other_splits
 from benchlib.data.meaning.parts import Part
 from benchlib.data.meaning.repeated_images import merge_repeated_images
-from benchlib.data.meaning.split_words import SIDES, SPLIT_OF_SIDE
-from benchlib.data.meaning.splits import SplitRequest, held_out, name_hashes
+from benchlib.data.meaning.splits import SplitRequest, held_out
 from benchlib.data.options import SourceOptions
-from benchlib.data.samples import Samples
+from benchlib.data.samples import Samples, name_hashes
+from benchlib.data.split_words import SIDES, SPLIT_OF_SIDE
 from benchlib.data.targets import Targets
 
 _FEW_SAMPLES = 3  # fewer may well have one class

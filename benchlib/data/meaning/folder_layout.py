@@ -3,9 +3,9 @@
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
+from benchlib.data.class_names import share_a_name
 from benchlib.data.listing import Folder, Folders
-from benchlib.data.meaning.class_names import share_a_name
-from benchlib.data.meaning.split_words import (
+from benchlib.data.split_words import (
     says_only_a_split,
     side_of,
     sides_of,

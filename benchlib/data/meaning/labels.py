@@ -7,9 +7,9 @@ from itertools import chain
 import numpy as np
 
 from benchlib.base.errors import BenchlibError, excerpt, listed
+from benchlib.data.class_names import all_classes, class_numbers, share_a_name
 from benchlib.data.columns import Column, Columns
 from benchlib.data.limits import MOST_CLASSES
-from benchlib.data.meaning.class_names import all_classes, class_numbers, share_a_name
 from benchlib.data.meaning.plausible_classes import check_names_are_classes, check_numbers_are_classes
 from benchlib.data.precision import blurred, too_large
 from benchlib.data.tag_rows import TagRows, ones_at

@@ -7,15 +7,15 @@ from functools import cached_property
 import numpy as np
 
 from benchlib.base.errors import BenchlibError, counted
+from benchlib.data.class_names import plain_spelling
 from benchlib.data.columns import Column, Columns
 from benchlib.data.listing import Folder, Listing
-from benchlib.data.meaning.class_names import plain_spelling
 from benchlib.data.meaning.folder_layout import Layout, class_level, read_layout
 from benchlib.data.meaning.label_column import named_label_column, only_other_column
 from benchlib.data.meaning.labels import TargetCells
-from benchlib.data.meaning.split_words import SIDES
 from benchlib.data.meaning.splits import sides_by_column, split_column
 from benchlib.data.options import SourceOptions
+from benchlib.data.split_words import SIDES
 
 FOLDER = "folder"  # as `y`, it takes the folders for the classes
 

@@ -12,8 +12,8 @@ from benchlib.base.errors import BenchlibError
 from benchlib.data.listing import Listing
 from benchlib.data.meaning.listed import Listed
 from benchlib.data.meaning.parts import Part
-from benchlib.data.meaning.split_words import SPLIT_WORD, side_of
 from benchlib.data.options import SourceOptions
+from benchlib.data.split_words import SPLIT_WORD, side_of
 
 # Class numbers mean the same in every split. Larger splits than this are not read just to count them.
 _MOST_BYTES_FOR_A_COUNT = 1 << 30

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from benchlib.base.errors import BenchlibError
-from benchlib.data.meaning.split_words import (
+from benchlib.data.remote.path import is_remote
+from benchlib.data.split_words import (
     SPLIT_WORD,
     SPLIT_WORDS,
     says_only_a_split,
@@ -18,7 +19,6 @@ from benchlib.data.meaning.split_words import (
     sides_of,
     without_split_words,
 )
-from benchlib.data.remote.path import is_remote
 
 _LEVELS = 3  # a path's last names that may say its split, as in val/images/labels.csv
 _MOST_WORDS = 3  # in a lone folder's name that says a split. A longer one describes what it is for

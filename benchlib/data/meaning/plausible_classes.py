@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from benchlib.base.errors import BenchlibError, excerpt
-from benchlib.data.meaning.class_names import plain_spelling
+from benchlib.data.class_names import plain_spelling
 from benchlib.data.meaning.label_column import is_like_a_label, words_of
 
 _FILE_NAME = re.compile(r"\.(jpe?g|png|tiff?|bmp|gif|webp|np[yz]|txt|json|xml|h5|mat|nii|gz)$", re.IGNORECASE)

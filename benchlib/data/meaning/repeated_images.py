@@ -4,7 +4,7 @@ import numpy as np
 
 from benchlib.base.errors import BenchlibError
 from benchlib.data.meaning.listed import Listed
-from benchlib.data.meaning.split_words import SIDES
+from benchlib.data.split_words import SIDES
 from benchlib.data.tag_rows import ones_at
 from benchlib.data.targets import Targets
 

@@ -1,14 +1,13 @@
 """Which split each sample is in, and which samples a request for a split gets."""
 
-import hashlib
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
 
 from benchlib.base.errors import BenchlibError, excerpt, listed
 from benchlib.data.columns import Columns
-from benchlib.data.meaning.split_words import SIDES, SPLIT_OF_SIDE, side_of
+from benchlib.data.split_words import SIDES, SPLIT_OF_SIDE, side_of
 
 _SPLIT_COLUMNS = ("split", "set", "subset", "partition")
 _LONGEST_SPLIT_CELL = 20
@@ -96,12 +95,6 @@ class SplitRequest:
             f"{self.where} has no split={split!r}, only: {', '.join(splits)}. Choose one of those or "
             f"split='all'{carving}."
         )
-
-
-def name_hashes(names: Iterable[object]) -> np.ndarray:
-    """Returns the first 32 bits of each name's SHA-256, which decide its side under `val_fraction`."""
-    encoded = (str(name).encode(errors="surrogateescape") for name in names)
-    return np.frombuffer(b"".join(hashlib.sha256(name).digest()[:4] for name in encoded), ">u4")
 
 
 def held_out(hashes: np.ndarray, in_use: np.ndarray, val_fraction: float, where: object) -> np.ndarray:

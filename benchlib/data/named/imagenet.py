@@ -7,8 +7,8 @@ from torchvision.datasets import imagenet
 from benchlib.base.cache import locked
 from benchlib.base.errors import BenchlibError
 from benchlib.base.system import atomic
-from benchlib.data.meaning.split_words import says_only_a_split, side_of
 from benchlib.data.named.small_datasets import LOCK_FILE
+from benchlib.data.split_words import says_only_a_split, side_of
 
 
 def _archives(root: Path, train: bool) -> list[Path]:

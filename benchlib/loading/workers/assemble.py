@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,15 +15,10 @@ from benchlib.base.errors import BenchlibError
 from benchlib.base.randomness import callers_randomness_kept, seed_all
 from benchlib.data.decoding.decode import to_array
 from benchlib.data.samples import Samples
+from benchlib.loading.finish import AsGiven
 from benchlib.loading.workers.pipeline_generators import PipelineGenerators
 
 Hook = Callable[[Any], Any]
-
-
-class AsGiven(NamedTuple):
-    """What a user's own code returned, which no later step may change."""
-
-    value: Any
 
 
 def _collated(images: list[Any]) -> Any:

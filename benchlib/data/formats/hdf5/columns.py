@@ -16,8 +16,8 @@ from benchlib.data.columns import Column, Columns
 from benchlib.data.formats.hdf5.file import Handle, broken_links, datasets_in, packing_of, reading
 from benchlib.data.formats.hdf5.links import check_written, files_behind
 from benchlib.data.meaning.label_column import is_like_a_label
-from benchlib.data.meaning.split_words import side_of
 from benchlib.data.remote.path import is_remote
+from benchlib.data.split_words import side_of
 
 _MAGIC_NUMBERS = (b"\xff\xd8\xff", b"\x89PNG", b"RIFF", b"GIF8", b"II*\0", b"MM\0*")
 

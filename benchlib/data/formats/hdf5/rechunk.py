@@ -30,8 +30,7 @@ from benchlib.data.formats.hdf5.read import HASHES_ATTRIBUTE
 from benchlib.data.formats.outputs import check_may_replace, mark_untouched, provenance
 from benchlib.data.formats.record import Record, hashes_in, packed_hashes, read_record
 from benchlib.data.local_files import open_bytes
-from benchlib.data.meaning.splits import name_hashes
-from benchlib.data.samples import digest
+from benchlib.data.samples import digest, name_hashes
 from benchlib.order.epoch import shuffled
 
 RECHUNKING = {"chunk", "compression", "preshuffle", "preshuffle_seed"}
