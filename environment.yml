@@ -10,7 +10,7 @@ dependencies:
   - pillow>=11,<13
   - h5py>=3.12,<4
   - hdf5plugin>=5,<8
-  - numba>=0.61,<1
+  - numba>=0.61,<0.69
   - libjpeg-turbo>=3,<4
   - pandas>=2.2,<4
   - matplotlib-base>=3.10,<4
