@@ -1,4 +1,4 @@
-"""What the notebooks call, so that they hold no logic. Users keep copies of them, so its names must last.
+"""What the notebooks call, so that they hold no logic.
 
 compare.ipynb runs without torch, so whatever needs that is imported where it is used.
 """
@@ -19,7 +19,6 @@ from benchlib.notebook.settings import parameters as parameters
 from benchlib.notebook.settings import tidy as tidy
 from benchlib.results import summary
 
-_NARROW = 80  # characters of a table
 _RUN_ONLY = (
     "repeats", "seconds", "baseline", "cores", "timeout_s", "results_dir", "progress", "cache", "step",
     "ranks", "sample", "judge",
@@ -72,20 +71,12 @@ def verdict(table: pd.DataFrame, arguments: Mapping[str, Any]) -> str:
     return "\n".join(failed) or "No case failed: each one that ran passed verification."
 
 
-def _styled(shown: pd.DataFrame) -> str:
-    """Users' copies of earlier notebooks hold this very HTML, and nbval compares it."""
-    style = shown.style.hide(axis="index").format(str, escape="html").set_uuid("results")
-    return str(style.set_table_styles([{"selector": "td", "props": "white-space: nowrap"}]).to_html())
-
-
 def display(shown: pd.DataFrame) -> None:
     """As plain text too, which nbval compares, and with names never taken for HTML."""
     from IPython.display import publish_display_data
 
     text = shown.to_string(index=False)
-    publish_display_data(
-        {"text/html": tables(shown) if text.find("\n") > _NARROW else _styled(shown), "text/plain": text}
-    )
+    publish_display_data({"text/html": tables(shown), "text/plain": text})
     if os.environ.get("BENCHLIB_PRINT"):  # `make bench` passes on only what is printed
         print(f"\n{text}\n")
 
