@@ -22,14 +22,9 @@ DTYPE_CODES = {
 }
 
 
-def _of_source(store: Store) -> dict[str, Any]:
-    fields: dict[str, Any] = {
-        "file": store.extents.file.fileno() if store.extents.file and not store.samples.is_remote else 0,
-        "exif": store.samples.exif,
-        "most_pixels": MOST_PIXELS,
-        "folder": np.frombuffer(store.folder, np.uint8).ctypes.data,
-        "folder_size": len(store.folder),
-    }
+def shared_fields() -> dict[str, Any]:
+    """Returns the fields that every job has: a limit, and the addresses of C functions."""
+    fields: dict[str, Any] = {"most_pixels": MOST_PIXELS}
     libraries = {"libc": ctypes.CDLL(None), "turbojpeg": turbojpeg.library()} if READS_FILES else {}
     for name, library in libraries.items():
         found = {function: getattr(library, function, None) for function in layout.FUNCTIONS[name]}
@@ -37,12 +32,23 @@ def _of_source(store: Store) -> dict[str, Any]:
     return fields
 
 
+def _of_source(store: Store | None) -> dict[str, Any]:
+    if store is None:
+        return shared_fields()
+    return shared_fields() | {
+        "file": store.extents.file.fileno() if store.extents.file and not store.samples.is_remote else 0,
+        "exif": store.samples.exif,
+        "folder": np.frombuffer(store.folder, np.uint8).ctypes.data,
+        "folder_size": len(store.folder),
+    }
+
+
 class Jobs:
     """The records hold addresses of its arrays, so keep it for as long as they are in use."""
 
     def __init__(
         self,
-        store: Store,
+        store: Store | None,
         views: Sequence[Steps],
         mean_std: tuple[tuple[float, ...], tuple[float, ...]],
         dtype: str = "uint8",

@@ -33,6 +33,11 @@ _Code = list[float]
 _CHANCE = _Between(0, 1)
 
 
+@dataclass(frozen=True)
+class GivenCrop(geometry.CenterCrop):
+    """A first step whose place in the image is set in the job, for each image anew."""
+
+
 class _Unsupported(Exception):
     pass
 
@@ -167,7 +172,7 @@ def first_unsupported(steps: Steps) -> Step | None:
 
 
 def _opening(steps: Steps) -> tuple[dict[str, float], Steps]:
-    """The first step is done straight from the stored image, if it resizes."""
+    """The first step is done straight from the stored image, if it resizes or is a given crop."""
     size: Any
     match steps:
         case (geometry.RandomResizedCrop(size, scale, ratio, mode), *rest):
@@ -179,6 +184,8 @@ def _opening(steps: Steps) -> tuple[dict[str, float], Steps]:
             fields, size = {"opening": layout.SHORT_SIDE, "short_side": short_side}, 0
         case (geometry.Resize(size, mode), *rest):
             fields = {"opening": layout.STRETCHED}
+        case (GivenCrop(size), *rest):
+            fields, mode = {"opening": layout.GIVEN_BOX}, "nearest"
         case _:
             return {}, steps
     rows, columns = sides(size)

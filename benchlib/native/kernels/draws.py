@@ -9,6 +9,7 @@ from benchlib.native.kernels.layout import (
     BICUBIC,
     BILINEAR,
     EITHER,
+    GIVEN_BOX,
     NEAREST,
     RANDOM_BOX,
     SHORT_SIDE,
@@ -105,6 +106,10 @@ def axes_of(job: Any, sample: int, height: int, width: int) -> tuple[Axis, Axis]
         scale, ratio = (job.scale_low, job.scale_high), (job.ratio_low, job.ratio_high)
         top, left, rows, columns = random_box(job, sample, np.int64(0), height, width, scale, ratio)
         return stretched(top, rows, job.rows, filter), stretched(left, columns, job.columns, filter)
+    if job.opening == GIVEN_BOX:
+        return stretched(job.top, job.rows, job.rows, filter), stretched(
+            job.left, job.columns, job.columns, filter
+        )
     rows, columns = (job.rows, job.columns) if job.opening == STRETCHED else (height, width)
     if job.opening == SHORT_SIDE:
         rows, columns = with_short_side(height, width, job.short_side)

@@ -25,7 +25,7 @@ DONE, UNUSUAL, CUT_SHORT, OTHER_SHAPE, TOO_SMALL = 0, -1, -2, -3, -4
 
 BILINEAR, BICUBIC, NEAREST, EITHER = range(4)  # in the order of `geometry.INTERPOLATIONS`
 # How a job starts. It decodes only what this needs.
-AS_STORED, RANDOM_BOX, SHORT_SIDE, STRETCHED = range(4)
+AS_STORED, RANDOM_BOX, SHORT_SIDE, STRETCHED, GIVEN_BOX = range(5)
 
 # A *program* has the steps after that, as float64. An instruction is an operation, the number of its
 # arguments, and three numbers for each: (low, high, 0) for anything between the two, or (start, 0, count)
@@ -42,7 +42,10 @@ EXACT, NEAREST_PIXEL, WHOLE_PIXELS = range(3)  # how a shift is rounded
 NO_NOISE, NOISE_PER_BOX, NOISE_PER_PIXEL = range(3)
 NORMAL_VALUES = 4096  # quantiles of the standard normal distribution, from which noise is drawn
 
+# Where a job may stop early. Two of these give numbers in place of an image:
 READING, INDEXING, DECODING = 1, 2, 3
+CHECKING = 4  # a whole baseline JPEG's height, width, channels and EXIF orientation
+CROPPING = 5  # the address of the given box's first RGB pixel, and the bytes from one row to the next
 
 FLOAT32, FLOAT16, BFLOAT16, UINT8 = range(4)
 BLOCK = 48  # values that are normalised together: whole vectors, and whole pixels
@@ -67,11 +70,13 @@ _WHOLE_NUMBERS = (
     "views",  # how many jobs there are, in a row, for each sample
     # The first step gives `rows` and `columns`, or where those are 0, all that it has resized.
     "opening", "rows", "columns", "short_side", "interpolation",
+    "top", "left",  # of a given box
     # The later steps: `flip`, `pad` and `rotate`, or else `flip` and a program.
     "pad", "program", "tables",
     # The source.
     "file", "folder", "folder_size", "exif", "most_pixels",
-    "stops_after",  # 0, or READING, INDEXING or DECODING
+    "orientation",  # how a JPEG is turned where `exif` is 0, by EXIF's numbers
+    "stops_after",  # 0 for the whole way
     # Addresses of C functions, or 0. Compiled code that had them built in could not be cached.
     *(name for names in FUNCTIONS.values() for name in names),
 )  # fmt: skip

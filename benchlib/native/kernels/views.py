@@ -6,7 +6,7 @@ import numpy as np
 
 from benchlib.native.kernels import interpreter
 from benchlib.native.kernels.draws import FLIP, Axis, axes_of, span_of, uniform
-from benchlib.native.kernels.layout import DONE, JOB, OTHER_SHAPE
+from benchlib.native.kernels.layout import CROPPING, DONE, JOB, OTHER_SHAPE
 from benchlib.native.kernels.pixels import (
     Canvas,
     Picture,
@@ -110,6 +110,9 @@ def _draw(
 @kernel
 def draw(task: Task, picture: Picture, sides: Sides, scratch: int, end: int) -> int:
     """A positive outcome is the `end` that it needs."""
+    if job_at(task.jobs).stops_after == CROPPING:
+        job, found = job_at(task.jobs), longs_at(longs_at(task.dests)[0])
+        found[0], found[1] = picture.origin + job.top * picture.row_step + 3 * job.left, picture.row_step
     for view in range(0 if job_at(task.jobs).stops_after else job_at(task.jobs).views):
         job = view_of(task.jobs, view)
         down, across = _axes(job, task.draws, sides)

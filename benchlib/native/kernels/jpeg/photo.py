@@ -11,6 +11,7 @@ from benchlib.native.kernels.jpeg.orientation import UNSURE, as_stored, moves_of
 from benchlib.native.kernels.jpeg.scan import open_scan, scan_bytes
 from benchlib.native.kernels.layout import (
     BY_TURBO,
+    CHECKING,
     DONE,
     INDEXING,
     NEAREST,
@@ -19,7 +20,7 @@ from benchlib.native.kernels.layout import (
     UNUSUAL,
 )
 from benchlib.native.kernels.pixels import Picture, aligned
-from benchlib.native.kernels.simd import call_for_int, inlined, int64, job_at, kernel
+from benchlib.native.kernels.simd import call_for_int, inlined, int64, job_at, kernel, longs_at
 from benchlib.native.kernels.views import Sides, Task
 
 # A photo is scaled down while it is decoded only as far as leaves this much shrinking to the antialiasing.
@@ -73,6 +74,15 @@ def _by_itself(
     scan = open_scan(header, jpeg, size, addresses, free)
     if not scan.size:
         return UNUSUAL
+    if job.stops_after == CHECKING:
+        found = longs_at(longs_at(task.dests)[0])
+        found[0], found[1], found[2], found[3] = (
+            header.height,
+            header.width,
+            header.components,
+            header.orientation,
+        )
+        return DONE
     index, sides = (
         index_for(scan, thread[SLOTS_FILE] >= 0, record),
         _sides(task, orientation, header.height, header.width),
@@ -112,7 +122,7 @@ def draw(task: Task, thread: Any, jpeg: int, size: int, free: int, end: int) -> 
     if free + ADDRESSES_BYTES > end:
         return free + ADDRESSES_BYTES
     header = read_header(jpeg, size, free)
-    orientation = header.orientation if job.exif else int64(1)
+    orientation = header.orientation if job.exif else max(job.orientation, int64(1))
     if not header.scan or orientation == UNSURE or header.height * header.width > job.most_pixels:
         return UNUSUAL
     if header.components:
@@ -120,7 +130,7 @@ def draw(task: Task, thread: Any, jpeg: int, size: int, free: int, end: int) -> 
         if outcome != UNUSUAL:
             return outcome
     # Whatever looked damaged above is left to Python, which looks at all of it.
-    handle = 0 if header.components or job.stops_after == INDEXING else turbo.new_decoder(job)
+    handle = 0 if header.components or job.stops_after in (INDEXING, CHECKING) else turbo.new_decoder(job)
     if not handle:
         return UNUSUAL
     outcome = _by_turbo(task, handle, header.scan, orientation, jpeg, size, free, end)
