@@ -197,11 +197,32 @@ def _write_values(target: Target, line: int, count: int, position: int, terms: i
             copy(dest, line, 4 * count)
 
 
+@inlined
+def _write_float_planes(target: Target, line: int, count: int, position: int) -> None:
+    """The usual case of planes, in one pass."""
+    for channel in range(3):
+        terms, dest = (
+            target.terms + (1 + channel) * _TERMS_BYTES,
+            target.address + 4 * (channel * target.pixels + position),
+        )
+        scale, shift = load16(terms), load16(terms + 4 * BLOCK)
+        streams = target.streams != 0 and dest % 64 == 0
+        for at in range(0, 4 * count, 64):
+            values = times_plus(rounded(every_third(line + 3 * at + 4 * channel)), scale, shift)
+            if streams:
+                stream(dest + at, values)
+            else:
+                store(dest + at, values)
+
+
 @kernel
 def write_pixels(target: Target, line: int, count: int, position: int, spare: int) -> None:
     """`line` holds `count` RGB pixels, which go to `position` on. It and `spare` are overwritten."""
     if target.channels == 3 and not target.planar:
         _write_values(target, line, 3 * count, 3 * position, target.terms)
+        return
+    if target.channels == 3 and target.dtype == FLOAT32 and count % 16 == 0:
+        _write_float_planes(target, line, count, position)
         return
     for channel in range(target.channels):
         for at in range(0, 4 * count, 64):
