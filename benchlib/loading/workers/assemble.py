@@ -16,7 +16,7 @@ from benchlib.base.randomness import callers_randomness_kept, seed_all
 from benchlib.data.decoding.decode import to_array
 from benchlib.data.samples import Samples
 from benchlib.loading.finish import AsGiven
-from benchlib.loading.workers.pipeline_generators import PipelineGenerators
+from benchlib.transforms.pipeline_generators import PipelineGenerators
 
 Hook = Callable[[Any], Any]
 

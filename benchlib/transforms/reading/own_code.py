@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from types import CodeType, FunctionType, MethodType, ModuleType
@@ -14,21 +14,27 @@ _DEPTH = 12
 
 
 @dataclass(frozen=True)
-class _Albumentations:
+class OnPictures:
+    """An albumentations pipeline or step, as a function of a PIL image."""
+
     pipeline: Any
 
-    def __call__(self, picture: Any) -> Any:
-        image = self.pipeline(image=np.array(picture))["image"]
+    def call_with(self, run: Callable[[dict[str, Any]], Any], picture: Any) -> Any:
+        """Returns the image that `run` makes of the pipeline's keywords."""
+        image = run({"image": np.array(picture)})["image"]
         return np.atleast_3d(image) if isinstance(image, np.ndarray) else image
+
+    def __call__(self, picture: Any) -> Any:
+        return self.call_with(lambda data: self.pipeline(**data), picture)
 
 
 def callable_on_pictures(part: Any) -> Any:
     theirs = any(kind.__module__.startswith("albumentations.") for kind in type(part).__mro__)
-    return _Albumentations(part) if theirs else part
+    return OnPictures(part) if theirs else part
 
 
 def name_of(part: Any) -> str:
-    if isinstance(part, _Albumentations) or callable_on_pictures(part) is not part:
+    if isinstance(part, OnPictures) or callable_on_pictures(part) is not part:
         return f"albumentations' {type(getattr(part, 'pipeline', part)).__name__}"
     return getattr(part, "__name__", type(part).__name__)
 

@@ -15,8 +15,8 @@ from benchlib.transforms.reading.of_torchvision import Unknown, floats, require
 from benchlib.transforms.steps import Steps, shape_after
 
 _READERS = {"torchvision": of_torchvision.READERS, "timm": of_timm.READERS}
-_TO_FLOATS = ("ToTensor", "MaybeToTensor")
-_TO_BYTES = ("PILToTensor", "ToImage", "MaybePILToTensor")
+TO_FLOATS = ("ToTensor", "MaybeToTensor")
+TO_BYTES = ("PILToTensor", "ToImage", "MaybePILToTensor")
 _EXACT = ("CenterCrop", "RandomCrop", "Pad", "RandomHorizontalFlip", "RandomVerticalFlip", "RandomErasing")
 _MAGNIFYING = ("RandomEqualize", "RandomAutocontrast", "RandomSolarize", "RandomPosterize")
 _MOST_RECOLOURINGS = 2  # of a tensor. Each is up to a level darker than of a picture
@@ -41,6 +41,22 @@ def _is_altered(part: Any) -> bool:
     return bool(has_hooks) or any(callable(vars(part)[name]) for name in own if hasattr(type(part), name))
 
 
+def parts_of_preset(preset: Any) -> list[Any]:
+    """Returns transforms that do what the `transforms()` of torchvision's classifier weights do."""
+    import torch
+    from torchvision import transforms
+    from torchvision.transforms import v2
+
+    return [
+        transforms.Resize(preset.resize_size, preset.interpolation, antialias=preset.antialias),
+        transforms.CenterCrop(preset.crop_size),
+        v2.ToImage(),
+        v2.ToPureTensor(),
+        transforms.ConvertImageDtype(torch.float32),
+        transforms.Normalize(preset.mean, preset.std),
+    ]
+
+
 def flattened(transform: Any) -> Iterator[Any]:
     kind = type(transform)
     if _is_altered(transform):
@@ -49,6 +65,8 @@ def flattened(transform: Any) -> Iterator[Any]:
         yield from (part for each in transform.transforms for part in flattened(each))
     elif (kind.__module__, kind.__name__) == ("torch.nn.modules.container", "Sequential"):
         yield from (part for each in transform for part in flattened(each))
+    elif known_name(transform) == "ImageClassification":
+        yield from parts_of_preset(transform)
     elif (kind.__module__, kind.__name__) != ("torch.nn.modules.linear", "Identity"):
         yield transform
 
@@ -85,11 +103,11 @@ class SoFar:
 
     def _then(self, part: Any) -> "SoFar":
         name = known_name(part)
-        if name in _TO_FLOATS or name in _TO_BYTES:
+        if name in TO_FLOATS or name in TO_BYTES:
             if self.form != "picture":
                 require(name == "ToImage" or name.startswith("Maybe"))
                 return self
-            return replace(self, form="floats" if name in _TO_FLOATS else "bytes")
+            return replace(self, form="floats" if name in TO_FLOATS else "bytes")
         if name in ("ToDtype", "ConvertImageDtype"):
             return self._in_dtype(str(part.dtype), getattr(part, "scale", True))
         if name == "Normalize":

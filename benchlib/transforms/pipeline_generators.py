@@ -19,7 +19,8 @@ _MOST_ITEMS = 100  # that are looked at in a list, which may have one for each s
 _INSTALLED = ("site-packages", "dist-packages", os.path.dirname(os.__file__))
 
 
-def _is_users(module_name: str | None) -> bool:
+def is_users(module_name: str | None) -> bool:
+    """Returns True for a module that is neither installed nor part of Python."""
     if module_name in sys.builtin_module_names:
         return False
     file = getattr(sys.modules.get(module_name or ""), "__file__", None) or ""
@@ -42,8 +43,8 @@ def _held_by_function(function: FunctionType) -> Iterator[Any]:
     names = set(_names_in(function.__code__))
     for value in [function.__globals__[name] for name in sorted(names & function.__globals__.keys())]:
         if isinstance(value, ModuleType):
-            yield from (vars(value).get(name) for name in sorted(names) if _is_users(value.__name__))
-        elif _is_users(function.__module__) or not isinstance(value, FunctionType | type):
+            yield from (vars(value).get(name) for name in sorted(names) if is_users(value.__name__))
+        elif is_users(function.__module__) or not isinstance(value, FunctionType | type):
             yield value
 
 
@@ -58,7 +59,7 @@ def _held_by(value: Any) -> Iterator[Any]:
         yield from islice(value.values() if isinstance(value, Mapping) else value, _MOST_ITEMS)
     elif isinstance(value, type):
         for kind in value.__mro__:
-            yield from vars(kind).values() if _is_users(kind.__module__) else ()
+            yield from vars(kind).values() if is_users(kind.__module__) else ()
     elif isinstance(value, staticmethod | classmethod):
         yield value.__func__
     elif not isinstance(value, ModuleType):
@@ -91,8 +92,14 @@ class PipelineGenerators:
     def seed(self, seed: int) -> None:
         if not self._pipelines:
             return
-        self._of_numpy.bit_generator.state = np.random.PCG64([seed, 1]).state
         self._of_python.seed(seed + (1 << 32))  # not the stream that `random` itself has
+        state = {"state": self._of_python.getrandbits(128), "inc": self._of_python.getrandbits(128) | 1}
+        self._of_numpy.bit_generator.state = {
+            "bit_generator": "PCG64",
+            "state": state,
+            "has_uint32": 0,
+            "uinteger": 0,
+        }
         for pipeline in self._pipelines:
             if getattr(pipeline, "py_random", None) is not self._of_python:
                 pipeline.set_random_state(self._of_numpy, self._of_python)
