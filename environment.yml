@@ -49,7 +49,7 @@ dependencies:
       - imagecodecs>=2025.3.30,<2028  # conda-forge's build would pull in dozens of image libraries
       - nvidia-dali-cuda120>=2,<3
       - timm>=1,<2
-      - import-linter>=2.6,<3
+      - import-linter>=2.18,<3
       - pyarrow>=17,<30
       - obstore>=0.12,<1
       - s3fs>=2025.3,<2028

@@ -1,0 +1,1 @@
+"""Images that a library has opened, and whose pixels are decoded only once something needs them."""
