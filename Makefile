@@ -53,11 +53,17 @@ lint: $(READY)
 # Tests run side by side, so a thread that spins while it waits takes time from another.
 test test-all durations: export OMP_WAIT_POLICY := passive
 test-all: MORE := --all
+test-all: .venv/.ray
 durations: MORE := --record-durations
 test test-all durations: lint
 	$(BIN)/python -m compileall -q benchlib benchmarks tests  # the tests start dozens of interpreters
 	$(BIN)/pytest --nbval --nbval-current-env --numprocesses auto --maxprocesses 4 --dist loadgroup \
 		--max-worker-restart 0 $(MORE) tests $(NOTEBOOKS)
+
+# Only one slow test needs Ray, which is large.
+.venv/.ray: $(READY)
+	$(BIN)/python -m pip install --quiet "ray[data]>=2.40,<3" "pillow>=11,<13"
+	touch $@
 
 # For a machine with a GPU, whose own $(PYTHON) it uses. docs/development.md lists the few libraries needed.
 test-gpu:

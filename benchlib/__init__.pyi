@@ -5,6 +5,7 @@ from .backends.custom import register_backend as register_backend
 from .base.errors import BenchlibError as BenchlibError
 from .bench.measure import measure as measure
 from .bench.runner import run as run
+from .compiled.compile import compile as compile
 from .data.formats.conversions import clear_cache as clear_cache
 from .data.formats.conversions import list_cache as list_cache
 from .data.formats.convert import convert as convert
