@@ -137,8 +137,8 @@ class Opaque(Samples):
 
     def image(self, index: int) -> NoReturn:
         raise BenchlibError(
-            f"This {self.path} runs as it is, so its images cannot be converted or checked. "
-            "Give it to load, diagnose or recommend, or give an ImageFolder."
+            f"This {self.path} reads its own data, so its images cannot be converted or shown. "
+            "Give it to load, verify, diagnose or recommend, or give its folder or table."
         )
 
     encoded = image

@@ -80,6 +80,9 @@ class ImageFiles(Samples):
     def stamp(self) -> str:  # type: ignore[override]
         return self._stats[2]
 
+    def chosen_rows(self) -> Any:
+        return self.names
+
     def relative_name(self, index: int) -> str:
         return os.fsdecode(self.names[self.name_ends[index] : self.name_ends[index + 1]])
 

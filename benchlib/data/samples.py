@@ -131,6 +131,10 @@ class Samples(ABC):
         """Those that its samples lie in, or below."""
         return [self.path]
 
+    def chosen_rows(self) -> Any:
+        """Returns what tells two tables in memory apart, whose `paths` are the same."""
+        return b""
+
     def keep_on_disk(self, cache: DiskCache) -> None:
         """For a remote source: what is fetched from now on goes there."""
         for path, _, _ in self.byte_ranges(0):

@@ -44,10 +44,11 @@ _numberings: list[_Use] = []
 
 def _use_of(loader: Any, samples: Samples, options: SourceOptions) -> _Use:
     whole = samples.given.whole if samples.given else samples
-    where = whole.names if isinstance(whole, ImageFiles) else [*map(str, whole.paths())]
     are_named = not all(name.isdecimal() for name in samples.classes) and not options.unlabelled
     numbers = {plain_spelling(name): n for n, name in enumerate(samples.classes)} if are_named else {}
-    images = digest(str(whole.paths()[0]), where, whole.x if not isinstance(whole, ImageFiles) else "")
+    images = digest(
+        [*map(str, whole.paths())], whole.chosen_rows(), whole.x if not isinstance(whole, ImageFiles) else ""
+    )
     return _Use(images, str(samples.path), samples.y, options, numbers, weakref.ref(loader))
 
 

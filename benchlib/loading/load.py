@@ -8,8 +8,8 @@ import torch
 from torch.utils.data import Dataset
 
 from benchlib.base.errors import BenchlibError
-from benchlib.data.datasets import OPAQUE, is_dataset, is_stream
-from benchlib.data.formats.location import Source
+from benchlib.data.datasets import OPAQUE, is_stream
+from benchlib.data.formats.location import Source, runs_as_dataset
 from benchlib.loading.arguments import COMMON
 from benchlib.loading.current_engine import CurrentEngine
 from benchlib.loading.earlier_loaders import check_against_earlier_loaders
@@ -157,7 +157,7 @@ def load(
     }
     given = {name: value for name, value in arguments.items() if name in COMMON or value is not None}
     seeds = Seeds.of(given.pop("seed"), given.pop("generator", None))
-    if is_dataset(source):
+    if runs_as_dataset(source, given | options):
         _check_says_its_order(source, given | options)
     current = CurrentEngine(source, backend, given | options, seeds)
     loader = Loader(current)

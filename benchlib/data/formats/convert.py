@@ -41,7 +41,7 @@ _AS_WITHOUT_CHUNKS = (("layout", "nhwc"), ("chunk", 1), ("compression", None))
 def _source_digest(where: Location, samples: Samples, reading: Mapping[str, Any]) -> str:
     """Returns what tells one source and split from another. More files in a folder leave it the same."""
     is_in_memory = bool(where.given_id or where.table_id)  # a Dataset or a DataFrame, which has no name
-    rows = samples.names if is_in_memory and isinstance(samples, ImageFiles) else b""
+    rows = samples.chosen_rows() if is_in_memory else b""
     files = [*map(str, where.files)] if where.is_list else []
     table = "" if is_in_memory or where.table is None else str(where.table)
     sides = samples.split, reading["val_fraction"], reading["group"]

@@ -4,7 +4,7 @@ import glob
 import math
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
 from pathlib import Path
@@ -17,6 +17,7 @@ from benchlib.data.datasets import OPAQUE, image_folder_in, is_dataset
 from benchlib.data.folder import walk
 from benchlib.data.formats.files import FILES
 from benchlib.data.formats.format import Format
+from benchlib.data.formats.hugging_face import ARROW, is_plain_dataset, is_saved_dataset
 from benchlib.data.formats.litdata import LITDATA
 from benchlib.data.formats.outputs import restore_earlier_shards
 from benchlib.data.formats.parquet import PARQUET, holds_images
@@ -54,6 +55,11 @@ class Location:
     is_list: bool = False  # of files, each of which the user named
 
     @property
+    def is_frame(self) -> bool:
+        """Whether it is a table in memory without named splits, whose rows the user chose."""
+        return self.table_id is not None and not isinstance(self.table, dict)
+
+    @property
     def is_remote(self) -> bool:
         """Whether its images are, which its table need not be."""
         return any(map(is_remote, [self.root or self.path, *self.files]))
@@ -69,10 +75,24 @@ def as_path(name: str, value: object) -> Path:
     return Path(value).expanduser().absolute()
 
 
+def is_in_memory(source: object) -> bool:
+    """Returns True for a DataFrame, and for a Hugging Face dataset that is read like a table."""
+    return tables.is_frame(source) or is_plain_dataset(source)
+
+
 def is_plain_source(source: object) -> bool:
     """Not a Dataset or a loader."""
     paths = source if isinstance(source, list | tuple) and source else [source]
-    return tables.is_frame(source) or all(isinstance(path, str | os.PathLike | RemotePath) for path in paths)
+    return is_in_memory(source) or all(isinstance(path, str | os.PathLike | RemotePath) for path in paths)
+
+
+def runs_as_dataset(source: Any, options: Mapping[str, Any]) -> bool:
+    """Returns True for a PyTorch Dataset. Hugging Face's plain one needs a `collate_fn` to be one."""
+    if is_plain_dataset(source):
+        return is_dataset(source) and (
+            options.get("collate_fn") is not None or options.get("batch_size", 1) is None
+        )
+    return is_dataset(source)
 
 
 def _without_braces(pattern: str) -> Iterator[str]:
@@ -192,7 +212,7 @@ def _of_files(path: Path, files: Sequence[Path], root: Path | None) -> Location:
     )
 
 
-def _of_dataset(dataset: Any, root: Source | None) -> Location:
+def locate_dataset(dataset: Any, root: Source | None) -> Location:
     if root is not None:
         raise BenchlibError("root= is for a dataset's name, and a Dataset knows where it is. Leave it out.")
     inner, kind = image_folder_in(dataset), type(dataset).__name__
@@ -204,8 +224,15 @@ def locate(source: Any, root: Source | None = None) -> Location:
     """Without `root`, a file or folder that has a dataset's name is taken for itself."""
     if isinstance(source, Location):
         return source
+    if is_plain_dataset(source):
+        if root is not None:
+            raise BenchlibError(
+                "root= is for a table, and a Hugging Face dataset holds its images. Leave it out."
+            )
+        name = type(source).__name__
+        return Location(Path(f"the {name}"), ARROW, name, table=source, table_id=id(source))
     if is_dataset(source):
-        return _of_dataset(source, root)
+        return locate_dataset(source, root)
     folder = None if root is None else as_path("root", root).resolve()
     if tables.is_frame(source):
         return Location(
@@ -231,6 +258,8 @@ def locate(source: Any, root: Source | None = None) -> Location:
         return _of_files(path, list(_files_matching(path)), folder)
     if (path := path.resolve()).suffix in LITDATA.suffixes:
         return Location(path, LITDATA.name, path.name, files=(path,))
+    if folder is None and is_saved_dataset(path):
+        return Location(path, ARROW, path.name)
     if shards := _data_files_in(path):
         return _of_files(path, shards, folder)
     if folder is not None:

@@ -75,7 +75,7 @@ def holds_images(path: Path) -> bool:
         return not all(_holds_no_bytes(parquet.metadata, column) for column in columns)
 
 
-def _class_names(schema: Any) -> dict[str, list[str]]:
+def class_names_in(schema: Any) -> dict[str, list[str]]:
     try:
         about = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
         features = about.get("info", {}).get("features", {})
@@ -177,7 +177,7 @@ class ParquetShards(Sharded):
                 if f"{self.x}.path" in (column.path for column in parquet.schema):
                     paths = parquet.read([f"{self.x}.path"], use_threads=False).flatten().column(0)
                     keys = paths.to_pandas().astype("string").fillna(keys)
-            return others.to_pandas(use_threads=False, ignore_metadata=True), keys, _class_names(schema)
+            return others.to_pandas(use_threads=False, ignore_metadata=True), keys, class_names_in(schema)
 
     def _check_sizes(self, metadata: Any, shard: Path) -> None:
         for number in range(metadata.num_row_groups):

@@ -14,6 +14,7 @@ from benchlib.data.first_look import check_bits, check_floats
 from benchlib.data.folder_source import folder_parts
 from benchlib.data.formats.file_source import file_parts
 from benchlib.data.formats.files import FILES
+from benchlib.data.formats.hugging_face import ARROW, dataset_parts
 from benchlib.data.formats.location import Location, Source, locate
 from benchlib.data.formats.table import FORMATS
 from benchlib.data.image_files import ImageFiles
@@ -45,6 +46,8 @@ def _table_parts(where: Location) -> SourceParts:
 
 
 def _parts_of(where: Location, options: SourceOptions) -> SourceParts:
+    if where.format == ARROW:
+        return dataset_parts(where.table, where.path)
     if where.table is not None:
         return _table_parts(where)
     if where.format == FILES.name:
@@ -91,7 +94,7 @@ def open_source(
     """Returns the labelled samples of one split. `given` has `SourceOptions` and `storage_options`."""
     source, given = connected(source, {**given, "root": root})
     where = locate(source, given.pop("root"))
-    options = replace(SourceOptions(split, **given), is_frame=is_frame(where.table))
+    options = replace(SourceOptions(split, **given), is_frame=where.is_frame)
     if where.format == OPAQUE:
         opaque = Opaque(where.given)
         opaque.split = split or "train"
