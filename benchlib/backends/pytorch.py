@@ -7,7 +7,6 @@ from typing import Literal
 from PIL import Image
 from torchvision import transforms
 
-from benchlib.base.errors import BenchlibError
 from benchlib.data.datasets import OPAQUE, Opaque, is_stream
 from benchlib.data.samples import ARRAYS, Samples
 from benchlib.loading.backend import Backend
@@ -46,10 +45,6 @@ def _loader(samples: Samples, settings: Settings, options: PytorchOptions) -> En
     if isinstance(samples, Opaque):
         kind = StreamLoader if is_stream(samples.dataset) else DatasetLoader
         return kind(samples, settings, options, options.collate_fn)
-    if options.collate_fn:
-        raise BenchlibError(
-            "collate_fn is for a Dataset of your own. For another source, use batch_transform."
-        )
     return PytorchLoader(samples, settings, options)
 
 

@@ -141,7 +141,7 @@ def expand(source: Source, backend: Any, options: Mapping[str, Any], *, baseline
         given["y"] = [Columns(options["y"])]
     if format == OPAQUE:
         raise BenchlibError(
-            f"This {type(source).__name__} runs as it is, so no other backend can load it. "
+            f"This {type(source).__name__} reads its own data, so there are no formats to compare. "
             "Give it to diagnose or recommend, or time its DataLoader with measure."
         )
     backends = chosen_backends(backend, format, options)

@@ -27,6 +27,10 @@ def describe(settings: Settings, compiles: bool) -> StepList:
         names += [f"Normalize(mean={recipe.mean}, std={recipe.std})" if recipe else "ToTensor()"] * normalises
         lines += [f"{start}{name}: {how}" for name in (*names, *(step for step in steps if step.on_floats))]
     lines += [f"{name_of(part)}: {OWN_CODE}" for part in (own.rest if own else ())]
+    if own and compiles and len(own.rest) > 1:
+        lines.append(
+            "Of those, torchvision's steps without chance run compiled where they get an 8-bit image."
+        )
     if own and own.disagrees:
         lines.append(f"{own.stopped_at} is not compiled, since it gave other pixels than the compiled step.")
     if recipe and settings.mixes:

@@ -17,7 +17,7 @@ from benchlib.data.formats.conversions import Conversion, converted
 from benchlib.data.formats.files import FILES
 from benchlib.data.formats.format import Format
 from benchlib.data.formats.hdf5.format import HDF5
-from benchlib.data.formats.location import Location, Source, locate
+from benchlib.data.formats.location import Location, Source, locate, locate_dataset, runs_as_dataset
 from benchlib.data.formats.source import open_source
 from benchlib.data.formats.storage import ImageStorage, Storage
 from benchlib.data.formats.table import FORMATS, storage_option_names
@@ -26,7 +26,6 @@ from benchlib.data.remote.connect import connected
 from benchlib.data.remote.disk_cache import DiskCache
 from benchlib.data.rows import Rows
 from benchlib.data.samples import Part, Samples
-from benchlib.data.tables import is_frame
 from benchlib.loading import arguments
 from benchlib.loading.arguments import COMMON, HOOKS, SHARED
 from benchlib.loading.backend import Backend, Options
@@ -91,7 +90,7 @@ class Plan:
         self.backend.check_available()
         self.backend.check_can_run(self.settings)
         if self.where.format == OPAQUE and not self.backend.reads(OPAQUE):
-            raise Unavailable(f"{self.backend.name} cannot run a {self.where.name}. Use backend='pytorch'.")
+            raise Unavailable(f"{self.backend.name} cannot run a {self.where.name}. Use backend='native'.")
         if self.source_options.columns and self.backend.owns_order:
             raise Unavailable(f"{self.backend.name} cannot deliver columns. Use backend='native'.")
         resolve_device(self.settings.device)
@@ -263,7 +262,8 @@ def make_plan(source: Source | Location, backend_name: str, options: Mapping[str
     own = {k: v for k, v in options.items() if k not in COMMON and (v is not None or k in _NONE_IS_A_VALUE)}
     if own.get("size") == "auto":
         del own["size"]
-    where = locate(source, common.pop("root"))
+    root = common.pop("root")
+    where = locate_dataset(source, root) if runs_as_dataset(source, options) else locate(source, root)
     if (context := own.pop("multiprocessing_context", None)) is not None:
         own["start_method"] = context if isinstance(context, str) else context.get_start_method()
     if is_unbatched := bool(where.given_id) and common["batch_size"] is None:
@@ -288,9 +288,11 @@ def make_plan(source: Source | Location, backend_name: str, options: Mapping[str
     _check_own_options(backend, own)
     storage_options = {name: own.pop(name) for name in storage_option_names() if name in own}
     follows_writer, format_asked = backend.options.of(own).follows_writer, "format" in own
-    if where.format == OPAQUE and storage_options:
+    if where.format == OPAQUE and (idle := storage_options or own.keys() & {"format", "order", "buffer_mb"}):
+        raise BenchlibError(f"A {where.name} reads its own data. Leave out {min(idle)}.")
+    if where.format != OPAQUE and "collate_fn" in own and backend.reads(OPAQUE):
         raise BenchlibError(
-            f"A {where.name} runs as it is, and is not converted. Leave out {min(storage_options)}."
+            "collate_fn is for a Dataset of your own. For another source, use batch_transform."
         )
     format = FORMATS[own.get("format") or backend.format_for(where.format, storage_options)]
     check_names(f"{format.name} option", storage_options, format.options.names())
@@ -307,7 +309,7 @@ def make_plan(source: Source | Location, backend_name: str, options: Mapping[str
         swmr=follows_writer,
         prefer_beton=needs_beton and not storage_options,
         is_chosen=bool(shared.keys() & {"subset", "sampler", "batch_sampler"}),
-        is_frame=is_frame(where.table),
+        is_frame=where.is_frame,
     )
     shuffle_given = common["shuffle"] is not None or "order" in own or "sampling" in shared
     only_evaluates = bool(where.given_id) and (common["shuffle"], common["split"], common["drop_last"]) == (

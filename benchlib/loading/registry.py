@@ -10,7 +10,6 @@ from typing import Any
 import torch
 
 from benchlib.base.errors import BenchlibError, check_choice
-from benchlib.data.datasets import OPAQUE
 from benchlib.loading.backend import Backend
 
 _DECLARED = (
@@ -46,9 +45,7 @@ def choose_backend(name: str, format: str, options: Mapping[str, Any]) -> Backen
     second = next((b for b in BACKENDS.values() if b.reads(format) and b.is_usual), native)
     given = {name: value for name, value in options.items() if value is not None}
     foreign = given.keys() & set(second.options.choices()) - set(native.option_names)
-    return (
-        second if format == OPAQUE or foreign or (second.takes(given) and not native.takes(given)) else native
-    )
+    return second if foreign or (second.takes(given) and not native.takes(given)) else native
 
 
 def import_plugins(modules: Iterable[str]) -> None:

@@ -61,7 +61,9 @@ def test_own_code_runs_in_workers_after_the_compiled_steps_and_follows_the_seed(
 
     transform = v1.Compose([v1.RandomResizedCrop(16), v1.RandomHorizontalFlip(), *FINISH, stamp])
     with benchlib.load(tree, transform=transform, workers=2, batch_size=4, persistent_workers=True) as loader:
-        assert [line.rpartition(": ")[2] for line in loader.steps] == ["compiled"] * 2 + ["your code"] * 3
+        assert [line.rpartition(": ")[2] for line in loader.steps[:-1]] == ["compiled"] * 2 + [
+            "your code"
+        ] * 3
         assert sorted(epoch_of(loader)) == list(range(COUNT))
         images = all_images(loader)
         loader.set_epoch(1)
@@ -125,13 +127,13 @@ def test_any_dataset_runs_as_it_is_with_its_collate_fn(tree):
     with benchlib.load(Scenes(), shuffle=True, batch_size=4, workers=2, collate_fn=list) as loader:
         items = [item for batch in loader for item in batch]
         assert sorted(int(item["image"].max()) for item in items) == list(range(10))
-        assert (loader.backend, list(loader.steps)) == ("pytorch", ["Scenes: your code"])
+        assert (loader.backend, loader.steps[0]) == ("native", "Scenes: your code")
     with benchlib.load(
         Shifted(tree, v1.Compose([*EVALUATE, v1.ToTensor()])), shuffle=True, workers=0
     ) as loader:
         assert all_images(loader).min() > 1
     with pytest.raises(BenchlibError, match="cannot run a Scenes"):
-        benchlib.load(Scenes(), shuffle=True, backend="native")
+        benchlib.load(Scenes(), shuffle=True, backend="hdf5")
     with pytest.raises(BenchlibError, match="image_size= has no effect"):
         benchlib.load(Scenes(), shuffle=True, image_size=8)
 

@@ -4,8 +4,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 from benchlib.base.errors import check_bool
+from benchlib.data.datasets import OPAQUE
 from benchlib.loading.backend import Backend
 from benchlib.loading.chunk_aware import ChunkOptions
+from benchlib.loading.workers.datasets import Collate
 from benchlib.loading.workers.loader import WorkerOptions
 from benchlib.native.program import first_unsupported
 
@@ -14,6 +16,7 @@ from benchlib.native.program import first_unsupported
 class NativeOptions(ChunkOptions, WorkerOptions):
     format: Literal["beton", "hdf5", "tar", "parquet"] | None = None
     jpeg_index: bool = True
+    collate_fn: Collate | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -28,6 +31,7 @@ NATIVE = Backend(
     first_unsupported=first_unsupported,
     tries_steps_with="benchlib.native.agreement:agrees",
     runs_own_code=True,
+    also_reads=(OPAQUE,),
     reads_urls=True,
     reads_any_format=True,
     takes_bands=True,

@@ -11,9 +11,11 @@ import torch
 
 from benchlib.backends.native import NativeOptions
 from benchlib.backends.native.bands import BandLoader, runs_in_threads
+from benchlib.backends.native.datasets import CompiledDatasetLoader, CompiledStreamLoader
 from benchlib.backends.native.own_code import OwnCodeLoader
 from benchlib.backends.native.threads import Order, Pending, ThreadedLoader
 from benchlib.base.parallel import spans
+from benchlib.data.datasets import Opaque, is_stream
 from benchlib.data.samples import Samples
 from benchlib.loading.engine import Batch, Engine
 from benchlib.loading.epochs import Batches
@@ -131,6 +133,9 @@ class NativeLoader(ThreadedLoader):
 
 
 def native_loader(samples: Samples, settings: Settings, options: NativeOptions) -> Engine:
+    if isinstance(samples, Opaque):
+        kind = CompiledStreamLoader if is_stream(samples.dataset) else CompiledDatasetLoader
+        return kind(samples, settings, options)
     if settings.own_code or not (samples.are_pictures or runs_in_threads(settings)):
         return OwnCodeLoader(samples, settings, options)
     if options.worker_init_fn:

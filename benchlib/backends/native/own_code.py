@@ -3,7 +3,8 @@
 import os
 from collections.abc import Iterator
 from contextlib import closing
-from functools import partial
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,10 @@ from torchvision.transforms import Compose
 
 from benchlib.backends.native import NativeOptions
 from benchlib.backends.native.threads import Order, ThreadedLoader
+from benchlib.backends.native.worker_context import WorkerContext
 from benchlib.base.parallel import call_off
+from benchlib.compiled.context import Context
+from benchlib.compiled.torchvision_parts import run_parts
 from benchlib.data.samples import Samples
 from benchlib.loading.epochs import Batches
 from benchlib.loading.settings import Settings
@@ -27,13 +31,30 @@ from benchlib.transforms.steps import Steps
 
 
 class OwnCodeWorker:
-    def __init__(self, assembler: Assembler, steps: Steps, keeps_index: bool) -> None:
+    """Runs the first steps straight from the source, and then the rest of the user's transform."""
+
+    def __init__(self, assembler: Assembler, steps: Steps, keeps_index: bool, in_worker: bool) -> None:
         self._assembler, self._steps, self._keeps_index = assembler, steps, keeps_index
+        self._in_worker = in_worker
         self._opened: tuple[int, Store, Jobs, Worker] | None = None
         assembler.samples.close()  # the processes that are about to start must not inherit an open file
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_opened": None}
+
+    @cached_property
+    def _context(self) -> Context:
+        context = WorkerContext(None) if self._in_worker else Context()
+        # No library is intercepted here, so there is no telling whether the user's code has set a seed.
+        context.draws_itself = dict.fromkeys(("torchvision", "timm"), "")
+        return context
+
+    @cached_property
+    def _compiled(self) -> Assembler:
+        if not self._assembler.samples.are_pictures:
+            return self._assembler
+        rest: Any = getattr(self._assembler.transform, "function", self._assembler.transform)
+        return replace(self._assembler, transform=partial(run_parts, rest.transforms, context=self._context))
 
     def _pictures(self, part: Part, seed: int, epoch: int) -> Iterator[Image.Image]:
         samples = self._assembler.samples
@@ -56,8 +77,11 @@ class OwnCodeWorker:
             items = self._pictures(Part(indices, draws, places, []), seed, epoch)
         else:
             items = map(samples.item_of, rows[0]) if rows else map(samples.item, indices.tolist())
-        with samples.fetching(() if rows else indices):
-            return self._assembler.batch(indices, sample_seeds(draws, seed, epoch), items)
+        context = self._context
+        context.start_batch(len(indices))
+        with samples.fetching(() if rows else indices), context.stacking(by_default_collate=True):
+            batch = self._compiled.batch(indices, sample_seeds(draws, seed, epoch), items)
+        return context.finished(batch)
 
     def __del__(self) -> None:
         if self._opened:
@@ -80,7 +104,9 @@ class OwnCodeLoader(ThreadedLoader):
         hooks = {"transform": rest, "target_transform": settings.target_transform}
         transform, target_transform = (processes.portable(name, hook) for name, hook in hooks.items())
         assembler = Assembler(samples, transform, target_transform, True, settings.delivers_as_given)
-        self._make_worker = partial(OwnCodeWorker, assembler, settings.steps, options.jpeg_index)
+        self._make_worker = partial(
+            OwnCodeWorker, assembler, settings.steps, options.jpeg_index, settings.workers > 0
+        )
         self._start_threads()
 
     def _task(self, epoch: int, order: Order) -> tuple[Any, ...]:

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import islice
 from typing import Any
@@ -21,20 +20,18 @@ from benchlib.loading.own_sampler import EpochTeller
 from benchlib.loading.settings import Settings
 from benchlib.loading.transfer import CudaSender
 from benchlib.loading.workers.loader import InProcesses, WorkerOptions
-from benchlib.loading.workers.pipeline_generators import PipelineGenerators
 from benchlib.loading.workers.pool import PREFETCH_FACTOR, start_worker
 from benchlib.order.epoch import sample_seeds
+from benchlib.transforms.pipeline_generators import PipelineGenerators
 
 Collate = Callable[[list[Any]], Any]
 
 
-@dataclass(frozen=True)
-class _Fetch:
+class Fetch:
     """Makes a batch as a DataLoader's worker does, with each sample's own seed."""
 
-    dataset: Any
-    collate: Collate
-    is_unbatched: bool
+    def __init__(self, dataset: Any, collate: Collate, is_unbatched: bool) -> None:
+        self.dataset, self.collate, self.is_unbatched = dataset, collate, is_unbatched
 
     @cached_property
     def _generators(self) -> PipelineGenerators:
@@ -44,24 +41,39 @@ class _Fetch:
         seed_all(seed)
         self._generators.seed(seed)
 
+    def _one(self, key: Any, seed: int) -> Any:
+        self._seed(seed)
+        return self.dataset[key]
+
+    def _together(self, keys: list[Any], seed: int) -> Any:
+        self._seed(seed)
+        return self.dataset.__getitems__(keys)
+
+    def _items(self, keys: list[Any], seeds: list[int]) -> Any:
+        if self.is_unbatched:
+            return self._one(keys[0], seeds[0])
+        if getattr(self.dataset, "__getitems__", None):
+            return self._together(keys, seeds[0])
+        return [self._one(key, seed) for key, seed in zip(keys, seeds, strict=True)]
+
     def batch(self, keys: list[Any], seeds: list[int]) -> Any:
         with callers_randomness_kept():
-            if getattr(self.dataset, "__getitems__", None) and not self.is_unbatched:
-                self._seed(seeds[0])
-                return self.collate(self.dataset.__getitems__(keys))
-            items = []
-            for key, seed in zip(keys, seeds, strict=True):
-                self._seed(seed)
-                items.append(self.dataset[key])
-            return self.collate(items[0] if self.is_unbatched else items)
+            return self.collate(self._items(keys, seeds))
+
+    def start_stream(self) -> None:
+        """Prepares a worker that iterates over the dataset."""
+
+    def collate_of_stream(self, items: Any) -> Any:
+        return self.collate(items)
 
 
-def _start_stream_worker(on_start: Callable[[int], None] | None, worker: int) -> None:
+def _start_stream_worker(fetch: Fetch, on_start: Callable[[int], None] | None, worker: int) -> None:
     info = get_worker_info()
     assert info
     PipelineGenerators(info.dataset).seed(info.seed % 2**32)
     if on_start:
         on_start(worker)
+    fetch.start_stream()
 
 
 class DatasetLoader(Engine):
@@ -78,9 +90,14 @@ class DatasetLoader(Engine):
             collate or (default_convert if settings.is_unbatched else default_collate),
         )
         self.batches_ahead, self.batches_per_cycle = processes.pace
-        self._fetch = processes.portable(
-            "Dataset", _Fetch(samples.dataset, self.collate_fn, settings.is_unbatched)
-        )
+        self._processes, self._options = processes, options
+        processes.portable("Dataset", self._new_fetch())  # refuses now what cannot be sent
+
+    def _new_fetch(self) -> Fetch:
+        return Fetch(self.samples.dataset, self.collate_fn, self.settings.is_unbatched)
+
+    def _new_worker(self) -> Any:
+        return self._processes.portable("Dataset", self._new_fetch())
 
     @property
     def steps(self) -> StepList:
@@ -92,12 +109,10 @@ class DatasetLoader(Engine):
             ("batch", self.keys_of(indices), some.tolist())
             for indices, some in zip(batches, seeds, strict=True)
         )
-        fetch = self._fetch
-        return self._pool.results(lambda: fetch, tasks, self.worker_seed(epoch))
+        return self._pool.results(self._new_worker, tasks, self.worker_seed(epoch))
 
     def restart_workers(self) -> None:
         self._pool.stop()
-        vars(getattr(self._fetch, "function", self._fetch)).pop("_generators", None)
 
     def _as_tensors(self, batch: Any) -> Any:
         return batch
@@ -130,19 +145,19 @@ class StreamLoader(DatasetLoader):
             self._arguments |= {
                 "prefetch_factor": options.prefetch_factor or PREFETCH_FACTOR,
                 "multiprocessing_context": options.start_method,
-                "worker_init_fn": partial(
-                    start_worker, os.getpid(), partial(_start_stream_worker, options.worker_init_fn)
-                ),
                 "timeout": options.timeout,
             }
 
     def _dataloader(self, epoch: int) -> DataLoader:
         """A new one for each epoch, so that its workers see the dataset's epoch and their own seeds."""
         seed = int(np.random.SeedSequence([self.settings.seed, epoch]).generate_state(1)[0])
+        fetch = self._new_fetch()
+        on_start = partial(_start_stream_worker, fetch, self._options.worker_init_fn)
         return DataLoader(
             self.samples.dataset,
             None if self.settings.is_unbatched else self.batch_size,
-            collate_fn=self.collate_fn,
+            collate_fn=fetch.collate_of_stream,
+            worker_init_fn=partial(start_worker, os.getpid(), on_start),
             generator=torch.Generator().manual_seed(seed),
             **self._arguments,
         )
