@@ -13,8 +13,8 @@ from torch.utils.data import DataLoader, RandomSampler, SequentialSampler, defau
 
 from benchlib.advice.pasting import Paster
 from benchlib.base.errors import BenchlibError, Unavailable, check_int
-from benchlib.data.datasets import image_folder_in, is_dataset, is_stream
-from benchlib.data.formats.location import Source, is_plain_source
+from benchlib.data.datasets import image_folder_in, is_stream
+from benchlib.data.formats.location import Source, is_plain_source, runs_as_dataset
 from benchlib.loading.load import load
 from benchlib.loading.plan import Plan, make_plan
 from benchlib.loading.ranks import cores_per_rank
@@ -35,7 +35,7 @@ def _is_batch(item: Any) -> bool:
 
 def has_samples(source: Any, options: Mapping[str, Any]) -> bool:
     """Whether it is a Dataset that must still be put into batches. One that can be iterated may have them."""
-    if not is_dataset(source):
+    if not runs_as_dataset(source, options):
         return False
     return "batch_size" in options or not isinstance(source, Iterable) or not _is_batch(next(iter(source), 0))
 
@@ -184,24 +184,14 @@ class Native:
     @classmethod
     def like(cls, own: DataLoader, workers: int) -> "Native":
         """Raises `Unavailable`, with the reason."""
-        if (folder := image_folder_in(own.dataset)) is None:
-            raise Unavailable(
-                f"A {type(own.dataset).__name__} runs as it is, and only an ImageFolder is read."
-            )
-        if not own.batch_size or folder.transform is None:
-            raise Unavailable("It needs a batch_size, and a Dataset with a transform.")
-        known = (
-            "batch_size",
-            "shuffle",
-            "sampler",
-            "drop_last",
-            "pin_memory",
-            "collate_fn",
-            "worker_init_fn",
-        )
-        arguments = {name: value for name, value in _arguments_of(own).items() if name in known}
-        if "sampler" not in arguments:
-            arguments.setdefault("shuffle", False)
+        arguments = {name: value for name, value in _arguments_of(own).items() if name != "num_workers"}
+        folder = image_folder_in(own.dataset)
+        if folder is not None and folder.transform is None and "collate_fn" not in arguments:
+            raise Unavailable("It needs a Dataset with a transform.")
+        if is_stream(own.dataset):  # each worker of which gives all of it, unless it sees to that
+            workers = own.num_workers
+        if not workers and folder is None:
+            raise Unavailable("It compiles a Dataset only in workers.")
         return cls(own, workers, {**arguments, "workers": workers})
 
     def __str__(self) -> str:

@@ -11,8 +11,9 @@ import torch
 from PIL import Image
 
 from benchlib.base import display, progress
-from benchlib.base.errors import WrongData, check_int, check_positive
+from benchlib.base.errors import BenchlibError, WrongData, check_int, check_positive
 from benchlib.base.signatures import takes_options_of
+from benchlib.data.datasets import OPAQUE
 from benchlib.data.decoding.decode import from_array, to_array
 from benchlib.data.formats.location import Source
 from benchlib.data.formats.storage import Storage
@@ -25,6 +26,7 @@ from benchlib.results.records import Verification
 from benchlib.transforms.as_torchvision import in_torchvision, view_in_torchvision
 from benchlib.transforms.recipe import Recipe
 from benchlib.verification.bands import check_bands
+from benchlib.verification.datasets import check_dataset
 from benchlib.verification.delivery import Epoch, collect, count_whole_epoch
 from benchlib.verification.judge import Judge, judge_of
 from benchlib.verification.pictures import colour_mismatch, identify, render, thumbnail
@@ -159,7 +161,6 @@ def _open(plan: Plan) -> Engine:
 def _check(plan: Plan, samples: int, seconds: float, judge: Judge | None) -> Verdict:
     source, settings = plan.source(), plan.settings
     storage = plan.storage(source)
-    source.encoded(0)  # a Dataset that cannot be looked into says so
     if not source.are_pictures:
         if judge:
             raise source.no_pictures("a judge")
@@ -230,6 +231,12 @@ def _check(plan: Plan, samples: int, seconds: float, judge: Judge | None) -> Ver
 
 def verify_plan(plan: Plan, samples: int, seconds: float, judge: Judge | None = None) -> Verdict:
     plan.check_available()
+    if plan.where.format == OPAQUE:
+        if judge:
+            raise BenchlibError(
+                "A judge cannot tell which part of a Dataset's samples it is for. Leave it out."
+            )
+        return Verdict(**vars(check_dataset(plan, samples)))
     source = plan.source()
     if source.used is not None:  # both sides of a carved file are checked, but no bad samples
         source = source.in_use() if source.skipped else copy.copy(source)
@@ -260,7 +267,8 @@ def verify(
     """Checks that `load` delivers the right batches with these arguments. The verdict is true if it does.
 
     Samples are recognised by their pixels. Each must come once, with its own label, in a well shuffled order,
-    and look as torchvision makes it. Probe images then check the augmentation.
+    and look as torchvision makes it. Probe images then check the augmentation. A Dataset of your own
+    is compared with itself, run untouched.
 
     Args:
         source: Whatever `load` takes.

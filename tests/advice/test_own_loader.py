@@ -81,7 +81,7 @@ def test_recommend_keeps_the_sampler_and_collate_fn_and_its_code_runs(tmp_path):
     for loader in (pasted(advice.code, mine=mine, as_tuples=as_tuples), advice.load()):
         assert loader.num_workers == pick["workers"]
         assert sorted(ids_from(loader)) == list(range(0, 400, 2))
-    assert "Scenes runs as it is" in advice.table.set_index("backend").loc["native", "reason"]
+    assert advice.table.set_index("backend").loc["native", "status"] == "ok"
     assert len(benchlib.read_results(tmp_path)) == len(advice.table)
 
 
