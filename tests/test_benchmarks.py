@@ -12,6 +12,7 @@ import pytest
 from benchmarks import (
     accuracy,
     copies,
+    datasets,
     hdf5,
     mnist,
     native,
@@ -136,3 +137,8 @@ def test_the_benchmark_of_copies(varied_tree, capsys):
 def test_the_benchmarks_of_trust(tree, capsys, check, printed):
     trust.main([str(tree), f"--check={check}", "--rounds=1", "--seconds=0.01", "--backends", "hdf5"])
     assert re.search(printed, capsys.readouterr().out)
+
+
+def test_the_benchmark_of_datasets(varied_tree, capsys):
+    datasets.main([str(varied_tree), "--rounds=1", "--memory"])
+    assert len(re.findall(r"ratio \d.*\n  memory: \d", capsys.readouterr().out)) == len(datasets.WORKLOADS)
