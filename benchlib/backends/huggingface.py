@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from benchlib.base.cache import cache_dir, derived
+from benchlib.base.digest import digest
 from benchlib.base.system import remove
 from benchlib.data.formats.parquet import ParquetShards
 from benchlib.data.local_files import download
 from benchlib.data.remote.disk_cache import downloads_folder
-from benchlib.data.samples import digest, file_stamp
+from benchlib.data.samples import file_stamp
 from benchlib.loading.backend import Backend
 from benchlib.loading.settings import Settings
 from benchlib.loading.stages import Stages

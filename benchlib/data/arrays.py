@@ -7,9 +7,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from benchlib.base.digest import digest
 from benchlib.data.decoding.decode import from_array
 from benchlib.data.extents import Extents, coding_of
-from benchlib.data.samples import ARRAYS, Samples, digest
+from benchlib.data.samples import ARRAYS, Samples
 from benchlib.data.targets import Targets
 
 

@@ -8,11 +8,12 @@ from pathlib import Path
 import numpy as np
 
 from benchlib.base.cache import cache_dir, derived
+from benchlib.base.digest import digest
 from benchlib.base.errors import BadImage, BenchlibError
 from benchlib.base.parallel import over_spans
 from benchlib.data.decoding.decode import check_intact, reads_heif
 from benchlib.data.left_out import keeping
-from benchlib.data.samples import Samples, digest
+from benchlib.data.samples import Samples
 
 _FILES_PER_TASK = 64
 _RULES_VERSION = 2  # raise it with any change to what counts as bad

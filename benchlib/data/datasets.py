@@ -8,9 +8,10 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from benchlib.base.digest import digest
 from benchlib.base.errors import BenchlibError
 from benchlib.data.image_files import ImageFiles
-from benchlib.data.samples import Samples, digest, spread
+from benchlib.data.samples import Samples, spread
 from benchlib.data.tables import is_frame
 from benchlib.data.targets import Targets
 

@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from benchlib.base.digest import digest
 from benchlib.base.errors import BenchlibError
 from benchlib.data.extents import Blocks, Extents
 from benchlib.data.image_files import ImageFiles
 from benchlib.data.remote.path import ByteRange
 from benchlib.data.rows import Rows
-from benchlib.data.samples import GivenRows, Samples, digest
+from benchlib.data.samples import GivenRows, Samples
 from benchlib.data.targets import Targets
 
 _MUST_AGREE = ("channels", "dtype", "row_shape", "layout", "are_encoded", "bits")

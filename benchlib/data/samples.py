@@ -13,6 +13,7 @@ from typing import Any, Self
 import numpy as np
 from PIL import Image
 
+from benchlib.base.digest import digest
 from benchlib.base.errors import BenchlibError, Unavailable
 from benchlib.data.decoding.decode import decode, to_array
 from benchlib.data.extents import Blocks, Extents
@@ -254,15 +255,6 @@ def name_hashes(names: Iterable[object]) -> np.ndarray:
     """Returns the first 32 bits of each name's SHA-256, which decide its side under `val_fraction`."""
     encoded = (str(name).encode(errors="surrogateescape") for name in names)
     return np.frombuffer(b"".join(hashlib.sha256(name).digest()[:4] for name in encoded), ">u4")
-
-
-def digest(*parts: object) -> str:
-    sha = hashlib.sha256()
-    for part in parts:
-        if isinstance(part, np.ndarray):
-            part = part.tobytes()
-        sha.update(hashlib.sha256(part if isinstance(part, bytes) else ascii(part).encode()).digest())
-    return sha.hexdigest()[:20]
 
 
 def file_stamp(path: Path) -> str:

@@ -9,11 +9,12 @@ import weakref
 from dataclasses import dataclass
 from typing import Any
 
+from benchlib.base.digest import digest
 from benchlib.base.errors import BenchlibError, excerpt
 from benchlib.data.class_names import plain_spelling
 from benchlib.data.image_files import ImageFiles
 from benchlib.data.options import SourceOptions
-from benchlib.data.samples import Samples, digest
+from benchlib.data.samples import Samples
 
 
 @dataclass(frozen=True, eq=False)

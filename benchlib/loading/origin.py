@@ -8,8 +8,9 @@ from typing import Any, overload
 import numpy as np
 import torch
 
+from benchlib.base.digest import digest
 from benchlib.data.datasets import Opaque
-from benchlib.data.samples import Samples, digest, spread
+from benchlib.data.samples import Samples, spread
 
 _NAMES_COMPARED = 20_000
 

@@ -15,9 +15,10 @@ from typing import Any
 import numpy as np
 
 from benchlib.base.cache import cache_dir, growing, has_room, read_note, write_note
+from benchlib.base.digest import digest
 from benchlib.base.errors import BenchlibError
 from benchlib.data.remote.disk_cache import downloads_folder
-from benchlib.data.samples import Samples, digest
+from benchlib.data.samples import Samples
 from benchlib.native.kernels import layout
 
 _VERSION = 1

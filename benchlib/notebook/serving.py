@@ -13,11 +13,12 @@ from urllib.parse import quote
 import numpy as np
 
 from benchlib.base.cache import cache_dir, derived
+from benchlib.base.digest import digest
 from benchlib.base.errors import check_int, check_positive
 from benchlib.base.parallel import over_spans
 from benchlib.data.formats.shards import ShardStorage
 from benchlib.data.formats.source import open_source
-from benchlib.data.samples import Samples, digest
+from benchlib.data.samples import Samples
 
 
 def _write_some(samples: Samples, folder: Path, span: range) -> None:

@@ -17,6 +17,7 @@ import h5py
 import numpy as np
 from numpy.lib.recfunctions import repack_fields
 
+from benchlib.base.digest import digest
 from benchlib.base.errors import BenchlibError, check_bool, check_choice, check_positive
 from benchlib.base.progress import Bar
 from benchlib.base.system import atomic
@@ -34,7 +35,6 @@ from benchlib.data.formats.location import Source, as_path
 from benchlib.data.formats.outputs import check_may_replace, mark_untouched, provenance
 from benchlib.data.formats.record import Record, read_record
 from benchlib.data.local_files import open_bytes
-from benchlib.data.samples import digest
 
 # benchlib's record goes into the user block, the bytes before the HDF5 data, so that it adds no attribute.
 _MARK = b"benchlib split "

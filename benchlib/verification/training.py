@@ -16,13 +16,14 @@ from scipy.stats import hypergeom
 
 from benchlib.base import progress
 from benchlib.base.cache import cache_dir, derived
+from benchlib.base.digest import digest
 from benchlib.base.errors import WrongData
 from benchlib.data.arrays import Arrays
 from benchlib.data.decoding.decode import to_array
 from benchlib.data.formats.conversions import converted
 from benchlib.data.formats.format import Format
 from benchlib.data.formats.table import FORMATS
-from benchlib.data.samples import Samples, digest
+from benchlib.data.samples import Samples
 from benchlib.loading.plan import Plan
 from benchlib.transforms.as_torchvision import view_in_torchvision
 from benchlib.transforms.geometry import RandomCrop

@@ -16,12 +16,12 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from benchlib.base.cache import cache_dir, derived
+from benchlib.base.digest import digest
 from benchlib.base.parallel import over_spans
 from benchlib.data.decoding.cut_jpeg import may_be_cut
 from benchlib.data.decoding.decode import open_image
 from benchlib.data.decoding.depth import is_deep
 from benchlib.data.image_files import ImageFiles
-from benchlib.data.samples import digest
 
 _FILES_PER_TASK = 1024
 _ENDINGS = {"JPEG": b"\xff\xd9", "MPO": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}

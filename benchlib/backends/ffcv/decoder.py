@@ -21,9 +21,9 @@ from ffcv.pipeline.compiler import Compiler
 from PIL import Image
 
 from benchlib.base.cache import cache_dir
+from benchlib.base.digest import digest
 from benchlib.base.system import swapped
 from benchlib.data.formats.beton import JPEG, Beton
-from benchlib.data.samples import digest
 from benchlib.transforms.geometry import Flip, PaddedCrop, RandomResizedCrop, ResizedCentreCrop, Rotate
 from benchlib.transforms.steps import Step
 

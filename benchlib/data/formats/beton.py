@@ -15,6 +15,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from PIL import Image
 
+from benchlib.base.digest import digest
 from benchlib.base.errors import BenchlibError
 from benchlib.base.parallel import ordered_map, spans
 from benchlib.base.progress import ConversionBar
@@ -29,7 +30,7 @@ from benchlib.data.listing import Listing
 from benchlib.data.local_files import FileVersions, open_bytes, read_at
 from benchlib.data.options import SourceOptions
 from benchlib.data.remote.path import ByteRange, fetching
-from benchlib.data.samples import Samples, digest, file_stamp
+from benchlib.data.samples import Samples, file_stamp
 from benchlib.data.targets import Targets
 
 JPEG, RAW = 0, 1

@@ -11,6 +11,7 @@ import numpy as np
 from PIL import Image
 
 from benchlib.base.cache import growing
+from benchlib.base.digest import digest
 from benchlib.base.errors import BenchlibError
 from benchlib.base.system import atomic
 from benchlib.data.columns import Column, Columns
@@ -21,7 +22,7 @@ from benchlib.data.listing import Listing
 from benchlib.data.local_files import FileVersions, download, open_bytes
 from benchlib.data.options import SourceOptions
 from benchlib.data.remote.disk_cache import downloads_folder
-from benchlib.data.samples import Samples, digest, file_stamp
+from benchlib.data.samples import Samples, file_stamp
 from benchlib.data.targets import Targets
 
 _CHUNK_BYTES = 64 << 20  # what LitData recommends

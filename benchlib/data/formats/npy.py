@@ -8,6 +8,7 @@ from typing import BinaryIO
 import numpy as np
 from numpy.lib import format as npy
 
+from benchlib.base.digest import digest
 from benchlib.base.errors import BenchlibError
 from benchlib.data.columns import Columns
 from benchlib.data.extents import Blocks, Extents, coding_of
@@ -18,7 +19,7 @@ from benchlib.data.local_files import FileVersions, changed, open_bytes, read_at
 from benchlib.data.options import SourceOptions
 from benchlib.data.remote.path import ByteRange
 from benchlib.data.rows import Rows
-from benchlib.data.samples import digest, file_stamp
+from benchlib.data.samples import file_stamp
 from benchlib.data.targets import Targets
 
 

@@ -9,10 +9,11 @@ import h5py
 import numpy as np
 
 from benchlib.base.cache import cache_dir, derived
+from benchlib.base.digest import digest
 from benchlib.base.errors import BenchlibError
 from benchlib.data.formats.location import as_path
 from benchlib.data.precision import Precision
-from benchlib.data.samples import digest, file_stamp
+from benchlib.data.samples import file_stamp
 from benchlib.data.tables import read_table
 from benchlib.regression.table_columns import TableColumns, other_columns
 

@@ -12,6 +12,7 @@ import h5py
 import numpy as np
 from PIL import Image
 
+from benchlib.base.digest import digest
 from benchlib.base.errors import BenchlibError
 from benchlib.base.parallel import SharedArray
 from benchlib.data.extents import Blocks, Extents, coding_of
@@ -36,7 +37,7 @@ from benchlib.data.meaning.decide import grown_targets
 from benchlib.data.options import SourceOptions
 from benchlib.data.remote.path import ByteRange
 from benchlib.data.rows import Rows
-from benchlib.data.samples import digest, file_stamp
+from benchlib.data.samples import file_stamp
 from benchlib.data.targets import Targets
 
 HASHES_ATTRIBUTE = "benchlib_name_hashes"  # in a file from elsewhere that `convert` has shuffled

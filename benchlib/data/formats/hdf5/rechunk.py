@@ -10,6 +10,7 @@ from typing import Any
 import h5py
 import numpy as np
 
+from benchlib.base.digest import digest
 from benchlib.base.errors import BenchlibError, check_int
 from benchlib.base.progress import Bar
 from benchlib.base.system import atomic, scratch
@@ -30,7 +31,7 @@ from benchlib.data.formats.hdf5.read import HASHES_ATTRIBUTE
 from benchlib.data.formats.outputs import check_may_replace, mark_untouched, provenance
 from benchlib.data.formats.record import Record, hashes_in, packed_hashes, read_record
 from benchlib.data.local_files import open_bytes
-from benchlib.data.samples import digest, name_hashes
+from benchlib.data.samples import name_hashes
 from benchlib.order.epoch import shuffled
 
 RECHUNKING = {"chunk", "compression", "preshuffle", "preshuffle_seed"}
