@@ -2,6 +2,7 @@
 
 import ctypes
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -32,9 +33,12 @@ def shared_fields() -> dict[str, Any]:
     return fields
 
 
+_without_source = cache(shared_fields)
+
+
 def _of_source(store: Store | None) -> dict[str, Any]:
     if store is None:
-        return shared_fields()
+        return _without_source()
     return shared_fields() | {
         "file": store.extents.file.fileno() if store.extents.file and not store.samples.is_remote else 0,
         "exif": store.samples.exif,

@@ -19,6 +19,16 @@ from benchlib.transforms.geometry import INTERPOLATIONS, Colour
 from benchlib.transforms.steps import Step, Steps, first_out_of_place, sides
 
 _PADDINGS = ("constant", "edge", "reflect", "symmetric")
+_OF_A_WINDOW = (
+    "top",
+    "left",
+    "box_rows",
+    "box_columns",
+    "resized_rows",
+    "resized_columns",
+    "rows_skipped",
+    "columns_skipped",
+)
 _IN_ONE_PASS = ((geometry.PaddedCrop,), (geometry.Flip,), (geometry.Rotate,))
 
 
@@ -36,6 +46,23 @@ _CHANCE = _Between(0, 1)
 @dataclass(frozen=True)
 class GivenCrop(geometry.CenterCrop):
     """A first step whose place in the image is set in the job, for each image anew."""
+
+
+@dataclass(frozen=True)
+class GivenWindow(geometry.CenterCrop):
+    """A first step that resizes a box of the image, and keeps `size` of that after the pixels `skipped`."""
+
+    box: tuple[int, int, int, int]  # top, left, height and width
+    resized: tuple[int, int]
+    skipped: tuple[int, int]
+    interpolation: str
+
+
+@dataclass(frozen=True)
+class GivenAffine(geometry.RandomAffine):
+    """An affine step that shifts by so many pixels. Each of its ranges holds one value."""
+
+    shift: tuple[float, float] = (0, 0)
 
 
 class _Unsupported(Exception):
@@ -132,6 +159,14 @@ class _Writer:
                 return self._maybe(probability, self.instruction(layout.MIRROR))
             case geometry.RandomVerticalFlip(probability):
                 return self._maybe(probability, self.instruction(layout.UPEND))
+            case GivenAffine(degrees, _, scale, shear):
+                moves = {
+                    "shift_x": step.shift[0],
+                    "shift_y": step.shift[1],
+                    "shear_x": shear[0],
+                    "shear_y": shear[2],
+                }
+                return self._warp(step, clockwise=degrees[0], scale=scale[0], **moves)
             case geometry.RandomAffine(degrees, (right, down), scale, shear):
                 return self._warp(
                     step,
@@ -184,6 +219,9 @@ def _opening(steps: Steps) -> tuple[dict[str, float], Steps]:
             fields, size = {"opening": layout.SHORT_SIDE, "short_side": short_side}, 0
         case (geometry.Resize(size, mode), *rest):
             fields = {"opening": layout.STRETCHED}
+        case (GivenWindow(size, box, resized, skipped, mode), *rest):
+            given = zip(_OF_A_WINDOW, (*box, *resized, *skipped), strict=True)
+            fields = {"opening": layout.GIVEN_WINDOW, **dict(given)}
         case (GivenCrop(size), *rest):
             fields, mode = {"opening": layout.GIVEN_BOX}, "nearest"
         case _:

@@ -6,11 +6,24 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import numpy as np
 from PIL import Image
 
 from benchlib.transforms.chance import draw_from
 from benchlib.transforms.geometry import BLACK, Colour, interpolating
 from benchlib.transforms.steps import Step
+
+
+def scale_hsv(image: Image.Image, gain: float, is_value: bool) -> Image.Image:
+    """Returns an RGB image with HSV's saturation or value multiplied, as far as that can go."""
+    pixels = np.asarray(image, np.float32).transpose(2, 0, 1).copy()
+    high, low = pixels.max(0), pixels.min(0)
+    factor = np.minimum(
+        gain, (255 if is_value else high) / np.maximum(high if is_value else high - low, 1e-6)
+    )
+    changed = pixels * factor + (0.5 if is_value else high - high * factor + 0.5)
+    return Image.fromarray(changed.clip(0, 255).astype(np.uint8).transpose(1, 2, 0))
+
 
 # Each takes `torchvision.transforms.functional`, the image and the amount.
 _OF_COLOUR: dict[str, Callable[..., Image.Image]] = {
@@ -18,6 +31,8 @@ _OF_COLOUR: dict[str, Callable[..., Image.Image]] = {
     "contrast": lambda f, image, factor: f.adjust_contrast(image, factor),
     "saturation": lambda f, image, factor: f.adjust_saturation(image, factor),
     "hue": lambda f, image, turn: f.adjust_hue(image, turn),
+    "hsv_saturation": lambda f, image, gain: scale_hsv(image, gain, is_value=False),
+    "hsv_value": lambda f, image, gain: scale_hsv(image, gain, is_value=True),
     "sharpness": lambda f, image, factor: f.adjust_sharpness(image, factor),
     "posterize": lambda f, image, bits: f.posterize(image, int(bits)),
     "solarize": lambda f, image, threshold: f.solarize(image, threshold),

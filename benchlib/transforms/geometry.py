@@ -7,7 +7,13 @@ from typing import Any
 from benchlib.transforms.chance import one_of
 from benchlib.transforms.steps import Shape, Step, Steps, sides
 
-INTERPOLATIONS = ("bilinear", "bicubic", "nearest", "random")  # "random" is timm's: one of the first two
+INTERPOLATIONS = (
+    "bilinear",
+    "bicubic",
+    "nearest",
+    "random",
+    "lanczos",
+)  # "random" is either of the first two
 CROP_FRACTION = 0.875
 Colour = tuple[int, int, int]
 Range = tuple[float, float]

@@ -17,7 +17,7 @@ def _runs(step: Step, shape: Shape | None) -> bool:
         case geometry.Flip() | geometry.RandomVerticalFlip() | GaussianBlur():
             return True
         case Change(what) if what not in MOVES:
-            return what != "hue"
+            return what != "hue" and not what.startswith("hsv")
         case Change() | geometry.RandomAffine():
             return bool(shape) and step.interpolation in ("nearest", "bilinear") and len({*step.fill}) == 1
         case geometry.RandomCrop(size, padding, fill, mode):
@@ -37,7 +37,11 @@ def _runs(step: Step, shape: Shape | None) -> bool:
 def opens(step: Step) -> bool:
     """Whether it can come first, and resize the decoded image."""
     sized = isinstance(step, geometry.RandomResizedCrop | geometry.ResizedCentreCrop | geometry.Resize)
-    return sized and step.shape_after(None) is not None and vars(step)["interpolation"] != "random"
+    return (
+        sized
+        and step.shape_after(None) is not None
+        and vars(step)["interpolation"] not in ("random", "lanczos")
+    )
 
 
 def _first_unsupported(steps: Steps) -> Step | None:

@@ -137,6 +137,20 @@ def _by_histogram(address: int, pixels: int, equalises: bool, tables: int) -> No
 
 
 @kernel
+def _scale_hsv(address: int, pixels: int, is_value: bool, gain: np.float32) -> None:
+    """Multiplies HSV's saturation or value, as far as it can go, and keeps the other two."""
+    data, tiny = bytes_at(address), _F(1e-6)
+    for i in range(pixels):
+        red, green, blue = _F(data[3 * i]), _F(data[3 * i + 1]), _F(data[3 * i + 2])
+        high, low = max(red, green, blue), min(red, green, blue)
+        factor = min(gain, (_F(255) if is_value else high) / max(high if is_value else high - low, tiny))
+        start = _F(0.5) if is_value else high - high * factor + _F(0.5)
+        data[3 * i] = cut_to_level(start + red * factor)
+        data[3 * i + 1] = cut_to_level(start + green * factor)
+        data[3 * i + 2] = cut_to_level(start + blue * factor)
+
+
+@kernel
 def change(canvas: Canvas, operation: int, amount: float) -> None:
     address, pixels = canvas.address, canvas.height * canvas.width
     if operation == layout.BRIGHTNESS:
@@ -147,6 +161,8 @@ def change(canvas: Canvas, operation: int, amount: float) -> None:
         _saturate(address, pixels, _F(amount))
     elif operation == layout.HUE:
         _turn_hue(address, pixels, np.int32(amount * 255))
+    elif operation == layout.HSV_SATURATION or operation == layout.HSV_VALUE:
+        _scale_hsv(address, pixels, operation == layout.HSV_VALUE, _F(amount))
     elif operation == layout.AUTOCONTRAST or operation == layout.EQUALIZE:
         _by_histogram(address, pixels, operation == layout.EQUALIZE, after(canvas))
     else:

@@ -10,6 +10,8 @@ from benchlib.native.kernels.layout import (
     BILINEAR,
     EITHER,
     GIVEN_BOX,
+    GIVEN_WINDOW,
+    LANCZOS,
     NEAREST,
     RANDOM_BOX,
     SHORT_SIDE,
@@ -110,6 +112,18 @@ def axes_of(job: Any, sample: int, height: int, width: int) -> tuple[Axis, Axis]
         return stretched(job.top, job.rows, job.rows, filter), stretched(
             job.left, job.columns, job.columns, filter
         )
+    if job.opening == GIVEN_WINDOW:
+        return (
+            Axis(float(job.top), float(job.box_rows), job.resized_rows, job.rows_skipped, job.rows, filter),
+            Axis(
+                float(job.left),
+                float(job.box_columns),
+                job.resized_columns,
+                job.columns_skipped,
+                job.columns,
+                filter,
+            ),
+        )
     rows, columns = (job.rows, job.columns) if job.opening == STRETCHED else (height, width)
     if job.opening == SHORT_SIDE:
         rows, columns = with_short_side(height, width, job.short_side)
@@ -121,7 +135,9 @@ def _reach(axis: Axis) -> float:
     """How far from its centre the filter takes source pixels."""
     if axis.filter == NEAREST:
         return 0.5
-    return max(1.0, axis.length / axis.resized) * (2 if axis.filter == BICUBIC else 1)
+    return max(1.0, axis.length / axis.resized) * (
+        3 if axis.filter == LANCZOS else 2 if axis.filter == BICUBIC else 1
+    )
 
 
 @inlined

@@ -1,5 +1,7 @@
 """What Python and the kernels tell each other."""
 
+from functools import lru_cache
+
 import numpy as np
 
 # A *place* is one row of int64 that says where a sample is and how it is stored. Its columns:
@@ -23,9 +25,9 @@ SLOT_BYTES = 16
 # What became of a sample. A positive outcome is the size of scratch memory that it needs.
 DONE, UNUSUAL, CUT_SHORT, OTHER_SHAPE, TOO_SMALL = 0, -1, -2, -3, -4
 
-BILINEAR, BICUBIC, NEAREST, EITHER = range(4)  # in the order of `geometry.INTERPOLATIONS`
+BILINEAR, BICUBIC, NEAREST, EITHER, LANCZOS = range(5)  # in the order of `geometry.INTERPOLATIONS`
 # How a job starts. It decodes only what this needs.
-AS_STORED, RANDOM_BOX, SHORT_SIDE, STRETCHED, GIVEN_BOX = range(5)
+AS_STORED, RANDOM_BOX, SHORT_SIDE, STRETCHED, GIVEN_BOX, GIVEN_WINDOW = range(6)
 
 # A *program* has the steps after that, as float64. An instruction is an operation, the number of its
 # arguments, and three numbers for each: (low, high, 0) for anything between the two, or (start, 0, count)
@@ -34,8 +36,8 @@ AS_STORED, RANDOM_BOX, SHORT_SIDE, STRETCHED, GIVEN_BOX = range(5)
     FINISH, STOP, SKIP_UNLESS, ERASE,
     RESIZE, RESIZED_CROP, CROP, MIRROR, UPEND, WARP,
     BRIGHTNESS, CONTRAST, SATURATION, HUE, GRAYSCALE, POSTERIZE, SOLARIZE, SOLARIZE_ADD, INVERT,
-    AUTOCONTRAST, EQUALIZE, SHARPNESS, BLUR,
-) = range(23)  # fmt: skip
+    HSV_SATURATION, HSV_VALUE, AUTOCONTRAST, EQUALIZE, SHARPNESS, BLUR,
+) = range(25)  # fmt: skip
 CONSTANT, EDGE, REFLECT, SYMMETRIC = range(4)  # what padding holds
 CENTRED, ANYWHERE, ANYWHERE_PADDED = range(3)  # where a crop lies. The last pads an image that is too small
 EXACT, NEAREST_PIXEL, WHOLE_PIXELS = range(3)  # how a shift is rounded
@@ -71,6 +73,8 @@ _WHOLE_NUMBERS = (
     # The first step gives `rows` and `columns`, or where those are 0, all that it has resized.
     "opening", "rows", "columns", "short_side", "interpolation",
     "top", "left",  # of a given box
+    # A given window: the box has this size, is resized to that, and the result starts after these.
+    "box_rows", "box_columns", "resized_rows", "resized_columns", "rows_skipped", "columns_skipped",
     # The later steps: `flip`, `pad` and `rotate`, or else `flip` and a program.
     "pad", "program", "tables",
     # The source.
@@ -95,6 +99,7 @@ JOB = np.dtype(
 )
 
 
+@lru_cache(64)
 def normalisation_terms(mean: tuple[float, ...], std: tuple[float, ...]) -> np.ndarray:
     """A block of factors and one of offsets: for RGB in turn, then for each channel alone."""
     terms = np.array([1 / (255 * np.resize(std, 3)), -np.resize(mean, 3) / np.resize(std, 3)], np.float32)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from benchlib.native.kernels.draws import Axis, centre_of, first_tap, span_of, taps_of
-from benchlib.native.kernels.layout import BICUBIC, BILINEAR, BLOCK, FLOAT32, NEAREST
+from benchlib.native.kernels.layout import BICUBIC, BILINEAR, BLOCK, FLOAT32, LANCZOS, NEAREST
 from benchlib.native.kernels.pixels import (
     Picture,
     Target,
@@ -75,6 +75,11 @@ def resize_bytes(down: Axis, across: Axis) -> int:
 
 @inlined
 def _weight(filter: int, distance: float) -> float:
+    if filter == LANCZOS:
+        angle = math.pi * distance
+        return (
+            1.0 if distance < 1e-6 else 3 * math.sin(angle) * math.sin(angle / 3) / angle**2 * (distance < 3)
+        )
     if filter != BICUBIC:
         return 1.0 if filter == NEAREST else max(0.0, 1 - distance)
     if distance < 1:
@@ -159,7 +164,7 @@ def _down_and_out(taps: int, weights: int, ring: Any, size: int, terms: int, des
 @kernel
 def resize(picture: Picture, down: Axis, across: Axis, mirrored: bool, target: Target, scratch: int) -> None:
     height, width, (origin, row_step) = down.count, across.count, picture
-    step, overshoots = floats_bytes(3 * width), down.filter == BICUBIC
+    step, overshoots = floats_bytes(3 * width), down.filter in (BICUBIC, LANCZOS)
     line, spare, ring = scratch, scratch + step, scratch + 2 * step
     (top, bottom), (left, right) = span_of(down), span_of(across)
     if down.length == down.resized and across.length == across.resized and not mirrored:

@@ -17,6 +17,7 @@ def _operation(op: Any) -> AugmentOp:
     require(
         (op.aug_fn, op.level_fn) == (auto_augment.NAME_TO_OP[op.name], auto_augment.LEVEL_TO_ARG[op.name])
     )
+    require(interpolation_of(op.kwargs["resample"]) != "lanczos")
     in_pixels = op.name in ("TranslateX", "TranslateY")
     return AugmentOp(
         op.name,

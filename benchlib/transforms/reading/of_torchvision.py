@@ -10,7 +10,7 @@ from benchlib.transforms.changes import Change
 from benchlib.transforms.erasing import RandomErasing
 from benchlib.transforms.steps import Shape, Step, check_size
 
-_PILLOW_MODES = {0: "nearest", 2: "bilinear", 3: "bicubic"}
+_PILLOW_MODES = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic"}
 
 # From a transform, and the level that 1 stands for in the image that it gets: 1 in 8 bits, 255 in floats.
 Reader = Callable[[Any, int], Step]
@@ -87,6 +87,7 @@ def _crop(t: Any, unit: int) -> Step:
 
 def _warping(t: Any, unit: int) -> dict[str, Any]:
     require(getattr(t, "center", None) is None and not getattr(t, "expand", False))
+    require(interpolation_of(t.interpolation) != "lanczos")
     return {"interpolation": interpolation_of(t.interpolation), "fill": colour_of(t.fill, unit)}
 
 

@@ -34,7 +34,7 @@ def magnifies_rounding(part: Any) -> bool:
     return known_name(part) in _MAGNIFYING
 
 
-def _is_altered(part: Any) -> bool:
+def is_altered(part: Any) -> bool:
     """Returns True for a step with a hook, or with a method of its own in place of its class's."""
     own = getattr(part, "__dict__", {})
     has_hooks = own.get("_forward_hooks") or own.get("_forward_pre_hooks")
@@ -59,7 +59,7 @@ def parts_of_preset(preset: Any) -> list[Any]:
 
 def flattened(transform: Any) -> Iterator[Any]:
     kind = type(transform)
-    if _is_altered(transform):
+    if is_altered(transform):
         yield transform
     elif known_name(transform) == "Compose":
         yield from (part for each in transform.transforms for part in flattened(each))
@@ -96,7 +96,7 @@ class SoFar:
     def then(self, part: Any) -> "SoFar":
         """Returns what the parts do with this one after them. Raises `Unknown` if no step does the same."""
         try:
-            require(not _is_altered(part))
+            require(not is_altered(part))
             return self._then(part)
         except (AttributeError, TypeError, ValueError, IndexError, BenchlibError) as error:
             raise Unknown from error  # a setting of a kind that no reader expects
@@ -131,7 +131,7 @@ class SoFar:
             return after
         require(channels <= self.channels)  # which v1 and v2 do differently
         # "Nearest" takes other pixels of a tensor than of a picture.
-        require("Resize" not in name or getattr(step, "interpolation", "") != "nearest")
+        require("Resize" not in name or getattr(step, "interpolation", "") not in ("nearest", "lanczos"))
         require(not (self.rounded and magnifies_rounding(part)))
         recoloured = self.recoloured + isinstance(step, ColorJitter | Grayscale | Sometimes)
         require(recoloured <= _MOST_RECOLOURINGS)
