@@ -51,6 +51,9 @@ dependencies:
       - timm>=1,<2
       - import-linter>=2.18,<3
       - pyarrow>=17,<30
+      - msgspec>=0.19,<1
+      - pycocotools>=2.0.8,<3
+      - pyyaml>=6,<7
       - obstore>=0.12,<1
       - s3fs>=2025.3,<2028
       - datasets>=4,<6

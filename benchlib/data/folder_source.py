@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from benchlib.base.errors import BenchlibError, counted, listed
 from benchlib.data.folder import (
@@ -24,6 +25,7 @@ from benchlib.data.options import SourceOptions
 from benchlib.data.tables import SUFFIXES
 
 _METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet", ROBOFLOW_TABLE)
+_NO_TARGET: dict[str, Any] = dict.fromkeys(("y", "target", "classes", "masks"))
 
 
 def _metadata_in(folder: Path) -> Path | None:
@@ -38,7 +40,7 @@ def _metadata_in(folder: Path) -> Path | None:
 
 def _described(table: Path, options: SourceOptions, with_samples: bool) -> Listing | None:
     """Lists a folder by its metadata table. Returns None where the folders alone say as much."""
-    is_asked = any(value is not None for value in (options.x, options.target, options.group))
+    is_asked = any(value is not None for value in (options.x, options.target, options.group, options.masks))
     is_asked = is_asked or options.y not in (None, FOLDER)
     try:
         listing = (
@@ -60,6 +62,13 @@ def _described(table: Path, options: SourceOptions, with_samples: bool) -> Listi
 
 def _list(source: Path, with_samples: bool, paths: Sequence[Path], options: SourceOptions) -> Listing:
     folder = paths[0]
+    if options.annotated_kind and not any(name in contents_of(folder).others for name in _METADATA):
+        for name in ("x", "y", "group", "columns"):
+            if getattr(options, name) is not None:
+                raise BenchlibError(f"{name}= chooses a column, and {folder} has no table. Leave it out.")
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", r"Taking the images .* passing over [\d,]+ \.txt files?\.$")
+            return list_folder(folder, replace(options, unlabelled=True, **_NO_TARGET), source)
     if (table := _metadata_in(folder)) and (listing := _described(table, options, with_samples)):
         return listing
     for name in ("x", "y", "target", "group", "columns"):

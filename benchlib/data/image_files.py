@@ -11,12 +11,13 @@ from typing import Any, Self
 import numpy as np
 from PIL import Image
 
+from benchlib.base.digest import digest
 from benchlib.base.errors import BadImage
 from benchlib.data.extents import Extents
 from benchlib.data.limits import MOST_SAMPLE_BYTES, check_sample_bytes
 from benchlib.data.local_files import changed, open_bytes
 from benchlib.data.remote.path import ByteRange, is_remote
-from benchlib.data.samples import Samples, digest
+from benchlib.data.samples import Samples
 from benchlib.data.targets import Targets
 
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from itertools import islice, repeat
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from benchlib.base.errors import BenchlibError, excerpt
+from benchlib.data.annotations.cells import MASK_FILES, Annotations, FileCells
 from benchlib.data.class_names import plain_spelling
 from benchlib.data.columns import Column, Columns
 from benchlib.data.folder import has_image_extension, subfolders
@@ -152,6 +153,7 @@ def _find_images(table: Table, options: SourceOptions, home: Path, is_root: bool
     """Unless `home` is given as the root, the images may also be up to two folders below it."""
     every = table.columns()
     named = {every.name_of("y", y) for y in np.atleast_1d(options.y or ()).tolist() if every.has(y)}
+    named |= {every.name_of("masks", options.masks)} if options.masks and every.has(options.masks) else set()
     columns = [name for name in table.names if name not in named]
     if options.x is not None:
         columns = [every.name_of("x", options.x)]
@@ -214,6 +216,17 @@ def list_table_labels(path: Path, options: SourceOptions) -> Listing:
     return _listing(table, x, _ids(table, x), options)
 
 
+def _masks_in(table: Table, home: Path, options: SourceOptions, column: str) -> Annotations | None:
+    if not table.columns().has(column):
+        return None
+    finder, column = _find_images(table, replace(options, x=column), home, is_root=False)
+    ids = _ids(table, column)
+    found = finder.find_all(ids)
+    names = [name or id for name, id in zip(found, ids, strict=True)]
+    files = ImageFiles.named(finder.root, names, Targets.unlabelled(len(names)))
+    return Annotations(MASK_FILES, FileCells(files), is_missing=np.array([name is None for name in found]))
+
+
 def list_table(source: Any, root: Path | None, options: SourceOptions) -> Listing:
     """Lists the images that a file or a DataFrame names."""
     table = read_table(source)
@@ -237,4 +250,5 @@ def list_table(source: Any, root: Path | None, options: SourceOptions) -> Listin
             f"{table.row(row)} names {excerpt(ids[row])}, which is not in {finder.root}"
         ),
         side=side_of(finder.root.name) if in_split else "",
+        masks_in=partial(_masks_in, table, home, options),
     )

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from benchlib.data.annotations.cells import Annotations
 from benchlib.data.columns import Columns
 
 if TYPE_CHECKING:
@@ -52,3 +53,5 @@ class Listing:
     # Gives a number for each row, which is equal for rows that name the same image.
     image_numbers: Callable[[], np.ndarray] | None = None
     side: str = ""  # a split that it hints at, which counts only where nothing else names one
+    annotations: Annotations | None = None  # where the format says which they are
+    masks_in: Callable[[str], Annotations | None] | None = None  # gives those in a column, if it has that one

@@ -8,7 +8,7 @@ from numbers import Real
 from benchlib.base.errors import BenchlibError, check_bool, check_choice, check_int
 from benchlib.data.class_names import checked_classes
 from benchlib.data.split_words import SPLITS
-from benchlib.data.targets import KINDS
+from benchlib.data.targets import ANNOTATED_KINDS, KINDS
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,8 @@ class SourceOptions:
     y: str | Sequence[str] | None = None
     unlabelled: bool = False
     target: str | None = None
+    masks: str | None = None
+    palette: Sequence[Sequence[int]] | None = None
     classes: Sequence[str] | None = None
     val_fraction: float | None = None
     group: str | None = None
@@ -55,6 +57,7 @@ class SourceOptions:
             object.__setattr__(self, "columns", tuple(map(str, names)))
         if self.classes is not None:
             object.__setattr__(self, "classes", checked_classes(self.classes))
+        self._check_masks()
         if self.unlabelled and (self.y is not None or self.target or self.classes):
             raise BenchlibError("With unlabelled=True, y, target and classes have no effect. Leave them out.")
         if self.val_fraction is None:
@@ -68,6 +71,33 @@ class SourceOptions:
             raise BenchlibError(
                 f"val_fraction carves 'train' and 'val'. Leave it out for split={self.split!r}."
             )
+
+    def _check_masks(self) -> None:
+        if self.masks is not None:
+            if not isinstance(self.masks, str | os.PathLike):
+                raise BenchlibError(
+                    f"masks={self.masks!r} is not valid. Give a folder, a pattern or a column."
+                )
+            if self.unlabelled or self.target not in (None, "mask"):
+                raise BenchlibError("With masks=, they are the target. Leave out target and unlabelled.")
+            object.__setattr__(self, "masks", os.fspath(self.masks))
+        if self.palette is not None:
+            try:
+                colours = tuple(tuple(check_int("palette", v, 0, 255) for v in rgb) for rgb in self.palette)
+            except TypeError:
+                colours = ()
+            if not colours or {*map(len, colours)} != {3}:
+                raise BenchlibError(
+                    "palette is not valid. Give each class's colour, as in [(0, 0, 0), (128, 0, 0)]."
+                )
+            object.__setattr__(self, "palette", colours)
+
+    @property
+    def annotated_kind(self) -> str | None:
+        """The kind of target, if masks, objects or captions were asked for."""
+        if self.masks is not None:
+            return "mask"
+        return self.target if self.target in ANNOTATED_KINDS else None
 
 
 _DERIVED = ("split", "swmr", "prefer_beton", "is_chosen", "is_frame")

@@ -8,9 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from benchlib.base.errors import BenchlibError, counted
+from benchlib.data.annotations.cells import Annotations, JoinedCells
 from benchlib.data.tag_rows import TagRows, ones_at
 
-KINDS = ("class", "multilabel", "float")
+ANNOTATED_KINDS = ("mask", "boxes", "instances", "text")
+KINDS = ("class", "multilabel", "float", *ANNOTATED_KINDS)
 
 
 def _whole_rows(values: np.ndarray) -> np.ndarray:
@@ -24,6 +26,8 @@ class Targets:
 
     values: np.ndarray  # or `TagRows`, which stand in for one
     classes: list[str]  # for several labels, one for each column. Floats have none
+    annotations: Annotations | None = None  # then `values` are each sample's row in those
+    annotated_kind: str = ""
 
     @classmethod
     def of_classes(cls, numbers: ArrayLike, names: Sequence[str]) -> "Targets":
@@ -35,7 +39,14 @@ class Targets:
 
     @property
     def kind(self) -> str:
+        if self.annotated_kind:
+            return self.annotated_kind
         return "class" if self.values.dtype.kind != "f" else "multilabel" if self.classes else "float"
+
+    @property
+    def follow_geometry(self) -> bool:
+        """Whether they are masks or objects, which must be cropped and flipped with their image."""
+        return self.annotated_kind not in ("", "text")
 
     @property
     def stamp(self) -> bytes:
@@ -71,6 +82,10 @@ class Targets:
         return np.where(self._distinct[places] == rows, places, -1)
 
     def __str__(self) -> str:
+        if self.annotated_kind:
+            named = sum(map(bool, self.classes))
+            things = {"mask": "masks", "text": "captions"}.get(self.kind, self.kind)
+            return f"with {things}" + (f" of {counted(named, 'class')}" if named else "")
         count = self.values[0].size if self.kind == "float" else len(self.classes)
         words = {
             "class": f"in {counted(count, 'class')}",
@@ -86,6 +101,14 @@ class Targets:
             raise BenchlibError(
                 f"The files of {where} have different kinds of target. Choose with y= or target=."
             )
+        if first := parts[0].annotations:
+            cells = JoinedCells([part.annotations.cells for part in parts if part.annotations])
+            rows = np.concatenate(
+                [start + part.values for start, part in zip(cells.starts, parts, strict=False)]
+            )
+            outlines = any(part.annotations and part.annotations.has_outlines for part in parts)
+            joined = replace(first, cells=cells, has_outlines=outlines, is_missing=None)
+            return replace(parts[0], values=rows, annotations=joined)
         if parts[0].kind == "multilabel":
             starts, ones = (
                 np.cumsum([0, *(len(part.values) for part in parts)]),

@@ -54,7 +54,7 @@ def open_image(data: bytes) -> Image.Image:
 
 
 @contextmanager
-def _naming(name: str, data: bytes) -> Iterator[None]:
+def naming_errors(name: str, data: bytes) -> Iterator[None]:
     """Turns any failure to decode into a `BadImage`."""
     try:
         yield
@@ -85,7 +85,7 @@ def decode(
     data: bytes, name: str, *, exif: bool = True, channels: int = 3, bits: int | None = None
 ) -> Image.Image:
     """Returns the picture in an image file's bytes. `name` is what errors call it."""
-    with _naming(name, data):
+    with naming_errors(name, data):
         image = open_image(data)
         if image.format == "TIFF" and bits != AS_PILLOW:
             tiff.check_one_picture(image)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from benchlib.base.cache import Entry, cache_dir, derived, discard, entries, size_of
+from benchlib.base.digest import digest
 from benchlib.data.formats.file_source import open_whole
 from benchlib.data.formats.format import Format
 from benchlib.data.formats.location import Source, as_path
@@ -15,7 +16,8 @@ from benchlib.data.formats.storage import Storage
 from benchlib.data.formats.writing import write, write_shards
 from benchlib.data.named.catalogue import DATASETS
 from benchlib.data.remote.connect import connected
-from benchlib.data.samples import Samples, digest
+from benchlib.data.samples import Samples
+from benchlib.data.targets import Targets
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -46,6 +48,8 @@ def _write_copy(source: Samples, format: Format, storage: Storage, path: Path) -
 
 
 def converted(source: Samples, format: Format, storage: Storage, folder: str = "converted") -> Conversion:
+    if source.targets.annotations:  # a copy for a backend holds each caption's row, which its loader looks up
+        source = source.with_targets(Targets.of_classes(source.labels, []), source.y)
     key = digest(NEWEST_VERSION, source.stamp, format.name, asdict(storage))
     entry = derived(
         cache_dir(folder) / f"{key}{(*format.suffixes, f'.{format.name}')[0]}",

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from benchlib.base.digest import digest
 from benchlib.base.errors import BenchlibError, check_bool, check_int
 from benchlib.base.system import atomic, flush_to_disk, writing
 from benchlib.data.formats.format import Format
@@ -32,7 +33,7 @@ from benchlib.data.formats.writing import write, write_shards
 from benchlib.data.image_files import ImageFiles
 from benchlib.data.options import SOURCE_OPTIONS, SourceOptions
 from benchlib.data.remote.connect import connected
-from benchlib.data.samples import Samples, digest
+from benchlib.data.samples import Samples
 from benchlib.data.split_words import SPLIT_OF_SIDE, side_of
 
 _AS_WITHOUT_CHUNKS = (("layout", "nhwc"), ("chunk", 1), ("compression", None))
@@ -44,8 +45,11 @@ def _source_digest(where: Location, samples: Samples, reading: Mapping[str, Any]
     rows = samples.chosen_rows() if is_in_memory else b""
     files = [*map(str, where.files)] if where.is_list else []
     table = "" if is_in_memory or where.table is None else str(where.table)
+    annotated = (
+        [str(where.path), samples.targets.kind, str(reading["masks"])] if samples.targets.annotations else []
+    )
     sides = samples.split, reading["val_fraction"], reading["group"]
-    return digest(str(samples.path), files, table, rows, samples.x, *sides)
+    return digest(str(samples.path), files, table, rows, samples.x, *sides, *annotated)
 
 
 def _record_in(format: Format, path: Path) -> Record:
@@ -118,6 +122,8 @@ def convert(
     y: str | Sequence[str] | None = None,
     unlabelled: bool = False,
     target: str | None = None,
+    masks: Source | None = None,
+    palette: Sequence[Sequence[int]] | None = None,
     classes: Sequence[str] | None = None,
     val_fraction: float | None = None,
     group: str | None = None,
@@ -159,7 +165,9 @@ def convert(
         x: The column, dataset or field with the images, where several could be.
         y: The one with the labels, a list of columns, or a second file.
         unlabelled: Takes every image as one class.
-        target: class, multilabel or float. By default it follows from the labels.
+        target: class, multilabel, float, mask, boxes, instances or text. By default it follows from the data.
+        masks: The folder or pattern of the images' masks, or their column in a table or shard.
+        palette: For masks in colours: the RGB of each class, in the order of their numbers.
         classes: The names of the classes in their order, in place of those that the source has.
         axes: nhwc or nchw, for an array whose shape does not tell.
         bits: How many bits of a 16-bit image are in use, such as 12.

@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from benchlib.base.digest import digest
 from benchlib.base.errors import BadImage, BenchlibError, listed
+from benchlib.data.annotations.cells import MASK_FILES, Annotations, FileCells
 from benchlib.data.extents import Extents
 from benchlib.data.formats.parquet import class_names_in
 from benchlib.data.limits import check_sample_bytes
@@ -18,7 +20,7 @@ from benchlib.data.meaning.parts import Part, parts_and_siblings
 from benchlib.data.options import SourceOptions
 from benchlib.data.remote.address import is_url
 from benchlib.data.remote.path import is_remote
-from benchlib.data.samples import Samples, digest
+from benchlib.data.samples import Samples
 from benchlib.data.split_words import side_of
 from benchlib.data.tables import Table
 from benchlib.data.targets import Targets
@@ -128,7 +130,9 @@ def _listing(dataset: Any, path: Path, options: SourceOptions) -> Listing:
             f"{path} has a transform. Give one split of it as the source, such as ds['train']."
         )
     images = _image_columns(dataset)
-    chosen = [name for name in images if (options.x or name).lower() == name.lower()]
+    chosen = [
+        name for name in images if (options.x or name).lower() == name.lower() and name != options.masks
+    ]
     if len(chosen) != 1:
         raise BenchlibError(
             f"Cannot tell the images in {path}. Choose with x= from: {listed(images) or 'none'}."
@@ -144,7 +148,15 @@ def _listing(dataset: Any, path: Path, options: SourceOptions) -> Listing:
     columns = Table(frame.reindex(range(len(dataset))), str(path)).columns(
         class_names=class_names_in(others.features.arrow_schema)
     )
-    return Listing(samples, columns, options.y)
+
+    def masks_in(column: str) -> Annotations | None:
+        return (
+            Annotations(MASK_FILES, FileCells(ArrowImages(dataset, path, column, options)))
+            if column in images
+            else None
+        )
+
+    return Listing(samples, columns, options.y, masks_in=masks_in)
 
 
 def dataset_parts(given: Any, path: Path) -> SourceParts:

@@ -15,6 +15,7 @@ from benchlib.base.errors import BenchlibError, listed
 from benchlib.data import tables
 from benchlib.data.datasets import OPAQUE, image_folder_in, is_dataset
 from benchlib.data.folder import walk
+from benchlib.data.formats.coco import COCO, is_coco
 from benchlib.data.formats.files import FILES
 from benchlib.data.formats.format import Format
 from benchlib.data.formats.hugging_face import ARROW, is_plain_dataset, is_saved_dataset
@@ -23,6 +24,8 @@ from benchlib.data.formats.outputs import restore_earlier_shards
 from benchlib.data.formats.parquet import PARQUET, holds_images
 from benchlib.data.formats.table import FORMATS, format_by_suffix, known_suffixes
 from benchlib.data.formats.tar import TAR
+from benchlib.data.formats.voc import VOC, is_voc
+from benchlib.data.formats.yolo import USUAL_NAME, YOLO, is_yolo
 from benchlib.data.limits import MOST_FILES_IN_BRACES
 from benchlib.data.local_files import open_bytes
 from benchlib.data.meaning.parts import with_sides
@@ -53,6 +56,7 @@ class Location:
     table_id: object = None
     root: Path | None = None  # of those images, if it was given
     is_list: bool = False  # of files, each of which the user named
+    layout: str = ""  # COCO, YOLO or VOC, whose annotations name the images
 
     @property
     def is_frame(self) -> bool:
@@ -196,6 +200,10 @@ def _format_of(path: Path) -> Format | None:
 def _of_files(path: Path, files: Sequence[Path], root: Path | None) -> Location:
     if len(set(files)) < len(files) or len({file.suffix.lower() for file in files}) > 1:
         raise BenchlibError(f"The files of {path} are of several kinds, or one comes twice. Name others.")
+    if len(files) == 1 and not is_remote(files[0]) and (is_coco(files[0]) or is_yolo(files[0])):
+        return Location(
+            files[0], FILES.name, files[0].name, root=root, layout=YOLO if is_yolo(files[0]) else COCO
+        )
     format, whole = _format_of(files[0]), files[0].resolve() if list(files) == [path] else None
     if format is None:
         if len(files) > 1:
@@ -258,6 +266,10 @@ def locate(source: Any, root: Source | None = None) -> Location:
         return _of_files(path, list(_files_matching(path)), folder)
     if (path := path.resolve()).suffix in LITDATA.suffixes:
         return Location(path, LITDATA.name, path.name, files=(path,))
+    if not is_remote(path) and (path / USUAL_NAME).is_file():
+        return Location(path / USUAL_NAME, FILES.name, path.name, root=folder, layout=YOLO)
+    if folder is None and not is_remote(path) and is_voc(path):
+        return Location(path, FILES.name, path.name, layout=VOC)
     if folder is None and is_saved_dataset(path):
         return Location(path, ARROW, path.name)
     if shards := _data_files_in(path):

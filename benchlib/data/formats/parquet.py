@@ -3,6 +3,8 @@
 import json
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
 from itertools import islice, pairwise
 from pathlib import Path
 from typing import Any
@@ -10,7 +12,18 @@ from typing import Any
 import numpy as np
 
 from benchlib.base.errors import BenchlibError
+from benchlib.data.annotations.cells import CAPTIONS, MASK_FILES, OBJECTS, Annotations
+from benchlib.data.columns import Columns
 from benchlib.data.extents import Blocks, Extents
+from benchlib.data.formats.annotated_copies import (
+    FIELDS,
+    as_recorded,
+    cached_masks,
+    captions_of,
+    cell_of,
+    from_cells,
+    recorded_holding,
+)
 from benchlib.data.formats.format import Format
 from benchlib.data.formats.record import Record, read_record
 from benchlib.data.formats.shards import Sharded, ShardStorage, image_files_in_turn
@@ -140,13 +153,23 @@ class ParquetShards(Sharded):
 
     def listing(self, options: SourceOptions) -> Listing:
         frame, class_names = vars(self).pop("_fields")
+        masks_in = partial(self._masks_in, options)
+        if holds := recorded_holding(self.record):
+            if holds == MASK_FILES:
+                annotations = as_recorded(self.record, masks_in(FIELDS[holds]))
+            else:
+                annotations = from_cells(self.record, frame[FIELDS[holds]])
+            return Listing(self, Columns(str(self.path), row_name=self.name), annotations=annotations)
         columns = self.columns(Table(frame, str(self.path)), "label", class_names)
         paths = self.keys.tolist()
         in_folders = any("/" in path for path in paths)
         folders = (
             Folders.of((path.rpartition("/")[0] for path in paths), is_tree=False) if in_folders else None
         )
-        return Listing(self, columns, options.y, folders)
+        return Listing(self, columns, options.y, folders, masks_in=masks_in)
+
+    def _masks_in(self, options: SourceOptions, column: str) -> Annotations:
+        return cached_masks(ParquetShards(self.path, self.shards, replace(options, x=column, masks=None)))
 
     def _read_columns(self, number: int, options: SourceOptions) -> tuple[Any, Any, dict[str, list[str]]]:
         """All but images, a key for each row, and the names of classes by column."""
@@ -157,7 +180,14 @@ class ParquetShards(Sharded):
         with _reading(shard), self.open_shard(number) as file:
             parquet = pyarrow.parquet.ParquetFile(file, pre_buffer=False)
             schema, images = parquet.schema_arrow, _image_columns(parquet.schema_arrow)
-            chosen = [name for name in images if (options.x or self.x or name).lower() == name.lower()]
+            noted = (schema.metadata or {}).get(b"benchlib")
+            self._records.append(read_record(noted, shard) if noted else {})
+            x = options.x or self.x or ("image" if recorded_holding(self._records[-1]) else "")
+            chosen = [
+                name
+                for name in images
+                if (x or name).lower() == name.lower() != (options.masks or "").lower()
+            ]
             if len(chosen) != 1:
                 listed = ", ".join(images or schema.names)
                 raise BenchlibError(f"Cannot tell the images in {shard}. Choose with x= from: {listed}.")
@@ -165,8 +195,6 @@ class ParquetShards(Sharded):
             self._metadata.append(parquet.metadata)
             self._check_sizes(parquet.metadata, shard)
             check_columns(file, parquet.metadata, shard, images.values())
-            noted = (schema.metadata or {}).get(b"benchlib")
-            self._records.append(read_record(noted, shard) if noted else {})
             with fetching(
                 _ranges_without(images.values(), parquet.metadata, shard) if self.is_remote else ()
             ):
@@ -248,6 +276,17 @@ def _label_column(targets: Targets) -> tuple[Any, dict[str, Any]]:
     """Its type in Arrow, and its feature in Hugging Face's words."""
     import pyarrow
 
+    if annotations := targets.annotations:
+        text = {"dtype": "string", "_type": "Value"}
+        columns: dict[str, tuple[Any, dict[str, Any]]] = {
+            MASK_FILES: (
+                pyarrow.struct({"bytes": pyarrow.binary(), "path": pyarrow.string()}),
+                {"_type": "Image"},
+            ),
+            OBJECTS: (pyarrow.string(), text),
+            CAPTIONS: (pyarrow.list_(pyarrow.string()), {"feature": text, "_type": "Sequence"}),
+        }
+        return columns[annotations.holds]
     if targets.kind == "class":
         return pyarrow.int64(), {"names": targets.classes, "_type": "ClassLabel"}
     value = {"dtype": "float32", "_type": "Value"}
@@ -256,15 +295,27 @@ def _label_column(targets: Targets) -> tuple[Any, dict[str, Any]]:
     return pyarrow.list_(pyarrow.float32()), {"feature": value, "_type": "Sequence"}
 
 
+def _label_cells(samples: Samples, indices: list[int]) -> list[Any]:
+    if (annotations := samples.targets.annotations) is None:
+        return list(samples.labels[indices].tolist())
+    if annotations.holds == CAPTIONS:
+        return [captions_of(samples, index) for index in indices]
+    cells = [cell_of(samples, index) for index in indices]
+    return [
+        cell.decode() if annotations.holds == OBJECTS else {"bytes": cell, "path": None} for cell in cells
+    ]
+
+
 def _write(samples: Samples, path: Path, storage: ShardStorage, workers: int, record: Record) -> None:
     import pyarrow
     import pyarrow.parquet
 
+    label = FIELDS[samples.targets.annotations.holds] if samples.targets.annotations else "label"
     label_type, label_feature = _label_column(samples.targets)
-    features = {"info": {"features": {"image": {"_type": "Image"}, "label": label_feature}}}
+    features = {"info": {"features": {"image": {"_type": "Image"}, label: label_feature}}}
     image_type = pyarrow.struct({"bytes": pyarrow.binary(), "path": pyarrow.string()})
     schema = pyarrow.schema(
-        {"image": image_type, "label": label_type},
+        {"image": image_type, label: label_type},
         {"huggingface": json.dumps(features), "benchlib": json.dumps(record)},
     )
     files = image_files_in_turn(samples, storage, workers)
@@ -276,8 +327,8 @@ def _write(samples: Samples, path: Path, storage: ShardStorage, workers: int, re
                 {"bytes": data, "path": f"{samples.row_in_source(i):09}.{ending}"}
                 for i, data, ending in group
             ]
-            labels = samples.labels[[index for index, _, _ in group]].tolist()
-            writer.write_table(pyarrow.table({"image": images, "label": labels}, schema))
+            labels = _label_cells(samples, [index for index, _, _ in group])
+            writer.write_table(pyarrow.table({"image": images, label: labels}, schema))
 
 
 PARQUET = Format("parquet", None, _write, ShardStorage, (".parquet",), list_shards=_list)

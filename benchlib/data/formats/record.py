@@ -17,6 +17,13 @@ NEWEST_VERSION = 3
 Record = Mapping[str, Any]
 
 
+def _about_annotations(samples: Samples) -> dict[str, Any]:
+    if (annotations := samples.targets.annotations) is None:
+        return {}
+    names = ("holds", "palette", "mirrored_keypoints", "has_outlines")
+    return {"annotations": {name: getattr(annotations, name) for name in names}}
+
+
 def record_for(samples: Samples, storage: Storage) -> dict[str, Any]:
     """Returns what any copy of these samples notes about them, and about how it is stored."""
     return {
@@ -24,6 +31,7 @@ def record_for(samples: Samples, storage: Storage) -> dict[str, Any]:
         "target": samples.targets.kind,
         "classes": samples.classes,
         "exif": samples.exif,
+        **_about_annotations(samples),
         **({"bits": samples.bits} if samples.bits else {}),
         **asdict(storage),
     }

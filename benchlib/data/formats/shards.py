@@ -11,6 +11,7 @@ from typing import Any, BinaryIO, Self
 import numpy as np
 from PIL import Image
 
+from benchlib.base.digest import digest
 from benchlib.base.errors import BenchlibError
 from benchlib.base.parallel import ordered_map, spans
 from benchlib.base.progress import ConversionBar
@@ -22,9 +23,9 @@ from benchlib.data.formats.storage import ImageStorage, describe
 from benchlib.data.limits import check_sample_bytes
 from benchlib.data.local_files import FileVersions, open_bytes
 from benchlib.data.options import SourceOptions
-from benchlib.data.samples import Samples, digest, file_stamp
+from benchlib.data.samples import Samples, file_stamp
 from benchlib.data.tables import Table
-from benchlib.data.targets import Targets
+from benchlib.data.targets import ANNOTATED_KINDS, Targets
 
 _IMAGES_PER_TASK = 32
 _LEAST_SHARDS, _SHARD_BYTES = 8, 128 << 20
@@ -71,7 +72,7 @@ class Sharded(Samples):
     def columns(self, table: Table, label: str, class_names: Mapping[str, Sequence[str]]) -> Columns:
         """Returns the shards' other fields. `label` is the one that benchlib writes its target into."""
         kind = recorded_kind(self.record)
-        if kind is None:
+        if kind is None or kind in ANNOTATED_KINDS:
             columns = table.columns(class_names=class_names)
         else:
             columns = table.columns(class_names={label: self.record["classes"]}, kinds={label: kind})

@@ -12,11 +12,14 @@ from benchlib.data.datasets import OPAQUE, Opaque, files_of
 from benchlib.data.decoding.depth import AS_PILLOW
 from benchlib.data.first_look import check_bits, check_floats
 from benchlib.data.folder_source import folder_parts
+from benchlib.data.formats.coco import COCO, coco_parts
 from benchlib.data.formats.file_source import file_parts
 from benchlib.data.formats.files import FILES
 from benchlib.data.formats.hugging_face import ARROW, dataset_parts
 from benchlib.data.formats.location import Location, Source, locate
 from benchlib.data.formats.table import FORMATS
+from benchlib.data.formats.voc import VOC, voc_parts
+from benchlib.data.formats.yolo import yolo_parts
 from benchlib.data.image_files import ImageFiles
 from benchlib.data.image_table import list_table, list_table_labels
 from benchlib.data.listing import Listing
@@ -46,6 +49,10 @@ def _table_parts(where: Location) -> SourceParts:
 
 
 def _parts_of(where: Location, options: SourceOptions) -> SourceParts:
+    if where.layout == VOC:
+        return voc_parts(where.path, options)
+    if where.layout:
+        return (coco_parts if where.layout == COCO else yolo_parts)(where.path, where.root)
     if where.format == ARROW:
         return dataset_parts(where.table, where.path)
     if where.table is not None:
@@ -64,7 +71,7 @@ def _parts_of(where: Location, options: SourceOptions) -> SourceParts:
 
 def _open_labelled(where: Location, options: SourceOptions) -> Samples:
     """Opens a named dataset or an ImageFolder, which know their own labels."""
-    for name in ("x", "y", "target", "group", "columns", "unlabelled"):
+    for name in ("x", "y", "target", "group", "columns", "unlabelled", "masks", "palette"):
         if getattr(options, name) not in (None, False):
             raise BenchlibError(
                 f"{name}= is for folders, files and tables, and {where.name} is none. Leave it out."
@@ -102,6 +109,8 @@ def open_source(
     samples = _open(where, options)
     if options.axes and not isinstance(samples, Rows):
         raise BenchlibError(f"axes= is for arrays in HDF5 or .npy, and {where.name} has none. Leave it out.")
+    if options.palette and not samples.targets.annotations:
+        raise BenchlibError("palette= is for masks. Give their folder or column as masks=.")
     check_bits(samples, options.bits)
     check_floats(samples)
     if options.val_fraction:

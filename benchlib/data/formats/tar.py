@@ -1,11 +1,13 @@
 """Tar shards: in WebDataset's convention, where a sample's files share their name, or of plain folders."""
 
+import copy
 import io
 import json
 import os
 import posixpath
 import tarfile
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,11 +17,21 @@ from benchlib.base.errors import BenchlibError
 from benchlib.base.limits import usable_cores
 from benchlib.base.parallel import ordered_map
 from benchlib.base.progress import Bar
+from benchlib.data.annotations.cells import CAPTIONS, MASK_FILES, Annotations, FileCells
+from benchlib.data.columns import Columns
 from benchlib.data.extents import Extents
+from benchlib.data.formats.annotated_copies import (
+    FIELDS,
+    as_recorded,
+    captions_of,
+    cell_of,
+    from_cells,
+    recorded_holding,
+)
 from benchlib.data.formats.format import Format
 from benchlib.data.formats.record import Record, read_record
 from benchlib.data.formats.shards import Sharded, ShardStorage, image_files_in_turn
-from benchlib.data.formats.tar_index import AT, KEY, RECORD_MARK, SIZE, index_of
+from benchlib.data.formats.tar_index import AT, KEY, LONGEST_TEXT, RECORD_MARK, SIZE, index_of
 from benchlib.data.limits import MOST_NESTING
 from benchlib.data.listing import Folders, Listing
 from benchlib.data.local_files import changed, read_at
@@ -34,6 +46,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _MANY_BYTES = 1 << 30  # to index, for which processes are worth starting
+_MASK = "mask.png"  # the extension of a mask in a copy
 
 
 def _texts(cells: "pd.Series") -> "pd.Series":
@@ -74,7 +87,8 @@ def _fields(index: "pd.DataFrame", options: SourceOptions) -> "pd.DataFrame":
         *filter(None, [options.group]),
         *(options.columns or ()),
     ]
-    needs_no_json = "cls" in fields and set(asked) <= set(fields)
+    usual = "txt" if options.target == "text" else "cls"
+    needs_no_json = usual in fields and set(asked) <= set(fields)
     fields = {name: _texts(cells) for name, cells in fields.items()}
     for name, cells in jsons.items():
         first = _parsed(_texts(cells.dropna()[:1])[0], name)
@@ -110,8 +124,9 @@ class TarShards(Sharded):
         index = whole.to_pandas(use_threads=False, types_mapper=as_arrow)
         self.shard_of = np.repeat(np.arange(len(shards), dtype=np.int32), [*map(len, tables)])
         self.keys = index[KEY].array
-        self._choose_images(index, options.x)
         texts = [about["record"] for about in abouts]
+        is_copy_with_masks = texts[0] and recorded_holding(read_record(texts[0], shards[0])) == MASK_FILES
+        self._choose_images(index, options.x, _MASK if is_copy_with_masks else options.masks)
         self._describe(
             [read_record(text, shard) if text else {} for text, shard in zip(texts, shards, strict=True)],
             options,
@@ -120,12 +135,21 @@ class TarShards(Sharded):
 
     def listing(self, options: SourceOptions) -> Listing:
         index, abouts = vars(self).pop("_listed")
+        lacks_image = self.starts < 0, lambda row: f"{self.name(row)} has no image"
+        if recorded_holding(self.record):
+            columns = Columns(str(self.path), row_name=self.name)
+            return Listing(self, columns, None, None, *lacks_image, annotations=self._recorded(index))
         fields = _fields(index, options)
         label = "cls" if "cls" in fields else "target"
         columns = self.columns(Table(fields, str(self.path)), label, {})
         y = "cls" if options.y is None and "cls" in fields else options.y
         tables = [table for about in abouts for table in about["tables"]]
-        if tables and y is None and not options.unlabelled and not any(map(is_like_a_label, columns.names)):
+        if (
+            tables
+            and y is None
+            and not (options.unlabelled or options.masks)
+            and not any(map(is_like_a_label, columns.names))
+        ):
             raise BenchlibError(
                 f"{self.path} has the table {tables[0]}, which may hold its labels and splits. Unpack it and "
                 "give that folder, or take its folders for the classes with y='folder'."
@@ -135,9 +159,21 @@ class TarShards(Sharded):
         if not self.record:
             parents = _texts(index[KEY].map(posixpath.dirname)) if any(names) else [""] * len(self)
             folders = Folders.of(parents, is_tree=True, empty=names)
-        return Listing(
-            self, columns, y, folders, self.starts < 0, lambda row: f"{self.name(row)} has no image"
-        )
+        return Listing(self, columns, y, folders, *lacks_image, masks_in=partial(self._masks_in, index))
+
+    def _masks_in(self, index: "pd.DataFrame", extension: str) -> Annotations:
+        masks = copy.copy(self)
+        masks._choose_images(index, extension, None)
+        return Annotations(MASK_FILES, FileCells(masks), is_missing=masks.starts < 0)
+
+    def _recorded(self, index: "pd.DataFrame") -> Annotations:
+        """Returns the annotations in a copy that benchlib wrote."""
+        if (holds := recorded_holding(self.record)) == MASK_FILES:
+            return as_recorded(self.record, self._masks_in(index, _MASK))
+        cells = index["json"].tolist() if "json" in index else [None] * len(self)
+        if holds == CAPTIONS:
+            cells = [_parsed(text, "json").get(FIELDS[CAPTIONS]) for text in _texts(index["json"])]
+        return from_cells(self.record, cells)
 
     def member_name(self, index: int) -> str:
         """Returns the path of a sample's image in its shard."""
@@ -150,8 +186,9 @@ class TarShards(Sharded):
         names = [name for name in self.member_name(index).split("/") if name not in ("", ".", "..")]
         return "/".join(names[self.folders_above_classes :])
 
-    def _choose_images(self, index: "pd.DataFrame", x: str | None) -> None:
+    def _choose_images(self, index: "pd.DataFrame", x: str | None, masks: str | None) -> None:
         kinds = [name.removeprefix(AT) for name in index if name.startswith(AT)]
+        kinds = [kind for kind in kinds if kind.lower() != (masks or "").lower()]
         chosen = [kind for kind in kinds if x is None or kind.lower() in str(x).lower().split(";")]
         if not chosen:
             raise BenchlibError(
@@ -198,18 +235,33 @@ def _list(path: Path, shards: Sequence[Path], options: SourceOptions) -> Listing
     return TarShards(path, shards, options).listing(options)
 
 
+def _target_members(samples: Samples, index: int) -> dict[str, bytes]:
+    """Returns the files that hold a sample's target, by their extensions."""
+    targets, label = samples.targets, samples.labels[index]
+    if targets.annotations is None:
+        if targets.kind == "class":
+            return {"cls": str(label).encode()}
+        return {"json": json.dumps({"target": label.tolist()}).encode()}
+    if targets.annotations.holds == MASK_FILES:
+        return {_MASK: cell_of(samples, index), "json": b"{}"}  # a text member ties the two images together
+    members = {"json": cell_of(samples, index)}
+    if targets.annotations.holds == CAPTIONS:
+        captions = captions_of(samples, index)
+        members = {
+            "txt": captions[0].encode(errors="surrogateescape"),
+            "json": json.dumps({"captions": captions}).encode(),
+        }
+    if len(members["json"]) > LONGEST_TEXT:
+        raise BenchlibError(f"{samples.name(index)} has over 1 MiB of annotations. Convert to Parquet.")
+    return members
+
+
 def _write(samples: Samples, path: Path, storage: ShardStorage, workers: int, record: Record) -> None:
     with tarfile.open(
         path, "w", format=tarfile.PAX_FORMAT, pax_headers={"comment": RECORD_MARK + json.dumps(record)}
     ) as archive:
         for index, data, extension in image_files_in_turn(samples, storage, workers):
-            label = samples.labels[index]
-            is_class = samples.targets.kind == "class"
-            target = {"cls": str(label)} if is_class else {"json": json.dumps({"target": label.tolist()})}
-            for ending, content in {
-                extension: data,
-                **{k: text.encode() for k, text in target.items()},
-            }.items():
+            for ending, content in {extension: data, **_target_members(samples, index)}.items():
                 member = tarfile.TarInfo(f"{samples.row_in_source(index):09}.{ending}")
                 member.size = len(content)
                 archive.addfile(member, io.BytesIO(content))

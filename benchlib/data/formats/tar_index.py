@@ -11,18 +11,19 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from benchlib.base.cache import cache_dir, derived
+from benchlib.base.digest import digest
 from benchlib.base.errors import BenchlibError
 from benchlib.base.progress import heartbeat
 from benchlib.data.folder import has_image_extension, is_visible
 from benchlib.data.limits import MOST_NAME_CHARACTERS, MOST_TAR_HEADER_BYTES, check_sample_bytes
 from benchlib.data.local_files import open_bytes
-from benchlib.data.samples import digest, file_stamp
+from benchlib.data.samples import file_stamp
 
 KEY, AT, SIZE = "__key__", "@", "#"  # the last two come before an image's extension
 RECORD_MARK = "benchlib "
 _VERSION = 3
 _TEXTS = ("cls", "cls2", "class", "label", "index", "inx", "id", "txt", "json")
-_LONGEST_TEXT = 1 << 20
+LONGEST_TEXT = 1 << 20
 _ABOUT_THE_SET = re.compile(r"info|readme|licen[cs]e|meta|stats|classes|labels|index|manifest", re.IGNORECASE)
 _METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
 _EXTENDED_HEADERS = (b"x", b"X", b"g", b"L", b"K")  # of pax, and GNU's long names
@@ -56,7 +57,7 @@ class _Members:
             return
         folder, name = posixpath.split(path)
         self.folders.add(path if member.isdir() else folder)
-        is_text = "." in name and name.rpartition(".")[2].lower() in _TEXTS and member.size <= _LONGEST_TEXT
+        is_text = "." in name and name.rpartition(".")[2].lower() in _TEXTS and member.size <= LONGEST_TEXT
         if name in _METADATA:
             self.tables.append(path)
         if member.isdir() or not (is_text or has_image_extension(name)):

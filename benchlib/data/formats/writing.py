@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from benchlib.base.errors import Unavailable
 from benchlib.base.limits import usable_cores
 from benchlib.base.system import scratch
 from benchlib.data.formats.file_source import open_whole
@@ -22,6 +23,12 @@ from benchlib.data.samples import Part, Samples
 def check_can_hold(samples: Samples, format: Format, storage: Storage) -> None:
     if not samples.are_pictures and not storage.takes_bands:
         raise samples.no_pictures("JPEG" if format is HDF5 else format.name)
+    if samples.targets.annotations and not format.list_shards:
+        raise Unavailable(
+            f"{format.name} cannot hold {samples.targets.annotations.holds}. Use tar or Parquet."
+        )
+    if samples.targets.follow_geometry and getattr(storage, "size", None):
+        raise Unavailable("Resized images would no longer fit their annotations. Leave out size.")
 
 
 @contextmanager

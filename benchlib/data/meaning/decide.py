@@ -12,6 +12,7 @@ from benchlib.data.class_names import share_a_name
 from benchlib.data.joined import join
 from benchlib.data.left_out import keeping, without_rows
 from benchlib.data.listing import Listing
+from benchlib.data.meaning.annotated import NOUNS, annotated_kind, annotated_targets
 from benchlib.data.meaning.class_folders import check_class_folders, folder_cells
 from benchlib.data.meaning.folder_layout import class_level
 from benchlib.data.meaning.labels import TargetCells, read_targets
@@ -131,6 +132,7 @@ def _labelled(
     targets: Targets,
     empty: np.ndarray,
     level: int,
+    noun: str = "target",
 ) -> Samples:
     """Returns the wanted samples of a listing with their targets."""
     listing, options = one.listing, one.options
@@ -159,7 +161,9 @@ def _labelled(
         return _without_loose_images(samples, loose, kept)
 
     def problem(row: int) -> str:
-        return listing.describe_lack(row) if lacks_image[row] else f"{one.columns.row(row)} has no target"
+        if lacks_image[row]:
+            return listing.describe_lack(row)
+        return f"{one.columns.row(row) if one.columns.row_name or cells else samples.name(row)} has no {noun}"
 
     return without_rows(samples, wanted & (empty | lacks_image), problem, options.on_error, wanted)
 
@@ -178,10 +182,22 @@ def _warn_of_odd_classes(samples: Samples) -> None:
         )
 
 
+def _annotated(one: Listed, kind: str, wanted: np.ndarray) -> Samples:
+    """Returns the wanted samples of a listing with their masks, objects or captions."""
+    targets, wanted = annotated_targets(one, kind, wanted)
+    assert targets.annotations
+    is_missing, noun = targets.annotations.is_missing, NOUNS[targets.annotations.holds]
+    empty = np.zeros(len(wanted), bool) if is_missing is None else is_missing
+    return _labelled(one, wanted, None, targets, empty, 0, noun)
+
+
 def _with_targets(
     source: SourceParts, found: list[Listed], others: list[Part], wanted: list[np.ndarray]
 ) -> Samples:
     options = found[0].options
+    if kind := annotated_kind(found[0]):
+        pairs = zip(found, wanted, strict=True)
+        return join(source.path, [_annotated(one, kind, rows) for one, rows in pairs if rows.any()])
     if options.unlabelled:
         parts = [
             _labelled(one, rows, None, Targets.unlabelled(len(rows)), np.zeros(len(rows), bool), 0)

@@ -9,6 +9,17 @@ from benchlib.data.tag_rows import ones_at
 from benchlib.data.targets import Targets
 
 
+def check_splits_apart(one: Listed) -> None:
+    """Refuses a table that names an image for training and for another split."""
+    if one.listing.image_numbers and one.inner_sides is not None and one.options.split != "all":
+        images, trains = one.listing.image_numbers(), one.inner_sides == SIDES.index("train")
+        if (leaked := ~trains & np.isin(images, images[trains])).any():
+            raise BenchlibError(
+                f"{one.columns.row(int(leaked.argmax()))} names an image that a training row names too, so "
+                "the splits overlap. Keep one of the two rows."
+            )
+
+
 def merge_repeated_images(
     one: Listed, targets: Targets, wanted: np.ndarray, empty: np.ndarray
 ) -> tuple[Targets, np.ndarray]:
@@ -20,13 +31,7 @@ def merge_repeated_images(
     images = one.listing.image_numbers()
     if images.max() + 1 == len(images):
         return targets, wanted
-    if one.inner_sides is not None and one.options.split != "all":
-        trains = one.inner_sides == SIDES.index("train")
-        if (leaked := ~trains & np.isin(images, images[trains])).any():
-            raise BenchlibError(
-                f"{one.columns.row(int(leaked.argmax()))} names an image that a training row names too, so "
-                "the splits overlap. Keep one of the two rows."
-            )
+    check_splits_apart(one)
     rows = np.flatnonzero(wanted & ~empty)
     _, firsts, places = np.unique(images[rows], return_index=True, return_inverse=True)
     first_row, kinds = rows[firsts][places], targets.kinds

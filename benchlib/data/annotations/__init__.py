@@ -1,0 +1,1 @@
+"""Masks, objects and captions: how each format keeps them, and how a sample's are read."""
