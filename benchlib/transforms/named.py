@@ -6,6 +6,7 @@ from benchlib.transforms.chance import RandomApply
 from benchlib.transforms.changes import Change
 from benchlib.transforms.colour import ColorJitter, GaussianBlur, Sometimes
 from benchlib.transforms.erasing import RandomErasing
+from benchlib.transforms.geometry import Flip, RandomCrop, Resize
 from benchlib.transforms.policies import TrivialAugmentWide
 from benchlib.transforms.steps import Steps, View
 from benchlib.transforms.timm_policies import increasing_rand_augment
@@ -28,6 +29,19 @@ def _distortion(light: float, saturation: float, hue: float) -> Steps:
 
 def _blur(kernel_size: int, probability: float) -> RandomApply:
     return RandomApply((GaussianBlur((kernel_size, kernel_size)),), probability)
+
+
+def diffusion_fields(size: int) -> dict[str, Any]:
+    then = (Resize(size, "lanczos"), RandomCrop(size), Flip(0.5))
+    return {
+        "size": size,
+        "scale": None,
+        "flip": 0,
+        "crops": False,
+        "then": then,
+        "mean": (0.5,) * 3,
+        "std": (0.5,) * 3,
+    }
 
 
 _DINO_VIEWS = (
@@ -68,6 +82,15 @@ FIELDS_BY_NAME: dict[str, dict[str, Any]] = {
         "mixup": 0.8,
     },
     "simclr": {"then": (*_distortion(0.8, 0.8, 0.2), _blur(23, 0.5)), "views": (View(), View())},
+    "clip": {
+        "scale": (0.9, 1),
+        "flip": 0,
+        "crop_fraction": 1,
+        "interpolation": "bicubic",
+        "mean": (0.48145466, 0.4578275, 0.40821073),
+        "std": (0.26862954, 0.26130258, 0.27577711),
+    },
+    "diffusion": diffusion_fields(512),
     "dino": {
         "scale": (0.4, 1),
         "interpolation": "bicubic",

@@ -18,7 +18,8 @@ from benchlib.transforms.geometry import (
     short_side_for,
     without_chance,
 )
-from benchlib.transforms.named import FIELDS_BY_NAME
+from benchlib.transforms.named import FIELDS_BY_NAME, diffusion_fields
+from benchlib.transforms.paired import PAIRED_RECIPES
 from benchlib.transforms.reading.recipe_fields import fields_of_transform
 from benchlib.transforms.steps import (
     DEFAULT_SIZE,
@@ -208,10 +209,12 @@ def resolve_recipe(recipe: Recipe | str | None, image_size: int | Shape | None) 
     """Returns the recipe that the arguments of `load` ask for. None stands for the stored pixels."""
     if not isinstance(recipe, Recipe):
         name = "imagenet" if recipe is None else recipe.lower() if isinstance(recipe, str) else recipe
-        check_choice("recipe", name, (*RECIPES, "none"))
+        check_choice("recipe", name, (*RECIPES, *PAIRED_RECIPES, "none"))
         recipe = RECIPES.get(name)
     if image_size is None:
         return recipe
     if recipe is None:
         raise BenchlibError("image_size has no effect with recipe='none'. Leave out one of the two.")
+    if recipe == RECIPES["diffusion"]:
+        return Recipe(**diffusion_fields(check_int("image_size", image_size, 1, LARGEST_SIDE)))
     return replace(recipe, size=check_size("image_size", image_size), evaluation_size=None)
