@@ -16,10 +16,13 @@ from torchvision.io import decode_image
 from benchlib.base.errors import BenchlibError, check_bool
 from benchlib.compiled.albumentations_pipeline import is_pipeline, run_pipeline
 from benchlib.compiled.context import Context
+from benchlib.compiled.images import photo_in, takes_image
 from benchlib.compiled.own_loader_context import OwnLoaderContext
-from benchlib.compiled.torchvision_parts import run_parts, takes_image
+from benchlib.compiled.paired.run import placeholder_of, run_on_sample, takes_sample
+from benchlib.compiled.torchvision_parts import run_parts
 from benchlib.compiled.undecoded.arrays import Region, UndecodedArray, Watcher
 from benchlib.compiled.undecoded.tensors import UndecodedTensor
+from benchlib.data.decoding.decode import to_array
 from benchlib.native.jpeg_index import IndexByContent
 from benchlib.native.kernels.library import compiled_fill
 from benchlib.native.photo import Box, Photo
@@ -113,6 +116,11 @@ class CompiledTransform:
         if not inputs:
             return self.transform(**data)
         image = self._opened(inputs[0])
+        if takes_sample(self.transform, inputs) and not data:
+            if image is not inputs[0] and isinstance(image, Image.Image):  # `fill` goes by the exact type
+                photo = photo_in(image, self._context)
+                image = placeholder_of(photo, partial(to_array, image)) if photo else image.copy()
+            return run_on_sample([self.transform], (image, *inputs[1:]), self._context)
         if len(inputs) > 1 or data:
             return self.transform(
                 image.decoded() if type(image) is UndecodedTensor else image, *inputs[1:], **data

@@ -51,6 +51,13 @@ class Context:
     def start_batch(self, count: int) -> None:
         """Says that the next results are for a batch of that many samples."""
 
+    def start_sample(self) -> None:
+        """Says that the next results are the parts of one sample."""
+
+    def allocate_batch(self, shape: tuple[int, ...], dtype: type) -> np.ndarray:
+        """Returns memory for a whole tensor of a batch."""
+        return np.empty(shape, dtype)
+
     def stacking(self, *, by_default_collate: bool) -> AbstractContextManager[None]:
         """Marks where samples are collated."""
         return nullcontext()

@@ -16,7 +16,9 @@ from torchvision.transforms import _presets, v2
 
 from benchlib.compiled.albumentations_pipeline import is_pipeline, run_pipeline
 from benchlib.compiled.context import Context, users_line
-from benchlib.compiled.torchvision_parts import run_parts, takes_image
+from benchlib.compiled.images import takes_image
+from benchlib.compiled.paired.run import run_on_sample, takes_sample
+from benchlib.compiled.torchvision_parts import run_parts
 from benchlib.compiled.undecoded import opencv, pictures, torchvision_io
 from benchlib.compiled.undecoded.arrays import decoded
 from benchlib.compiled.undecoded.stand_ins import StandIns
@@ -70,6 +72,9 @@ class Interception:
 
         @wraps(own)
         def compiled(transform: Any, *inputs: Any, **options: Any) -> Any:
+            if takes_sample(transform, inputs) and not options:
+                run = partial(run_on_sample, parts_of(transform), inputs, self._context)
+                return self._stand_ins.run_transform(inputs[0], run)
             is_a_model = kind is torch.nn.Sequential and not (inputs and takes_image(inputs[0]))
             if len(inputs) != 1 or options or is_a_model:
                 return own(transform, *inputs, **options)

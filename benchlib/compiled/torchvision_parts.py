@@ -2,67 +2,22 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
 from torchvision import tv_tensors
 
 from benchlib.compiled.albumentations_pipeline import is_pipeline, run_pipeline
 from benchlib.compiled.context import Context
+from benchlib.compiled.images import Kind, kind_of, photo_in, pixels_of
 from benchlib.compiled.stretch import Stretch, read_stretch, settings_of
 from benchlib.compiled.undecoded import pictures
 from benchlib.compiled.undecoded.arrays import UndecodedArray
 from benchlib.compiled.undecoded.tensors import UndecodedTensor
-from benchlib.data.decoding.decode import from_array, to_array
-from benchlib.native.photo import Box, Photo
-from benchlib.native.single_image import Pixels
+from benchlib.data.decoding.decode import from_array
 from benchlib.transforms.reading.own_code import OnPictures, name_of
 from benchlib.transforms.reading.parts import SoFar, flattened, known_name
-
-_CHANNELS_OF_MODE = {"L": 1, "RGB": 3}
-
-
-class _Kind(NamedTuple):
-    """What a transform can tell about an image that the kernel takes."""
-
-    channels: int
-    is_picture: bool
-    is_tv_image: bool = False
-
-
-def _kind_of(image: Any) -> _Kind | None:
-    if isinstance(image, Image.Image):
-        return _Kind(_CHANNELS_OF_MODE[image.mode], True) if image.mode in _CHANNELS_OF_MODE else None
-    if type(image) not in (torch.Tensor, tv_tensors.Image, UndecodedTensor):
-        return None
-    if image.dtype != torch.uint8 or image.ndim != 3 or image.shape[0] not in (1, 3) or not image.is_cpu:
-        return None
-    return _Kind(image.shape[0], False, type(image) is tv_tensors.Image)
-
-
-def takes_image(image: Any) -> bool:
-    """Returns True for an image that the kernel takes."""
-    return _kind_of(image) is not None
-
-
-def _photo_in(image: Any, context: Context) -> Photo | None:
-    if isinstance(image, Image.Image):
-        return pictures.photo_in(image, context)
-    return image.photo if type(image) is UndecodedTensor else None
-
-
-def _pixels_of(image: Any) -> Pixels:
-    if not isinstance(image, Image.Image):
-        return Pixels.of(image.as_subclass(torch.Tensor).numpy().transpose(1, 2, 0))
-
-    def read(box: Box) -> np.ndarray:
-        if (box.width, box.height) == image.size:
-            return to_array(image)
-        return to_array(image.crop((box.left, box.top, box.left + box.width, box.top + box.height)))
-
-    return Pixels(image.height, image.width, read)
 
 
 def _run_stretch(stretch: Stretch, image: Any, context: Context) -> Any:
@@ -72,11 +27,11 @@ def _run_stretch(stretch: Stretch, image: Any, context: Context) -> Any:
     gives_picture = stretch.result.form == "picture"
     allocate = context.allocate if stretch.is_all and not gives_picture else np.empty
     out = None
-    if photo := _photo_in(image, context):
+    if photo := photo_in(image, context):
         out = stretch.program.run(photo, draws, allocate)
         context.note("Decoding: compiled, and only as far as the steps need")
     if out is None:
-        out = stretch.program.run(_pixels_of(image), draws, allocate)
+        out = stretch.program.run(pixels_of(image), draws, allocate)
     if out is None:
         return None
     if gives_picture:
@@ -112,7 +67,7 @@ def run_parts(transforms: Sequence[Any], image: Any, context: Context) -> Any:
     parts: list[Any] | None = None  # the usual call, which is compiled whole, does without them
     while parts is None or done < len(parts):
         stretch, reason = None, ""
-        if kind := _kind_of(image):
+        if kind := kind_of(image):
             stretch = _stretch_at(done, transforms, settings, kind, context)
             reason = stretch.stopped_by if stretch else "the transform's settings keep changing"
         if stretch and stretch.program and (result := _run_stretch(stretch, image, context)) is not None:
@@ -131,7 +86,7 @@ def run_parts(transforms: Sequence[Any], image: Any, context: Context) -> Any:
 
 
 def _stretch_at(
-    first: int, transforms: Sequence[Any], settings: object, kind: _Kind, context: Context
+    first: int, transforms: Sequence[Any], settings: object, kind: Kind, context: Context
 ) -> Stretch | None:
     def read() -> Stretch:
         start = SoFar(kind.channels, form="picture" if kind.is_picture else "bytes")
