@@ -2,20 +2,23 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 from PIL import Image
 from torchvision import transforms
 
 from benchlib.data.datasets import OPAQUE, Opaque, is_stream
 from benchlib.data.samples import ARRAYS, Samples
+from benchlib.loading.annotated.batches import AnnotatedBatches
 from benchlib.loading.backend import Backend
+from benchlib.loading.description import StepList
 from benchlib.loading.engine import Engine
 from benchlib.loading.settings import Settings
+from benchlib.loading.stages import Stages
 from benchlib.loading.transfer import each_array
 from benchlib.loading.workers.assemble import Hook
 from benchlib.loading.workers.datasets import Collate, DatasetLoader, StreamLoader
-from benchlib.loading.workers.loader import DataLoaderBackend, WorkerOptions
+from benchlib.loading.workers.loader import DataLoaderBackend, InProcesses, WorkerOptions
 from benchlib.transforms.as_torchvision import in_torchvision
 
 
@@ -41,10 +44,34 @@ class PytorchLoader(DataLoaderBackend):
         return in_torchvision(self.settings.recipe, self.settings.augment, floats=True)
 
 
+class PlainAnnotatedLoader(DataLoaderBackend):
+    """Runs the transform as it is on each image and its mask or objects."""
+
+    def __init__(self, samples: Samples, settings: Settings, options: PytorchOptions) -> None:
+        super().__init__(samples, settings, options)
+        self._maker = AnnotatedBatches(samples, settings)
+        self._portable = InProcesses(settings.workers, options, pin_memory=False).portable(
+            "transform", self._maker
+        )
+
+    def _worker(self) -> Any:
+        self.samples.close()  # the processes that are about to start must not inherit an open file
+        return self._portable
+
+    @property
+    def steps(self) -> StepList:
+        return StepList(f"{name}: torchvision" for name in self._maker.step_names)
+
+    def stages(self) -> Stages:
+        return {}
+
+
 def _loader(samples: Samples, settings: Settings, options: PytorchOptions) -> Engine:
     if isinstance(samples, Opaque):
         kind = StreamLoader if is_stream(samples.dataset) else DatasetLoader
         return kind(samples, settings, options, options.collate_fn)
+    if settings.paired:
+        return PlainAnnotatedLoader(samples, settings, options)
     return PytorchLoader(samples, settings, options)
 
 
@@ -57,6 +84,7 @@ PYTORCH = Backend(
     runs_own_code=True,
     reads_urls=True,
     takes_bands=True,
+    moves_annotations=True,
     has_stages=True,
     lineup={"variant": ("textbook", "fast")},
 )

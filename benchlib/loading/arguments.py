@@ -35,6 +35,7 @@ SHARED = (
     *_SELECTING,
     *BALANCING,
     "with_index",
+    "group_by_aspect",
     "num_workers",
     "pin_memory",
     "persistent_workers",

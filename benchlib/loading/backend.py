@@ -70,6 +70,7 @@ class Backend:
     reads_any_format: bool = False
     reads_urls: bool = False  # if not, it reads a local copy of a remote source
     takes_bands: bool = False  # values that are not 8-bit pictures
+    moves_annotations: bool = False  # whether it takes masks and objects through the steps
     owns_order: bool = False  # whether its library decides which samples make each batch
     takes_any_batches: bool = True  # False if all but the last must have one size
     has_stages: bool = False

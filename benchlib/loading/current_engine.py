@@ -99,7 +99,9 @@ class CurrentEngine:
     def for_new_epoch(self) -> Engine:
         self.engine.stop_epoch()
         engine = self.ready()
-        has_own_code = engine.settings.users or engine.settings.target_transform or self.plan.where.given_id
+        settings = engine.settings
+        users = settings.users or (settings.paired and settings.paired.transform)
+        has_own_code = users or settings.target_transform or self.plan.where.given_id
         if self._sees_changes and has_own_code:
             engine.restart_workers()
         return engine

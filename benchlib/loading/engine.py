@@ -1,6 +1,7 @@
 """The base of every backend. It decides which samples make each batch; a backend turns them into pixels."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -9,9 +10,11 @@ import numpy as np
 import torch
 from torch.utils.data import default_collate
 
+from benchlib.base.digest import digest
 from benchlib.base.errors import BenchlibError, counted, excerpt
 from benchlib.base.randomness import seeded
-from benchlib.data.samples import Samples, digest
+from benchlib.data.samples import Samples
+from benchlib.loading.annotated.aspect import grouped, shape_groups
 from benchlib.loading.description import StepList, describe
 from benchlib.loading.epochs import Batches
 from benchlib.loading.finish import Finisher
@@ -24,7 +27,7 @@ from benchlib.loading.selection import Draw, check_within
 from benchlib.loading.settings import Settings, resolve_device
 from benchlib.loading.stages import Stages
 from benchlib.loading.transfer import Pinner, each_array, to_device
-from benchlib.order.epoch import last_round, shard, shard_by_batch, shard_size, shuffled
+from benchlib.order.epoch import last_round, sample_seeds, shard, shard_by_batch, shard_size, shuffled
 from benchlib.order.quality import shuffle_quality
 
 Batch = tuple[Any, torch.Tensor | np.ndarray]  # the images are a tensor, or a list with one for each view
@@ -67,6 +70,7 @@ class Engine(ResumableLoader):
         self._own_sampler: OwnSampler | None = None
         self._is_gathered = False  # whether the ranks' batches are joined end to end, as under Accelerate
         self._drawn: tuple[int, Draw] | None = None  # where samples may repeat: see `Selection.draws`
+        self._shape_groups: np.ndarray | None = None
 
     def attach(self, backend: str, origin: Origin) -> None:
         """The last step of opening."""
@@ -84,6 +88,12 @@ class Engine(ResumableLoader):
             self._own_sampler = OwnSampler(selection.own_sampler, selection.sampler is None)
         elif selection.repeats:
             self._drawn = selection.draws(source)
+        if self.settings.group_by_aspect:
+            if selection.repeats or getattr(self, "_windowed", False):
+                raise BenchlibError(
+                    "group_by_aspect decides the order. Leave out any sampler, and give order='random'."
+                )
+            self._shape_groups = shape_groups(self.samples)
         if isinstance(selection.shard, tuple):
             self.share(*selection.shard)
         elif not selection.shard or self._own_sampler:
@@ -225,7 +235,10 @@ class Engine(ResumableLoader):
             return self._from_own_sampler(self._own_sampler, epoch)
         if self._drawn:
             return self.origin.as_stored(self._drawn[1](seed, epoch))
-        return shuffled(self._indices, seed, epoch) if self.settings.shuffle else self._indices
+        order = shuffled(self._indices, seed, epoch) if self.settings.shuffle else self._indices
+        if self._shape_groups is not None:
+            return grouped(order, self._shape_groups, self.batch_size * self.world_size)
+        return order
 
     def _order(self, epoch: int) -> np.ndarray:
         return self._shard(self._order_of_all_ranks(epoch))
@@ -260,6 +273,7 @@ class Engine(ResumableLoader):
             **{name: getattr(settings, name) for name in ("seed", "batch_size", "shuffle", "drop_last")},
             "selection": settings.selection.to_json() or None,
             "carved": None if (used := self.origin.source.used) is None else digest(used),
+            "group_by_aspect": settings.group_by_aspect or None,
             "order_seed": settings.order_seed,
             "data": self.origin.digest,
         }
@@ -285,6 +299,20 @@ class Engine(ResumableLoader):
             labels = to_device(torch.as_tensor(labels), self.device)
         return self.finish(images), labels
 
+    def _captions(self, rows: list[int], epoch: int) -> Any:
+        """Returns the captions in those rows. Of several, training draws one, and others take the first."""
+        annotations, settings = self.source.targets.annotations, self.settings
+        assert annotations
+        draws = sample_seeds(np.array(rows), settings.seed, epoch).tolist()
+        chosen = [
+            captions[draw % len(captions) if settings.split == "train" else 0]
+            for captions, draw in zip(map(annotations.captions, rows), draws, strict=True)
+        ]
+        if settings.caption_transform is None:
+            return chosen
+        labels = default_collate([*map(settings.caption_transform, chosen)])
+        return each_array(partial(to_device, device=self.device), labels)
+
     def _completed(self, batch: Any, indices: np.ndarray, epoch: int, number: int) -> Any:
         self.samples.check_files_of(indices)
         settings = self.settings
@@ -292,6 +320,9 @@ class Engine(ResumableLoader):
         def seed(purpose: int) -> int:
             return _seed_from(settings.seed, epoch, purpose, self.rank, number)
 
+        if settings.gives_captions:
+            with seeded(seed(_TARGETS)) if settings.caption_transform else nullcontext():
+                batch = batch[0], self._captions(batch[1].tolist(), epoch)
         if settings.target_transform and not self._transforms_targets:
             on_cpu = self.samples.labels[indices] if batch[1].is_cuda else batch[1]  # so as not to wait
             with seeded(seed(_TARGETS)):
@@ -361,6 +392,6 @@ class Engine(ResumableLoader):
 
     def __repr__(self) -> str:
         return (
-            f"<{self.backend} loader: {counted(len(self._indices), 'image')} {self.samples.targets} "
+            f"<{self.backend} loader: {counted(len(self._indices), 'image')} {self.source.targets} "
             f"from {self.reads}, {counted(len(self), 'batch')} of {self.batch_size}>"
         )

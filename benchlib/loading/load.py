@@ -59,6 +59,8 @@ def load(
     y: str | Sequence[str] | None = None,
     unlabelled: bool = False,
     target: str | None = None,
+    masks: Source | None = None,
+    palette: Sequence[Sequence[int]] | None = None,
     classes: Sequence[str] | None = None,
     val_fraction: float | None = None,
     group: str | None = None,
@@ -76,6 +78,7 @@ def load(
     sampler: Iterable[int] | None = None,
     batch_sampler: Iterable[Sequence[int]] | None = None,
     with_index: bool | None = None,
+    group_by_aspect: bool | None = None,
     shard: bool | tuple[int, int] | None = None,
     **options: Any,
 ) -> Loader:
@@ -83,14 +86,15 @@ def load(
 
     Args:
         source: A folder of class folders, a table or DataFrame that names images, an HDF5, .npy, beton, tar
-            or Parquet file, a pattern or URL of those, a PyTorch Dataset, a dataset's name, or "demo".
+            or Parquet file, a pattern or URL of those, COCO's, YOLO's or VOC's annotations, a PyTorch or
+            Hugging Face Dataset, a dataset's name, or "demo".
         backend: native, pytorch, hdf5, ffcv, dali, webdataset, litdata, huggingface or spdl. One that needs
             another format converts the source once, into the cache. "auto" takes native where it can.
         split: train shuffles and augments. val and test do neither, nor does all, which gives every sample.
             By default train, unless the source's name says val or test.
         root: Where a table's images are, or where a named dataset is kept.
         recipe: What is done to each image: a Recipe, its name, or "none" for the stored pixels. By default a
-            named dataset's own, or else imagenet.
+            named dataset's own, segmentation for masks, flip for objects, clip for text, or else imagenet.
         image_size: The side of the images in a batch, in place of the recipe's.
         batch_size: Images in a batch.
         workers: Threads or processes that make batches. By default one for each core.
@@ -109,7 +113,9 @@ def load(
         x: The column, dataset or field with the images, where several could be.
         y: The one with the labels, a list of columns, or a second file.
         unlabelled: Takes every image as one class.
-        target: class, multilabel or float. By default it follows from the labels.
+        target: class, multilabel, float, mask, boxes, instances or text. By default it follows from the data.
+        masks: The folder or pattern of the images' masks, or their column in a table or shard.
+        palette: For masks in colours: the RGB of each class, in the order of their numbers.
         classes: The names of the classes in their order, as in classes=train.classes.
         val_fraction: The share to carve out as split="val", from a source that has no splits.
         group: A column whose samples all stay on one side of that split.
@@ -119,7 +125,7 @@ def load(
         allow_outside: Lets an HDF5 file take its data from files outside its own folder.
         storage_options: For a URL: a dictionary of fsspec's options, such as its credentials.
         disk_cache_gb: For a URL: how much of what is fetched to keep on local disk, for later epochs.
-        transform: Your own transform of a PIL image, in place of the recipe's steps.
+        transform: Your own transform of a PIL image, and of its mask or objects, in place of the recipe.
         target_transform: Your own function of each label.
         batch_transform: Your own function of each finished (images, labels).
         subset: The samples to load, as indices or as a boolean for each row of the source.
@@ -128,6 +134,7 @@ def load(
         sampler: Your own sampler, which then decides the order.
         batch_sampler: Your own sampler of whole batches.
         with_index: True makes batches (images, labels, indices).
+        group_by_aspect: For masks or objects: True fills each batch with images of a like shape.
         shard: (rank, count) for this loader's share, in place of the process group's. False gives it all.
         persistent_workers: True keeps workers from epoch to epoch, which then miss changes to your Dataset.
         variant: For pytorch, fast or textbook. For ffcv, tuned or stock.

@@ -8,8 +8,11 @@ from torch.utils.data import DataLoader, default_collate
 
 from benchlib.base.errors import BenchlibError
 from benchlib.loading.accelerate import RestOfEpoch, announced, data_parallel_place
+from benchlib.loading.annotated.batches import AnnotatedBatches
+from benchlib.loading.annotated.coco_results import CocoResults
 from benchlib.loading.current_engine import CurrentEngine
 from benchlib.loading.description import StepList
+from benchlib.loading.engine import Engine
 from benchlib.loading.like_dataloader import EpochBatches, EpochSampler, dataset_of
 from benchlib.loading.origin import Names
 from benchlib.loading.ranks import accelerators_state
@@ -56,6 +59,7 @@ class Loader(DataLoader):
     """
 
     multiprocessing_context = None
+    _coco: tuple[Engine, CocoResults] | None = None
 
     def __init__(
         self,
@@ -91,6 +95,20 @@ class Loader(DataLoader):
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next `iter()` go on with the batch after those that `state` had delivered."""
         self.current.load_state_dict(state)
+
+    def coco_results(self, predictions: Any, targets: Any) -> list[dict[str, Any]]:
+        """Returns a detection model's predictions for a batch, as COCO's evaluation takes them.
+
+        `targets` are the batch's. Boxes, masks and keypoints are mapped back to the stored images.
+        """
+        engine = self.current.engine
+        if engine.source.targets.kind not in ("boxes", "instances"):
+            raise BenchlibError(
+                "coco_results is for a loader of objects, with target='boxes' or 'instances'."
+            )
+        if self._coco is None or self._coco[0] is not engine:
+            self._coco = engine, CocoResults(AnnotatedBatches(engine.samples, engine.settings))
+        return self._coco[1](predictions, targets)
 
     def close(self) -> None:
         """Ends all threads and processes, and closes all files."""
@@ -178,7 +196,8 @@ class Loader(DataLoader):
         engine, settings = self.current.engine, self.current.engine.settings
         if self.current.gathered_as:
             return _as_it_is
-        if settings.with_index or settings.batch_transform or settings.mixes or engine.source.wanted_columns:
+        has_more = settings.with_index or engine.source.wanted_columns or engine.source.targets.annotations
+        if has_more or settings.batch_transform or settings.mixes:
             return _cannot_collate
         return getattr(engine, "collate_fn", default_collate)
 

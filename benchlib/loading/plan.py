@@ -27,6 +27,7 @@ from benchlib.data.remote.disk_cache import DiskCache
 from benchlib.data.rows import Rows
 from benchlib.data.samples import Part, Samples
 from benchlib.loading import arguments
+from benchlib.loading.annotated.settings import for_targets, is_paired_recipe
 from benchlib.loading.arguments import COMMON, HOOKS, SHARED
 from benchlib.loading.backend import Backend, Options
 from benchlib.loading.band_settings import suited
@@ -81,6 +82,8 @@ class Plan:
     disk_cache_gb: float | None = None
     shuffle_given: bool = False
     stand_in: Samples | None = None  # the source, already opened, or something that is loaded in its place
+    # The recipe and the image_size that the user gave, until the source's kind of target is known.
+    given_recipe: tuple[Any, Any] | None = None
 
     @property
     def options(self) -> Options:
@@ -96,6 +99,12 @@ class Plan:
         resolve_device(self.settings.device)
         if (source := self.stand_in) is not None:
             storage = self.storage(source)
+            if source.targets.follow_geometry and (storage or not self.backend.moves_annotations):
+                what = "read a copy of" if self.backend.moves_annotations else "load"
+                raise Unavailable(
+                    f"{self.backend.name} cannot {what} images with masks or objects. Use backend='native', "
+                    "with no options for a copy."
+                )
             holds_bands = self.backend.takes_bands and (storage is None or storage.takes_bands)
             if not source.are_pictures and not holds_bands:
                 copy_kind = f"{self.backend.name} on {'JPEG' if self.format is HDF5 else self.format.name}"
@@ -113,7 +122,13 @@ class Plan:
         if settings.split == "train" and source.split != "train":  # no split was given, and its name says one
             shuffle = settings.shuffle and self.shuffle_given
             settings = replace(settings, split=source.split, augment=bool(settings.users), shuffle=shuffle)
-        return replace(self, stand_in=source, settings=suited(settings, source, self.recipe_given))
+        copied_for = self.copied_for
+        if self.given_recipe:
+            settings = for_targets(settings, source, *self.given_recipe)
+            if settings.gives_captions and not settings.users and settings.recipe and settings.recipe.crops:
+                copied_for = settings.recipe
+        settings = suited(settings, source, self.recipe_given)
+        return replace(self, stand_in=source, settings=settings, copied_for=copied_for, given_recipe=None)
 
     def source(self) -> Samples:
         if self.stand_in is not None:
@@ -126,6 +141,8 @@ class Plan:
             source.format == self.format.name if self.format_asked else self.backend.reads(source.format)
         )
         readable = readable and (self.backend.reads_urls or not source.is_remote)
+        if source.targets.follow_geometry and not self.format_asked:  # its workers read any format
+            readable = self.backend.moves_annotations
         if source.format == OPAQUE or (readable and not self.storage_options):
             return None
         recipe, given = self.copied_for, self.storage_options
@@ -195,6 +212,7 @@ class Plan:
         elif own and self.settings.shape:
             recipe = own.recipe(recipe)
         plain: dict[str, Any] = {"users": None, "target_transform": None, "batch_transform": None}
+        plain |= {"gives_captions": False, "caption_transform": None, "group_by_aspect": False}
         plan = self.with_settings(
             **plain,
             recipe=recipe and replace(recipe, mixup=0, cutmix=0),
@@ -320,19 +338,25 @@ def make_plan(source: Source | Location, backend_name: str, options: Mapping[str
     dtype_is_given = common["dtype"] is not None
     common["split"], common["dtype"] = common["split"] or "train", common["dtype"] or "float32"
     recipe_given = common["recipe"] is not None or common["image_size"] is not None
-    common["recipe"] = resolve_recipe(
-        where.dataset if common["recipe"] is None else common["recipe"], common.pop("image_size")
-    )
+    given_recipe = recipe, image_size = common["recipe"], common.pop("image_size")
+    if not is_paired_recipe(recipe):
+        recipe = resolve_recipe(where.dataset if recipe is None else recipe, image_size)
+    common["recipe"] = None if is_paired_recipe(recipe) else recipe
     common["shuffle"] = _shuffles(common["shuffle"], own.get("order"), common["split"])
     if common["workers"] is None:  # each worker of a stream gives all of it, unless the stream sees to that
         common["workers"] = 1 if where.given_id and is_stream(where.given) else cores_per_rank()
-    kept = {name: shared[name] for name in (*HOOKS[1:], "with_index", "pin_memory") if name in shared}
+    kept = {
+        name: shared[name]
+        for name in (*HOOKS[1:], "with_index", "pin_memory", "group_by_aspect")
+        if name in shared
+    }
     settings = Settings(
         augment=common["split"] == "train",
         selection=arguments.selection_of(shared),
         dtype_is_given=dtype_is_given,
         only_evaluates=only_evaluates,
         is_unbatched=is_unbatched,
+        given_exif=options.get("exif"),
         **common,
         **kept,
     )
@@ -356,5 +380,6 @@ def make_plan(source: Source | Location, backend_name: str, options: Mapping[str
         recipe_given,
         None if cache_gb is None else check_positive("disk_cache_gb", cache_gb),
         shuffle_given,
+        given_recipe=given_recipe,
     )
     return _with_transform(plan, shared["transform"]) if "transform" in shared else plan

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from benchlib.base.digest import digest
 from benchlib.base.errors import BenchlibError, check_choice, check_int
-from benchlib.data.samples import Samples, digest
+from benchlib.data.samples import Samples
 from benchlib.order.balanced import balanced
 from benchlib.order.histogram import Balance, Histogram, magnitudes
 
@@ -118,8 +119,9 @@ class Selection:
             raise BenchlibError(
                 f"sampling={self.sampling!r} needs the labels. Give the Dataset a list `targets`."
             )
-        if targets.kind == "multilabel":
-            raise BenchlibError(f"sampling={self.sampling!r} is not for several labels. Give a sampler.")
+        if targets.kind not in ("class", "float"):
+            what = "several labels" if targets.kind == "multilabel" else "annotations"
+            raise BenchlibError(f"sampling={self.sampling!r} is not for {what}. Give a sampler.")
         floats = targets.kind == "float"
         if floats != (self.sampling == "histogram"):
             kind, other = ("floats", "histogram") if floats else ("classes", "balanced")

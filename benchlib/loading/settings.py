@@ -12,6 +12,7 @@ from benchlib.data.split_words import SPLITS
 from benchlib.loading.ranks import own_gpu
 from benchlib.loading.selection import Selection
 from benchlib.transforms.as_torchvision import Transform, bands_in_torchvision, in_torchvision
+from benchlib.transforms.paired import PairedTransform
 from benchlib.transforms.reading.own_code import fingerprint
 from benchlib.transforms.recipe import Recipe
 from benchlib.transforms.steps import Shape, Steps, shape_after
@@ -51,6 +52,11 @@ class Settings:
     only_evaluates: bool = False  # a Dataset with shuffle=False and no split, which ranks share exactly
     is_unbatched: bool = False  # with batch_size=None, as a DataLoader takes it
     bands: int = 0  # of a source that holds no pictures
+    paired: PairedTransform | None = None  # for masks and objects, in place of `recipe` and `users`
+    given_exif: bool | None = None
+    group_by_aspect: bool = False
+    gives_captions: bool = False  # in place of the labels, which are their rows
+    caption_transform: Callable[[str], Any] | None = None  # the user's target_transform, for those
 
     def __post_init__(self) -> None:
         check_choice("split", self.split, (*SPLITS, "all"))
@@ -58,7 +64,7 @@ class Settings:
         check_choice("dtype", self.dtype, DTYPES)
         for name, low in (("batch_size", 1), ("workers", 0), ("seed", 0)):
             object.__setattr__(self, name, check_int(name, getattr(self, name), low))
-        for name in ("shuffle", "drop_last", "copy", "with_index", "pin_memory"):
+        for name in ("shuffle", "drop_last", "copy", "with_index", "pin_memory", "group_by_aspect"):
             check_bool(name, getattr(self, name))
         check_choice("channels_last", self.channels_last, (None, True, False))
         object.__setattr__(self, "device", device_name(self.device))
@@ -119,9 +125,12 @@ class Settings:
 
     def to_json(self) -> dict[str, Any]:
         always = {f.name: getattr(self, f.name) for f in fields(self) if f.default is f.default_factory}
-        hooks = {name: getattr(self, name) for name in ("target_transform", "batch_transform")}
+        hooks = {
+            name: getattr(self, name) for name in ("target_transform", "caption_transform", "batch_transform")
+        }
         code = {name: fingerprint([hook]) for name, hook in hooks.items() if hook}
         code |= {"transform": self.own_code.key} if self.own_code else {}
+        code |= {"paired": str(self.paired)} if self.paired else {}
         used = {"own_code": code, "selection": self.selection.to_json()}
         return (
             always | {"recipe": self.recipe and self.recipe.to_json()} | {k: v for k, v in used.items() if v}

@@ -35,6 +35,7 @@ NATIVE = Backend(
     reads_urls=True,
     reads_any_format=True,
     takes_bands=True,
+    moves_annotations=True,
     has_stages=True,
     has_index=True,
     lineup={"encoding": (None, "jpeg", "raw")},  # None reads the source as it is

@@ -113,8 +113,7 @@ class CompiledDatasetLoader(DatasetLoader):
         pool.stop()
         if not any(note.endswith(": compiled") for note in notes):
             notes.append(
-                "No step is compiled. That takes a Compose of torchvision's, timm's or albumentations', "
-                "called with one image."
+                "No step is compiled. That takes a Compose of torchvision's, timm's or albumentations'."
             )
         return StepList([name, *sorted(notes, key=lambda note: not note.startswith("Decoding"))])
 

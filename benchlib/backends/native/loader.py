@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from benchlib.backends.native import NativeOptions
+from benchlib.backends.native.annotated import AnnotatedLoader
 from benchlib.backends.native.bands import BandLoader, runs_in_threads
 from benchlib.backends.native.datasets import CompiledDatasetLoader, CompiledStreamLoader
 from benchlib.backends.native.own_code import OwnCodeLoader
@@ -136,6 +137,8 @@ def native_loader(samples: Samples, settings: Settings, options: NativeOptions) 
     if isinstance(samples, Opaque):
         kind = CompiledStreamLoader if is_stream(samples.dataset) else CompiledDatasetLoader
         return kind(samples, settings, options)
+    if settings.paired:
+        return AnnotatedLoader(samples, settings, options)
     if settings.own_code or not (samples.are_pictures or runs_in_threads(settings)):
         return OwnCodeLoader(samples, settings, options)
     if options.worker_init_fn:

@@ -1,7 +1,7 @@
 """`native` for a transform with code of the user's own: worker processes run compiled steps, then that."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import replace
 from functools import cached_property, partial
@@ -88,25 +88,20 @@ class OwnCodeWorker:
             self._opened[1].close()
 
 
-class OwnCodeLoader(ThreadedLoader):
-    """The GIL would hold the user's code back, so processes make the batches. Threads only read chunks."""
+class ProcessLoader(ThreadedLoader):
+    """The GIL would hold Python back, so processes make the batches. Threads only read chunks."""
 
     _transforms_targets = True
+    _make_worker: Callable[[], Any]
+    _worker_method = "batch"
 
     def __init__(self, samples: Samples, settings: Settings, options: NativeOptions) -> None:
         super().__init__(samples, settings, options)
         if samples.are_pictures:
             compiled_fill()  # once, and not in each worker
-        processes = InProcesses(settings.workers, options, self.device.type == "cuda")
+        self._processes = processes = InProcesses(settings.workers, options, self.device.type == "cuda")
         self._pool, (self.batches_ahead, cycle) = processes.pool, processes.pace
         self.batches_per_cycle, self.compiles = max(self.batches_per_cycle, cycle), samples.are_pictures
-        rest = Compose(settings.own_code.rest) if settings.own_code else settings.transform
-        hooks = {"transform": rest, "target_transform": settings.target_transform}
-        transform, target_transform = (processes.portable(name, hook) for name, hook in hooks.items())
-        assembler = Assembler(samples, transform, target_transform, True, settings.delivers_as_given)
-        self._make_worker = partial(
-            OwnCodeWorker, assembler, settings.steps, options.jpeg_index, settings.workers > 0
-        )
         self._start_threads()
 
     def _task(self, epoch: int, order: Order) -> tuple[Any, ...]:
@@ -114,7 +109,7 @@ class OwnCodeLoader(ThreadedLoader):
         rows = None
         if order.rows is not None and self._ring is not None:
             rows = self._ring[order.rows], self._blocks.planar
-        return "batch", order.indices, order.draws, self.settings.seed, epoch, rows
+        return self._worker_method, order.indices, order.draws, self.settings.seed, epoch, rows
 
     def _batches(self, batches: list[np.ndarray], epoch: int) -> Batches:
         tasks = map(partial(self._task, epoch), self._orders(batches, epoch))
@@ -134,3 +129,17 @@ class OwnCodeLoader(ThreadedLoader):
     def _restart_after_fork(self) -> None:
         self._pool.leave_to_parent()
         super()._restart_after_fork()
+
+
+class OwnCodeLoader(ProcessLoader):
+    """For a transform of which steps cannot do all."""
+
+    def __init__(self, samples: Samples, settings: Settings, options: NativeOptions) -> None:
+        super().__init__(samples, settings, options)
+        rest = Compose(settings.own_code.rest) if settings.own_code else settings.transform
+        hooks = {"transform": rest, "target_transform": settings.target_transform}
+        transform, target_transform = (self._processes.portable(name, hook) for name, hook in hooks.items())
+        assembler = Assembler(samples, transform, target_transform, True, settings.delivers_as_given)
+        self._make_worker = partial(
+            OwnCodeWorker, assembler, settings.steps, options.jpeg_index, settings.workers > 0
+        )

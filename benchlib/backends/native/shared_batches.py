@@ -8,6 +8,7 @@ on it has gone there.
 import math
 import os
 import weakref
+from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 from multiprocessing.reduction import ForkingPickler
@@ -20,7 +21,10 @@ from torchvision import tv_tensors
 
 _HEADER_BYTES = 64  # starts with how often the block has come back, which only the borrower writes
 _LEAST_BYTES = 1 << 18  # of a batch that is worth a block
+_LEAST_SHARED_BYTES = 1 << 15  # of a tensor
+_OF_NUMPY = {torch.bool, torch.uint8, torch.int16, torch.int32, torch.int64, torch.float32, torch.float64}
 _MOST_BLOCKS, _MOST_VIEWS = 64, 16
+_BATCHES_UNTIL_SENT = 4
 
 
 def _give_back(header: np.ndarray, borrower: int) -> None:
@@ -76,6 +80,32 @@ class _Rows:
         )
 
 
+class _Heap:
+    """A block that is handed out in pieces of any size, for images that do not stack."""
+
+    def __init__(self, block: _Block) -> None:
+        self.rest = block.use(block.size)
+        self.user = weakref.ref(self.rest)
+
+    def piece(self, size: int) -> np.ndarray:
+        piece, self.rest = self.rest[:size], self.rest[-(-size // 64) * 64 :]
+        return piece
+
+
+def _from_array(array: np.ndarray) -> torch.Tensor:
+    return torch.from_numpy(array)
+
+
+def _with_type(tensor: torch.Tensor, kind: type, attributes: dict[str, Any]) -> Any:
+    typed: Any = tensor.as_subclass(kind)
+    vars(typed).update(attributes)
+    return typed
+
+
+def _reduce_typed(tensor: torch.Tensor) -> Any:
+    return _with_type, (tensor.as_subclass(torch.Tensor), type(tensor), vars(tensor))
+
+
 class SharedBatches:
     """The blocks of one worker process."""
 
@@ -85,13 +115,22 @@ class SharedBatches:
         self._given_whole: list[weakref.ref[np.ndarray]] = []
         self._count = self._view = self._taken = 0
         self._lends_rows, self._stack = True, torch.stack
+        self._heap: _Heap | None = None
+        self._ragged_views = set[int]()
+        self._ragged_bytes = self._ragged_bytes_before = 0  # in this batch, and in the last
+        self._earlier = deque[list[weakref.ref[np.ndarray]]]()  # what each of the last batches has handed out
         ForkingPickler.register(torch.Tensor, self._reduce)
+        for kind in tv_tensors.TVTensor.__subclasses__():
+            ForkingPickler.register(kind, _reduce_typed)
 
     def _reduce(self, tensor: torch.Tensor) -> Any:
         is_plain = tensor.is_cpu and tensor.layout == torch.strided and not tensor.is_nested
-        if is_plain and not tensor.requires_grad and tensor.numel():
+        if is_plain and not tensor.requires_grad and not tensor.is_quantized:
             for block in self._blocks:
-                if 0 < (start := tensor.data_ptr() - block.address) < _HEADER_BYTES + block.size:
+                if (
+                    tensor.numel()
+                    and 0 < (start := tensor.data_ptr() - block.address) < _HEADER_BYTES + block.size
+                ):
                     block.times_sent += 1
                     return _borrowed, (
                         block.memory,
@@ -100,6 +139,8 @@ class SharedBatches:
                         tuple(tensor.shape),
                         tensor.stride(),
                     )
+            if tensor.nbytes < _LEAST_SHARED_BYTES and tensor.dtype in _OF_NUMPY and not tensor.is_shared():
+                return _from_array, (tensor.numpy(),)  # in the message, which saves passing a file
         return reduce_tensor(tensor)
 
     def _take(self, size: int) -> _Block | None:
@@ -117,6 +158,27 @@ class SharedBatches:
         spare = [block for block in self._blocks if block.is_free][: -2 * self._taken or None]
         self._blocks = [block for block in self._blocks if block not in spare]
         self._rows, self._given_whole, self._count, self._taken = {}, [], count, 0
+        self._ragged_bytes_before, self._ragged_bytes = self._ragged_bytes, 0
+        self._earlier.append([])
+        if len(self._earlier) > _BATCHES_UNTIL_SENT and any(
+            user() is not None for user in self._earlier.popleft()
+        ):
+            self._lends_rows = False  # the user's code keeps results, each of which would hold a whole block
+
+    def _piece(self, shape: tuple[int, ...], dtype: type) -> np.ndarray:
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        if size < _LEAST_SHARED_BYTES or not (self._lends_rows and self._count):
+            return np.empty(shape, dtype)
+        if self._heap is None or len(self._heap.rest) < size:
+            expected = max(
+                self._ragged_bytes_before - self._ragged_bytes, self._ragged_bytes_before // 4, 4 * size
+            )
+            if (block := self._take(1 << (expected - 1).bit_length())) is None:
+                return np.empty(shape, dtype)
+            self._heap = _Heap(block)
+            self._earlier[-1].append(self._heap.user)
+        self._ragged_bytes += size
+        return self._heap.piece(size).view(dtype).reshape(shape)
 
     def start_sample(self) -> None:
         self._view = 0
@@ -125,14 +187,29 @@ class SharedBatches:
         """Returns memory for one image, in its place in the batch if that can be foreseen."""
         view, size = self._view, self._count * math.prod(shape) * np.dtype(dtype).itemsize
         self._view += is_next_view
-        is_worth_it = self._lends_rows and view < _MOST_VIEWS and size >= _LEAST_BYTES
+        is_worth_it = (
+            self._lends_rows
+            and view < _MOST_VIEWS
+            and size >= _LEAST_BYTES
+            and view not in self._ragged_views
+        )
         if view not in self._rows and is_worth_it and (block := self._take(size)):
             self._rows[view] = _Rows(block, self._count, shape, dtype)
+            self._earlier[-1].append(self._rows[view].user)
         rows = self._rows.get(view)
-        if rows is None or (rows.shape, rows.dtype) != (shape, dtype) or rows.taken == self._count:
+        if rows and (rows.shape, rows.dtype) != (shape, dtype):
+            self._ragged_views.add(view)
+        if view in self._ragged_views:
+            return self._piece(shape, dtype)
+        if rows is None or rows.taken == self._count:
             return np.empty(shape, dtype)
         rows.taken += 1
         return rows.rows[rows.taken - 1]
+
+    def whole(self, shape: tuple[int, ...], dtype: type) -> np.ndarray:
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        block = self._take(size) if size >= _LEAST_BYTES else None
+        return block.use(size).view(dtype).reshape(shape) if block else np.empty(shape, dtype)
 
     def stacked(self, tensors: Sequence[Any], may_share: bool) -> torch.Tensor | None:
         """Returns the tensors as one batch in a block, or None if they are not worth one or do not stack.
@@ -163,8 +240,7 @@ class SharedBatches:
 
     def end_batch(self) -> bool:
         """Returns True if the batch shares memory with samples that the user's code has kept."""
-        users = [*self._given_whole, *(rows.user for rows in self._rows.values())]
-        self._rows = {}
-        if any(user() is not None for user in users):
-            self._lends_rows = False  # one sample in a cache would hold a whole block
-        return any(user() is not None for user in self._given_whole)
+        self._rows, self._heap = {}, None
+        is_kept = any(user() is not None for user in self._given_whole)
+        self._lends_rows &= not is_kept
+        return is_kept

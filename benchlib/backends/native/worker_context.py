@@ -47,6 +47,9 @@ class WorkerContext(Context):
             return np.empty(shape, dtype)
         return self._shared.row(shape, dtype, self._knows_samples)
 
+    def allocate_batch(self, shape: tuple[int, ...], dtype: type) -> np.ndarray:
+        return self._shared.whole(shape, dtype)
+
     @contextmanager
     def stacking(self, *, by_default_collate: bool) -> Iterator[None]:
         """Has tensors stacked in shared memory. A user's own `collate_fn` gets a copy, as it would expect."""
