@@ -9,8 +9,15 @@ import numpy as np
 from benchlib.base.errors import BenchlibError
 
 
+def _are_single_images(part: Any) -> bool:
+    """Returns True for a list of (C, H, W) images, as detection models take them."""
+    return isinstance(part, list | tuple) and bool(part) and all(getattr(one, "ndim", 0) == 3 for one in part)
+
+
 def images_of(batch: Any) -> Any:
     """The first array in a batch, whose length is the number of samples."""
+    if isinstance(batch, tuple | list) and batch and _are_single_images(batch[0]):
+        return np.empty((len(batch[0]), 0))
     while isinstance(batch, tuple | list | Mapping) and batch:
         parts = list(batch.values() if isinstance(batch, Mapping) else batch)
         batch = next((part for part in parts if getattr(part, "shape", ())), parts[0])

@@ -61,7 +61,7 @@ class Entry:
         hooks = self.case.options.keys() & HOOKS[1:] or settings.target_transform
         whole = settings.selection.is_everything and not settings.drop_last and self.result.ranks == 1
         whole = whole and self.plan.source().used is None
-        return whole and not (hooks or settings.mixes)
+        return whole and not (hooks or settings.mixes or self.plan.source().targets.annotations)
 
     @property
     def reads_remotely(self) -> bool:

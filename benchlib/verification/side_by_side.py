@@ -13,6 +13,7 @@ from benchlib.loading.load import load
 from benchlib.loading.plan import Plan, make_plan
 from benchlib.loading.selection import Selection
 from benchlib.verification.delivery import views_of
+from benchlib.verification.overlays import as_levels, overlay
 from benchlib.verification.pictures import denormalised
 
 if TYPE_CHECKING:
@@ -41,10 +42,20 @@ def _rows(name: str, plan: Plan, few: Samples) -> dict[str, np.ndarray]:
         "drop_last": False,
         "selection": Selection(),
         "with_index": False,
+        "group_by_aspect": False,
+        "target_transform": None,
     }
     plan = plan.with_settings(batch_size=len(few), workers=0, **plain).on(few)
     with plan.open() as loader:
-        views = views_of(next(iter(loader))[0])[:_MOST_VIEWS]
+        images, targets, *_ = next(iter(loader))
+    if few.targets.annotations:
+        levels = (
+            [*map(as_levels, images)]
+            if loader.settings.paired
+            else (255 * _as_pictures(views_of(images)[0], plan)).astype(np.uint8)
+        )
+        return {name: np.array([overlay(*pair, few.classes) for pair in zip(levels, targets, strict=True)])}
+    views = views_of(images)[:_MOST_VIEWS]
     return {
         name + f"\nview {n + 1}" * (len(views) > 1): _as_pictures(view, plan) for n, view in enumerate(views)
     }

@@ -25,10 +25,12 @@ from benchlib.order.quality import shuffle_quality
 from benchlib.results.records import Verification
 from benchlib.transforms.as_torchvision import in_torchvision, view_in_torchvision
 from benchlib.transforms.recipe import Recipe
+from benchlib.verification.annotated import check_annotated
 from benchlib.verification.bands import check_bands
 from benchlib.verification.datasets import check_dataset
 from benchlib.verification.delivery import Epoch, collect, count_whole_epoch
 from benchlib.verification.judge import Judge, judge_of
+from benchlib.verification.overlays import overlay
 from benchlib.verification.pictures import colour_mismatch, identify, render, thumbnail
 from benchlib.verification.training import check_training
 
@@ -158,9 +160,24 @@ def _open(plan: Plan) -> Engine:
     return loader
 
 
+def _first_images(epoch: Epoch, places: np.ndarray, source: Samples) -> np.ndarray:
+    """Returns the images at those places of the epoch, each with any caption that it came with."""
+    if (annotations := source.targets.annotations) is None:
+        return np.array([epoch.pixels[place] for place in places])
+    captions = [
+        annotations.captions(int(epoch.labels[place]) % len(annotations.cells))[0] for place in places
+    ]
+    return np.array([overlay(epoch.pixels[n], text, ()) for n, text in zip(places, captions, strict=True)])
+
+
 def _check(plan: Plan, samples: int, seconds: float, judge: Judge | None) -> Verdict:
     source, settings = plan.source(), plan.settings
     storage = plan.storage(source)
+    if settings.paired:
+        if judge:
+            raise BenchlibError("A judge is a classifier, and so is not for masks or objects. Leave it out.")
+        found, shown = check_annotated(plan, samples)
+        return Verdict(**vars(found), first_images=shown)
     if not source.are_pictures:
         if judge:
             raise source.no_pictures("a judge")
@@ -223,9 +240,7 @@ def _check(plan: Plan, samples: int, seconds: float, judge: Judge | None) -> Ver
         caveats=caveats,
         loses=tuple(sorted(truth.loses, key=str.lower, reverse=True)),
         agreement=judge.agreement(plain.pixels, references, settings) if judge and not problems else None,
-        first_images=np.array(
-            [timed.pixels[i] for i in np.argsort(origins[identities])[spread(count, LANDMARKS)]]
-        ),
+        first_images=_first_images(timed, np.argsort(origins[identities])[spread(count, LANDMARKS)], source),
     )
 
 
