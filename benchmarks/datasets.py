@@ -4,6 +4,7 @@ import gc
 import time
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import albumentations as A
@@ -144,13 +145,25 @@ def _rate(loader: Iterable[Any], round: int) -> float:
     return count / seconds
 
 
+def _kilobytes(file: str, *fields: str) -> list[int]:
+    lines = dict(line.split()[:2] for line in Path(file).read_text().splitlines())
+    return [int(lines[f"{field}:"]) for field in fields]
+
+
 def _peak_megabytes(open_loader: Callable[[], Iterable[Any]]) -> float:
-    """Returns the most that this process and its workers hold in an epoch, with shared pages counted once."""
+    """Returns the most that this process and its workers hold in an epoch, with shared pages counted once.
+
+    Shared memory is taken from the system's count, since a DataLoader's waiting batches are in no process.
+    """
     gc.collect()
-    me, peak = psutil.Process(), 0
+    me, peak, (shared_before,) = psutil.Process(), 0, _kilobytes("/proc/meminfo", "Shmem")
     for _ in open_loader():
-        peak = max(peak, sum(process.memory_full_info().pss for process in (me, *me.children())))
-    return peak / 1e6
+        held = [
+            _kilobytes(f"/proc/{one.pid}/smaps_rollup", "Pss", "Pss_Shmem") for one in (me, *me.children())
+        ]
+        shared = _kilobytes("/proc/meminfo", "Shmem")[0] - shared_before
+        peak = max(peak, shared + sum(whole - of_shared for whole, of_shared in held))
+    return peak / 1e3
 
 
 def main(argv: Sequence[str] | None = None) -> None:
