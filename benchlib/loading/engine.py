@@ -77,6 +77,8 @@ class Engine(ResumableLoader):
         selection, source = self.settings.selection, origin.source
         self.backend, self.origin = backend, origin
         self.chosen, self.skipped = selection.chosen(source), list(source.skipped)
+        if source.targets.annotations:  # a copy has each caption's row in the place of a class
+            self.classes = list(source.classes)
         if self.chosen is not None:
             self.restrict(origin.as_stored(self.chosen))
         if selection.own_sampler is not None:

@@ -201,6 +201,13 @@ def test_every_backend_delivers_captions(captioned, backend):
     assert captions_by_sample(captioned, backend=backend) == CAPTIONS
 
 
+def test_a_copy_with_captions_has_no_classes_and_is_verified(coco):
+    path = coco.with_name("captions_train2017.json")
+    with benchlib.load(path, encoding="jpeg") as loader:
+        assert loader.classes == []
+    assert benchlib.verify(path, backend="native", encoding="jpeg").problems == ()
+
+
 def test_training_draws_a_caption_and_evaluation_takes_the_first(coco):
     path = coco.with_name("captions_train2017.json")
     own = defaultdict(list)
