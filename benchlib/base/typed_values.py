@@ -9,7 +9,8 @@ from benchlib.base.errors import BenchlibError
 
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 # Taken as typed: a comma or a number in a name means nothing.
-PATHS = ("source", "file", "root", "results_dir", "results", "old", "new", "export_dir", "bucket")
+PATHS = ("source", "file", "root", "masks", "results_dir", "results", "old", "new", "export_dir", "bucket")
+_JSON_EXAMPLES = {"storage_options": '{"anon": true}', "palette": "[[0, 0, 0], [128, 0, 0]]"}
 MAY_HOLD_SECRETS = ("source", "file", "root", "bucket", "storage_options")
 
 
@@ -36,12 +37,12 @@ def argument_of(name: str, text: Any) -> Any:
         text = os.environ[variable]
     if name in PATHS and text is not None:
         return str(text)
-    if name == "storage_options" and isinstance(text, str) and text != "auto":
+    if name in _JSON_EXAMPLES and isinstance(text, str) and text != "auto":
         try:
             return json.loads(text)
         except (ValueError, RecursionError):
             raise BenchlibError(
-                "storage_options is not valid. Give JSON, such as '{\"anon\": true}'."
+                f"{name} is not valid. Give JSON, such as '{_JSON_EXAMPLES[name]}'."
             ) from None
     value = value_of(text)
     if name == "recipe":  # where "none" is a name, and None is the default

@@ -28,6 +28,7 @@ _NEVER_AXES = (
     "sampler",
     "batch_sampler",
     "classes",
+    "palette",
     "columns",
     "shard",
 )  # whose one value may be a list

@@ -53,7 +53,7 @@ def describe_source(arguments: Mapping[str, Any]) -> str:
             name: arguments[name]
             for name in ("root", "storage_options", *SOURCE_OPTIONS)
             if isinstance(arguments.get(name), str | bool | float)
-            or (name in ("y", "classes", "storage_options") and arguments.get(name))
+            or (name in ("y", "classes", "palette", "bits", "storage_options") and arguments.get(name))
         }
         samples = open_source(arguments["source"], split, **options)
         size = float(f"{samples.disk_bytes / len(samples) / 1000:.2g}")
