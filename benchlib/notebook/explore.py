@@ -20,6 +20,7 @@ from benchlib.bench.cases import as_list, chosen_backends
 from benchlib.bench.runner import Request
 from benchlib.bench.watcher import Progress
 from benchlib.data.formats.source import open_source
+from benchlib.data.targets import KINDS
 from benchlib.loading.registry import BACKENDS
 from benchlib.loading.settings import DTYPES
 from benchlib.notebook import code_for_fastest
@@ -28,9 +29,10 @@ from benchlib.results import dataset, summary
 from benchlib.results.plots import plot_scaling, plot_throughput
 from benchlib.results.style import png_of
 from benchlib.results.table import read_results
+from benchlib.transforms.paired import PAIRED_RECIPES
 from benchlib.transforms.recipe import RECIPES
 
-_READING = ("root", "split", "unlabelled")
+_READING = ("root", "split", "unlabelled", "masks", "target")
 _WIDE = {"description_width": "7em"}
 
 
@@ -60,13 +62,15 @@ def _controls(given: Mapping[str, Any]) -> dict[str, widgets.Widget]:
     controls = {
         "source": widgets.Text(given["source"], placeholder="a folder, a file or a dataset's name"),
         "root": widgets.Text(given.get("root", ""), placeholder="for a table's images, or a named dataset"),
+        "masks": widgets.Text(given.get("masks", ""), placeholder="for segmentation: their folder or column"),
+        "target": one_of("target", ("auto", *KINDS), "auto"),
         "unlabelled": widgets.Checkbox(given.get("unlabelled", False)),
         "split": one_of("split", ("train", "val", "test", "all"), "train"),
         "on_error": one_of("on_error", ("raise", "skip"), "raise"),
         "cache": one_of("cache", ("warm", "cold"), "warm"),
         "backend": widgets.SelectMultiple(options=list(BACKENDS), value=chosen, rows=len(BACKENDS)),
         "workers": widgets.SelectMultiple(options=counts, value=workers, rows=3),
-        "recipe": one_of("recipe", ("auto", *RECIPES, "none"), "auto"),
+        "recipe": one_of("recipe", ("auto", *RECIPES, *PAIRED_RECIPES, "none"), "auto"),
         "dtype": one_of("dtype", DTYPES, "float32"),
         "batch_size": widgets.IntText(given["batch_size"]),
         "repeats": widgets.IntText(given["repeats"]),
@@ -112,11 +116,11 @@ class Explorer:
         self.table: pd.DataFrame | None = None
         self._error: Exception | None = None
         controls = list(self.controls.values())
-        columns = [widgets.VBox(part) for part in (controls[2:6], controls[6:8], controls[8:])]
+        columns = [widgets.VBox(part) for part in (controls[3:8], controls[8:10], controls[10:])]
         run, show, compare, stop = self.buttons.values()
         self.widget = widgets.VBox(
             [
-                *controls[:2],
+                *controls[:3],
                 widgets.HBox(columns, layout={"flex_flow": "row wrap"}),
                 widgets.HBox([run, stop, show, compare, self.image]),
                 widgets.HBox([self.progress, self.status]),
@@ -227,7 +231,7 @@ class Explorer:
     def _show_dataset(self) -> list[widgets.Widget]:
         found = survey(open_source(self._source, **self._chosen(*_READING)), self._max_images, self._watch)
         self._remark = f"Done, with {counted(len(found.bad), 'bad file')}." * bool(found.bad)
-        classes = _plot(lambda ax: dataset.plot_classes(found.class_counts, ax), 3.4)
+        classes = _plot(lambda ax: dataset.plot_classes(found.class_counts, ax, found.counted_by), 3.4)
         return [_text(str(found)), classes, _plot(lambda ax: dataset.plot_sizes(found.sizes, ax), 4.0)]
 
     def _compare_pixels(self) -> list[widgets.Widget]:

@@ -5,7 +5,7 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -21,8 +21,11 @@ from benchlib.data.decoding.decode import check_intact, to_array
 from benchlib.data.formats.location import Source
 from benchlib.data.samples import Samples, spread
 from benchlib.data.targets import Targets
+from benchlib.loading.annotated.batches import AnnotatedBatches
+from benchlib.loading.annotated.reader import Reader, header_of
 from benchlib.loading.plan import Plan
 from benchlib.order.histogram import magnitudes
+from benchlib.verification.overlays import as_levels, overlay
 
 SHOWN_IMAGES = 8  # that `through_each_backend` can choose from
 
@@ -35,6 +38,7 @@ class Survey:
     looked_at: int
     total: int
     targets: str
+    counted_by: str  # what `class_counts` has a row for
 
     def __str__(self) -> str:
         total = self.total
@@ -43,16 +47,41 @@ class Survey:
         return "\n".join([found, *self.bad[:20], *["..."] * (len(self.bad) > 20)])
 
 
-def _look(samples: Samples, indices: np.ndarray) -> list[tuple[int, int] | str]:
-    found: list[tuple[int, int] | str] = []
+class _Seen(NamedTuple):
+    size: tuple[int, int]
+    classes: list[int]  # those in its mask or objects, or the number of words in its first caption
+
+
+def _annotated_classes(samples: Samples, index: int, data: bytes) -> list[int]:
+    """Returns `_Seen.classes`. Raises an error for annotations that do not fit their image."""
+    if samples.targets.annotations is None:
+        return []
+    if samples.targets.kind == "text":
+        return [len(samples.targets.annotations.captions(int(samples.labels[index]))[0].split())]
+    example = Reader(samples, exif=None).example(index, header_of(data, samples.name(index)))
+    return list(np.unique(example.objects.labels if example.objects else np.asarray(example.mask)).tolist())
+
+
+def _look(samples: Samples, indices: np.ndarray) -> list[_Seen | str]:
+    found: list[_Seen | str] = []
     for index in samples.in_turn(indices):
         try:
             item, data = samples.item_and_bytes(index)
             check_intact(data, samples.name(index))
-            found.append(item.size if samples.are_pictures else item.shape[1::-1])
+            size = item.size if samples.are_pictures else item.shape[1::-1]
+            found.append(_Seen(size, _annotated_classes(samples, index, data or b"")))
         except BadImage as error:
             found.append(str(error))
     return found
+
+
+def _annotated_counts(targets: Targets, seen: list[_Seen]) -> pd.Series:
+    """Returns how many of the images that were seen have each class, or each length of caption."""
+    counts = Counter(number for one in seen for number in one.classes)
+    if targets.kind == "text":
+        return pd.Series({counted(words, "word"): count for words, count in counts.items()})
+    names = dict(enumerate(targets.classes))
+    return pd.Series(list(counts.values()), [names.get(number) or str(number) for number in counts], int)
 
 
 def _counts(targets: Targets) -> pd.Series:
@@ -68,29 +97,42 @@ def _counts(targets: Targets) -> pd.Series:
 
 
 def survey(samples: Samples, most: int, watcher: Watcher = lambda progress: None) -> Survey:
-    """Counts all labels, and decodes at most `most` images."""
+    """Decodes at most `most` images. Counts all labels, but annotations only in those images."""
     chosen = spread(len(samples), check_int("max_images", most, 1))
     tasks = [chosen[span] for span in spans(len(chosen), 64)]
-    found: list[tuple[int, int] | str] = []
+    found: list[_Seen | str] = []
     for part in ordered_map(partial(_look, samples), tasks, min(usable_cores(), len(tasks))):
         found += part
         watcher(Progress(len(found), len(chosen), "decoding"))
     samples.close()
-    sizes = Counter(one for one in found if not isinstance(one, str))
+    targets, seen = samples.targets, [one for one in found if isinstance(one, _Seen)]
+    sizes = Counter(one.size for one in seen)
     return Survey(
-        _counts(samples.targets),
+        _annotated_counts(targets, seen) if targets.annotations else _counts(targets),
         pd.DataFrame([(*size, count) for size, count in sizes.items()], columns=["width", "height", "count"]),
         [one for one in found if isinstance(one, str)],
         len(chosen),
         len(samples),
-        str(samples.targets),
+        str(targets),
+        "lengths of caption" if targets.kind == "text" else "classes",
     )
 
 
 def _evaluated(plan: Plan, index: int) -> np.ndarray:
     with plan.open() as loader:
         loader.restrict(np.array([index]))
-        return np.array(next(iter(loader))[0][0].cpu().permute(1, 2, 0).numpy())
+        images, targets = next(iter(loader))[:2]
+        if loader.settings.paired:
+            return overlay(as_levels(images[0]), targets[0], loader.classes)
+        return np.array(images[0].cpu().permute(1, 2, 0).numpy())
+
+
+def _by_torchvision(plan: Plan, samples: Samples, index: int) -> np.ndarray:
+    settings = plan.on(samples).settings
+    if not settings.paired:
+        return to_array(settings.transform(samples.image(index)))
+    image, target = AnnotatedBatches(samples, settings).sample(index, seed=0)
+    return overlay(as_levels(image), target, samples.classes)
 
 
 def through_each_backend(
@@ -111,7 +153,7 @@ def through_each_backend(
         shown = spread(len(whole), SHOWN_IMAGES)
         image = check_int("image", image, 0, len(shown) - 1)
         pictures: dict[str, np.ndarray | str] = {
-            "torchvision": to_array(first.settings.transform(whole.image(int(shown[image]))))
+            "torchvision": _by_torchvision(first, whole, int(shown[image]))
         }
     with Isolation(timeout_s=120) as isolation:
         for entry in entries_for(opened(cases, SHOWN_IMAGES)):

@@ -13,21 +13,25 @@ _NAMED_CLASSES = 20
 _WHITE_AT = 32  # levels of difference
 
 
-def plot_classes(counts: pd.Series, ax: Axes | None = None) -> Axes:
+def plot_classes(counts: pd.Series, ax: Axes | None = None, counted_by: str = "classes") -> Axes:
+    """Draws how many images each class has. `counted_by` names what stands in for classes, in the plural."""
     ax, ordered = axes(ax, 3.4), counts.sort_values(ascending=False, kind="stable")
+    if counts.empty:
+        title(ax, "No image has an annotation")
+        return ax
     if len(counts) <= _NAMED_CLASSES:
         ax.bar(range(len(ordered)), ordered, color=MUTED)
         names = [printable(name)[:20] for name in ordered.index]
         ax.set_xticks(range(len(ordered)), names, rotation=30, ha="right", parse_math=False)
     else:
         ax.stairs(ordered, fill=True, color=MUTED)
-    ax.set(xlabel="classes, largest first", ylabel="images")
+    ax.set(xlabel=f"{counted_by}, largest first", ylabel="images")
     low, high = ordered.iloc[-1], ordered.iloc[0]
     title(
         ax,
-        f"Every class has {counted(low, 'image')}"
+        f"All {counted_by} have {counted(low, 'image')}"
         if low == high
-        else f"Classes have {low:,} to {high:,} images",
+        else f"{counted_by.capitalize()} have {low:,} to {high:,} images",
     )
     return ax
 

@@ -10,21 +10,25 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
+from pycocotools.coco import COCO
 from torchvision import transforms
 
 import benchlib
+from benchlib import notebook
 from benchlib.base import display
 from benchlib.base.signatures import defaults
 from benchlib.data.formats.hdf5.write import Hdf5Storage
+from benchlib.data.formats.source import open_source
 from benchlib.data.samples import spread, spread_over_landmarks
 from benchlib.loading.registry import BACKENDS
 from benchlib.notebook import stored_runs
 from benchlib.notebook.explore import Explorer
+from benchlib.notebook.survey import survey
 from benchlib.regression.lesson import report
 from benchlib.results import formats, summary
 from benchlib.results.compare import DEFAULTS
 from tests.results.test_table import case
-from tests.support import ROOT, eventually, put, table_from
+from tests.support import ROOT, eventually, put, real_data, table_from
 
 NAME = "<script>$a$</script>"
 
@@ -206,3 +210,36 @@ def test_the_choice_of_a_format_follows_from_the_rates():
     assert "no format is clearly faster" in warm
     assert "(emulated), tar, beton lead with up to 90 images/s, 4.5x as fast as files" in remote
     assert choice == "On local disk, store this dataset as tar. In a bucket, store it as tar."
+
+
+@pytest.mark.parametrize("target", ["boxes", "mask", "text"])
+def test_the_panel_takes_annotated_data(tmp_path, target):
+    kind = "captions" if target == "text" else "instances"
+    source = real_data("coco-50") / "annotations" / f"{kind}_train2017.json"
+    panel = explorer(source, tmp_path, backend=["pytorch", "native"], workers=1, target=target, max_images=8)
+    for button in ("Show dataset", "Compare pixels", "Run"):
+        panel.press(button)
+        assert panel.status.value.startswith("Done")
+        assert "failed" not in panel.status.value
+
+
+def test_the_survey_counts_the_images_of_each_class_as_pycocotools_does():
+    path = real_data("coco-50") / "annotations" / "instances_train2017.json"
+    counts, coco = survey(open_source(path), 50).class_counts, COCO(path)
+    assert counts.to_dict() == {
+        coco.cats[n]["name"]: len(set(ids)) for n, ids in coco.catToImgs.items() if ids
+    }
+
+
+def test_a_palette_is_typed_as_json_and_is_one_case(tmp_path):
+    for name, colour in (("images", "gray"), ("masks", "red")):
+        (tmp_path / name).mkdir()
+        for number in range(4):
+            Image.new("RGB", (20, 20), colour).save(tmp_path / name / f"{number}.png")
+    given = notebook.parameters(masks=tmp_path / "masks", palette="[[0, 0, 0], [255, 0, 0]]")
+    assert "4 images with masks" in notebook.describe_source({"source": tmp_path / "images", **given})
+    table = benchlib.run(
+        tmp_path / "images", backend="native", workers=1, image_size=16, repeats=1, seconds=0.01,
+        results_dir=tmp_path, **given,
+    )  # fmt: skip
+    assert list(table["status"]) == ["ok"]
