@@ -16,7 +16,7 @@ import benchlib
 from benchlib.loading.registry import BACKENDS
 from tests.named_files import write_small_datasets
 from tests.regression.test_split import write
-from tests.support import ROOT
+from tests.support import ROOT, real_data
 
 PAGES = [ROOT / "README.md", ROOT / "results" / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -36,6 +36,11 @@ def test_the_code_runs(page, even_tree, tmp_path, monkeypatch):
     rows = [f"{file},{file.parent},{number / 2},{number // 2}" for number, file in enumerate(files)]
     (tmp_path / "train.csv").write_text("\n".join(["file,species,weight,patient", *rows]))
     write_small_datasets(tmp_path / "data")
+    if page.name == "annotations.md":
+        (tmp_path / "coco").symlink_to(real_data("coco-50"))
+        (tmp_path / "streets").mkdir()
+        (tmp_path / "streets" / "images").symlink_to(real_data("camvid") / "train")
+        (tmp_path / "streets" / "masks").symlink_to(real_data("camvid") / "trainannot")
     for name in ("run", "measure", "diagnose"):
         monkeypatch.setattr(benchlib, name, partial(getattr(benchlib, name), repeats=1, seconds=0.01))
     monkeypatch.setattr(benchlib, "recommend", partial(benchlib.recommend, budget_s=0.5))
