@@ -28,5 +28,6 @@ from .results.table import read_results as read_results
 from .transforms.recipe import Recipe as Recipe
 from .verification.side_by_side import plot_batches as plot_batches
 from .verification.verify import verify as verify
+from .watching.watch import watch as watch
 
 __version__: str

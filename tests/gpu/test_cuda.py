@@ -1,5 +1,7 @@
 """`make test-gpu`. Each test also runs on the CPU, where it shows that these few libraries are enough."""
 
+import time
+
 import h5py
 import numpy as np
 import pytest
@@ -59,3 +61,14 @@ def test_regression_batches(device, tmp_path):
     )
     x, y = map(torch.cat, zip(*loader, strict=True))
     assert (x.device.type, torch.equal(x, y), sorted(x.tolist())) == (device, True, list(range(100)))
+
+
+def test_watch_counts_only_the_time_that_the_device_stands_idle(device):
+    pytest.importorskip("psutil")
+    torch.zeros(1, device=device)
+    watched = benchlib.watch(time.sleep(0.002) for _ in range(50))
+    for _ in watched:
+        slow_step(device)  # which a GPU is still at when the next batch comes
+    if device == "cuda":
+        torch.cuda.synchronize()
+    assert (watched.report().waiting < 0.1) == (device == "cuda")
