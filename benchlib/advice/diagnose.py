@@ -1,6 +1,6 @@
 """`benchlib.diagnose`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sized
 from contextlib import suppress
 from functools import partial
 from typing import Any, cast
@@ -39,7 +39,8 @@ def _of_loader(loader: Iterable[Any], step: TrainingStep, method: Method, name: 
         measure(loader, step=one, repeats=method.repeats, seconds=method.seconds, name=name)
         for one in (None, step)
     )
-    return Diagnosis(free, fed, [stages_of(loader)], samples=None)
+    dataset = getattr(loader, "dataset", None)
+    return Diagnosis(free, fed, [stages_of(loader)], len(dataset) if isinstance(dataset, Sized) else None)
 
 
 @takes_options_of(run)
@@ -50,6 +51,7 @@ def diagnose(
     sample: int = 2000,
     repeats: int = 3,
     seconds: float = 1.0,
+    budget_s: float | None = None,
     **options: Any,
 ) -> Diagnosis:
     """Says whether a training step waits for data, where the loader's time goes, and whether converting pays.
@@ -63,6 +65,7 @@ def diagnose(
         sample: A source is measured on at most this many images.
         repeats: How often each loader is timed.
         seconds: For how long, each time.
+        budget_s: About how long to try remedies for your own DataLoader. By default 100 times `seconds`.
         baseline: Also times a plain PyTorch DataLoader. By default true.
     """
     step = training_step(step)
@@ -73,12 +76,15 @@ def diagnose(
     shown, is_path = options.pop("progress", True), is_plain_source(source)
     name = None if is_path else options.pop("name", None)
     own = own_dataloader(source, options)
+    if budget_s is not None and check_positive("budget_s", budget_s) and own is None:
+        raise BenchlibError("budget_s is for the remedies of your own DataLoader or Dataset. Leave it out.")
     if own is not None or not (is_path or has_samples(source, options)):
         method = Method(check_int("repeats", repeats, 1), check_positive("seconds", seconds), 0, FEW_SAMPLES)
         found = _of_loader(cast(Iterable[Any], source) if own is None else own, step, method, name)
         if own is not None and found.is_bottleneck:
+            budget_s = budget_s or _BUDGET * seconds
             with bar_watcher(shown) as watcher:
-                found.advice = OwnLoaderSearch(own, step, method, _BUDGET * seconds, watcher).advice()
+                found.advice = OwnLoaderSearch(own, step, method, budget_s, watcher).advice()
         return found
     if isinstance(options.get("cache"), list | tuple):
         raise BenchlibError("A diagnosis takes one value for cache. Give 'warm' or 'cold'.")
