@@ -11,6 +11,7 @@ import pytest
 
 from benchmarks import (
     accuracy,
+    annotations,
     copies,
     datasets,
     hdf5,
@@ -19,6 +20,7 @@ from benchmarks import (
     overhead,
     peers,
     photos,
+    projection,
     recipes,
     regression,
     remote,
@@ -27,7 +29,7 @@ from benchmarks import (
     trust,
 )
 from tests.named_files import write_small_datasets
-from tests.support import ROOT, coded_picture, encoded, put, require, require_backend
+from tests.support import ROOT, coded_picture, encoded, put, real_data, require, require_backend
 
 pytestmark = pytest.mark.slow
 
@@ -137,6 +139,17 @@ def test_the_benchmark_of_copies(varied_tree, capsys):
 def test_the_benchmarks_of_trust(tree, capsys, check, printed):
     trust.main([str(tree), f"--check={check}", "--rounds=1", "--seconds=0.01", "--backends", "hdf5"])
     assert re.search(printed, capsys.readouterr().out)
+
+
+def test_the_check_of_projections(tree, capsys):
+    projection.main([str(tree), "--rounds=1", "--seconds=0.1", "--served=8"])
+    assert len(re.findall(r"projected \d.* error [+-]\d", capsys.readouterr().out)) == 6
+
+
+def test_the_benchmark_of_annotations(capsys):
+    annotations.main([str(real_data("coco-50")), "--rounds=1", "--copies=1", "--opened=100"])
+    printed = capsys.readouterr().out
+    assert (len(re.findall(r"ratio \d", printed)), "pycocotools: " in printed) == (10, True)
 
 
 def test_the_benchmark_of_datasets(varied_tree, capsys):

@@ -8,7 +8,9 @@ from matplotlib.axes import Axes
 
 from benchlib.advice import diagnosis_plots as plots
 from benchlib.advice.advice import Advice
+from benchlib.advice.projection import Machine, Projection
 from benchlib.base import display
+from benchlib.base.errors import check_int
 from benchlib.results.records import BASELINE
 from benchlib.results.summary import label, remote_text, workers_text
 
@@ -54,6 +56,10 @@ class Diagnosis:
         table["convert_s"] = free["convert_s"]
         table["extra_disk_bytes"] = free["disk_bytes"].where(free["convert_s"] > 0)
         table["break_even_epochs"] = math.nan if samples is None else _break_even(free, fed, samples)
+        self._samples = samples
+        # native reads ahead from the sources that it reads itself, but cannot for a user's Dataset.
+        reads_ahead = (free["backend"] == "native") & free["disk_bytes"].notna()
+        self._costs = table.assign(reads_ahead=reads_ahead, original_pixels=free["original_pixels"])
         table.attrs = {name: value for name, value in free.attrs.items() if name != "cases"}
         self.table = table
         self.stages = (1000 * pd.DataFrame(stages, dtype=float)[ok.to_numpy()]).dropna(how="all")
@@ -161,6 +167,30 @@ class Diagnosis:
                 "" if np.isnan(v) else "never" if np.isinf(v) else pattern.format(v) for v in values
             ]
         return shown
+
+    def project(
+        self,
+        *,
+        gpus: int,
+        cores: int,
+        memory_gb: float | None = None,
+        mb_per_s: float | None = None,
+        latency_ms: float = 0.0,
+        samples: int | None = None,
+    ) -> Projection:
+        """Returns what each loader would deliver on another machine, and what would limit it.
+
+        Args:
+            gpus: How many GPUs it has. Each runs the step.
+            cores: Its cores, counted as this machine's are.
+            memory_gb: Its memory, for the page cache. Leave it out for a URL, which is not cached there.
+            mb_per_s: The bandwidth of its storage.
+            latency_ms: How long its storage takes to answer a request.
+            samples: How many samples the job there has. By default as many as here.
+        """
+        machine = Machine(gpus, cores, memory_gb, mb_per_s, latency_ms)
+        count = self._samples if samples is None else check_int("samples", samples, 1)
+        return Projection(self._costs, self._yours.name, self.step_images_per_s, count or math.nan, machine)
 
     def plot_utilisation(self, ax: Axes | None = None) -> Axes:
         return plots.utilisation(self.table, self._bottleneck(), ax)
