@@ -17,7 +17,9 @@ from benchlib.data.options import SOURCE_OPTIONS
 from benchlib.data.remote.address import holds_secrets
 from benchlib.notebook.settings import parameters as parameters
 from benchlib.notebook.settings import tidy as tidy
+from benchlib.results import changes as changes
 from benchlib.results import summary
+from benchlib.results.store import default_folder as default_folder
 
 _RUN_ONLY = (
     "repeats", "seconds", "baseline", "cores", "timeout_s", "results_dir", "progress", "cache", "step",

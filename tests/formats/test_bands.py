@@ -11,8 +11,8 @@ from torchvision.transforms import v2
 import benchlib
 from benchlib import BenchlibError, Recipe
 from benchlib.backends.native.bands import BandLoader
+from benchlib.notebook import compression
 from benchlib.notebook.storage_sweep import PlainCopy
-from benchlib.results import compression
 from tests.regression.test_split import write
 from tests.support import (
     COUNT,

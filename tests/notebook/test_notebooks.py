@@ -167,3 +167,9 @@ def test_compare_runs_without_torch(tmp_path, monkeypatch):
 
 def test_a_recipe_called_none_is_not_the_default():
     assert notebook.parameters(recipe="none", size="none") == {"recipe": "none", "size": None}
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.name)
+def test_notebooks_import_only_benchlib_and_its_notebook_package(path):
+    code = "\n".join(cell.source for cell in nbformat.read(path, 4).cells if cell.cell_type == "code")
+    assert set(re.findall(r"(?:from|import) benchlib\.(\w+)", code)) <= {"notebook"}

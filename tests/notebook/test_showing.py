@@ -21,11 +21,11 @@ from benchlib.data.formats.hdf5.write import Hdf5Storage
 from benchlib.data.formats.source import open_source
 from benchlib.data.samples import spread, spread_over_landmarks
 from benchlib.loading.registry import BACKENDS
-from benchlib.notebook import stored_runs
+from benchlib.notebook import formats, stored_runs
 from benchlib.notebook.explore import Explorer
+from benchlib.notebook.sampling import report
 from benchlib.notebook.survey import survey
-from benchlib.regression.lesson import report
-from benchlib.results import formats, summary
+from benchlib.results import summary
 from benchlib.results.compare import DEFAULTS
 from tests.results.test_table import case
 from tests.support import ROOT, eventually, put, real_data, table_from

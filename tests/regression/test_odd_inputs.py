@@ -10,7 +10,7 @@ import pytest
 
 import benchlib
 from benchlib import BenchlibError
-from benchlib.regression.lesson.files import _table
+from benchlib.notebook.sampling.files import _table
 from tests.backends.test_hdf5 import write
 from tests.support import put, require
 

@@ -7,8 +7,8 @@ import pytest
 import torch
 
 import benchlib
+from benchlib.notebook.sampling.files import as_hdf5
 from benchlib.regression.columns import Hdf5Columns
-from benchlib.regression.lesson.files import as_hdf5
 
 
 @pytest.mark.parametrize("options", [{}, {"drop_last": True}, {"sampling": "histogram", "weighted": False}])

@@ -12,8 +12,8 @@ import torch
 
 from benchlib.base.errors import check_int
 from benchlib.base.progress import Bar
+from benchlib.notebook.sampling.draws import expecting_repeats
 from benchlib.order.histogram import bin_of, magnitudes
-from benchlib.regression.lesson.draws import expecting_repeats
 
 _RARE_SHARE = 0.05  # of the training rows
 

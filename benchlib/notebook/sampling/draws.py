@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from benchlib.base.errors import counted
+from benchlib.notebook.sampling.report import Drawn
 from benchlib.order.histogram import bin_of, magnitudes
-from benchlib.regression.lesson.report import Drawn
 from benchlib.regression.sampler import RegressionSampler
 
 

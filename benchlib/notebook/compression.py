@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from benchlib.base.errors import BenchlibError
-from benchlib.results.hdf5_cases import named, rate_columns, source_note
+from benchlib.notebook.hdf5_cases import named, rate_columns, source_note
 from benchlib.results.rows import cases_of
 from benchlib.results.style import MARKERS, MUTED, PALETTE, axes, log_scale, plain_legend, title
 from benchlib.results.summary import error_bars, workers_text

@@ -3,7 +3,7 @@ import math
 import pandas as pd
 import pytest
 
-from benchlib.results.compression import break_even, on_frontier, summary
+from benchlib.notebook.compression import break_even, on_frontier, summary
 from tests.results.test_table import case
 from tests.support import table_from
 

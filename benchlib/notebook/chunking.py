@@ -4,7 +4,7 @@ import matplotlib.pyplot as plt
 import pandas as pd
 from matplotlib.axes import Axes
 
-from benchlib.results.hdf5_cases import named, rate_columns, source_note
+from benchlib.notebook.hdf5_cases import named, rate_columns, source_note
 from benchlib.results.style import LINES, MARKERS, PALETTE, axes, figure_title, log_scale, plain_legend, title
 from benchlib.results.summary import error_bars, workers_text
 
