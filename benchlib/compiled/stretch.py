@@ -47,7 +47,9 @@ def settings_of(value: Any) -> Hashable:
         return settings_of(value.tolist())
     if isinstance(value, Sequence):
         return kind, settings_of(list(value))
-    if isinstance(value, Enum) or (kind is FunctionType and value.__module__.startswith(_READ_LIBRARIES)):
+    if isinstance(value, Enum) or (
+        kind is FunctionType and str(value.__module__).startswith(_READ_LIBRARIES)
+    ):
         return value
     return kind  # the user's own, which is only ever called
 
