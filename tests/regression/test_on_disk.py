@@ -48,9 +48,17 @@ def test_a_split_keeps_blosc2_also_where_it_does_not_compress(tmp_path, chunks):
     assert sorted(rows) == sorted(values.tolist())
 
 
-@pytest.mark.parametrize(("x", "y", "wanted"), [("X", "Y", ([50, 1], 7)), ("X", "Area", ([1, 7], 50))])
+@pytest.mark.parametrize(("x", "y", "wanted"), [(None, None, ([50, 1], 7)), (None, "Area", ([1, 7], 50))])
 def test_the_notebook_takes_a_table_with_a_header(tmp_path, x, y, wanted):
     (tmp_path / "houses.csv").write_text("area,rooms,price\n50,1,7\n60,2,8\n")
     path, columns = as_hdf5(str(tmp_path / "houses.csv"), x, y)
     inputs, target = benchlib.RegressionDataset(path, **columns)[0]
     assert (inputs.tolist(), target.item()) == wanted
+
+
+def test_the_notebook_asks_whether_a_column_called_y_is_the_target(tmp_path):
+    (path := tmp_path / "places.csv").write_text("x,y,height\n1,2,30\n4,5,60\n")
+    with pytest.raises(benchlib.BenchlibError, match="its column y, or its last column, height"):
+        as_hdf5(str(path), None, None)
+    stored, columns = as_hdf5(str(path), None, "height")
+    assert benchlib.RegressionDataset(stored, **columns)[0][0].tolist() == [1, 2]

@@ -56,10 +56,16 @@ def _has_header(path: Path) -> bool:
 
 
 def _named_columns(path: Path, x: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
-    """The defaults X and Y stand for the last column and all others, unless it has such columns."""
+    """Returns the inputs and the target. By default those are the last column, and all others."""
     table = read_table(path)
-    y = table.names[-1] if y == "Y" and not table.columns().has(y) else y
-    x = other_columns(table, y) if x == "X" and not table.columns().has(x) else x
+    if y is None:
+        y = table.names[-1]
+        if y.lower() != "y" and table.columns().has("y"):
+            raise BenchlibError(
+                f"The target of {path} could be its column y, or its last column, {y}. Say which with y."
+            )
+    if x is None:
+        x = other_columns(table, y)
     inputs, targets = (
         TableColumns(*named, [table], Precision("float64")).read_all(np.dtype(float))
         for named in (("x", x), ("y", y))
@@ -71,7 +77,7 @@ def as_hdf5(file: str, x: Any, y: Any) -> tuple[Path, dict[str, Any]]:
     """With its datasets, as `x` and `y`. A table is converted once, into the cache."""
     path = None if file == "demo" else as_path("file", file)
     if path and h5py.is_hdf5(path):
-        return path, {"x": x, "y": y}
+        return path, {"x": x or "X", "y": y or "Y"}
     named = path is not None and _has_header(path)
 
     def build(dest: Path) -> None:
@@ -82,7 +88,5 @@ def as_hdf5(file: str, x: Any, y: Any) -> tuple[Path, dict[str, Any]]:
     if path and not path.is_file():
         raise BenchlibError(f"Cannot read {path}: it is no file. Check the path.")
     name = f"{digest(file_stamp(path), x, y)}/{path.stem}.h5" if path else "demo.h5"
-    return derived(cache_dir("tables") / name, build).path, {"x": "X", "y": "Y"} if named else {
-        "x": x,
-        "y": y,
-    }
+    columns = {"x": "X", "y": "Y"} if named else {"x": x or "X", "y": y or "Y"}
+    return derived(cache_dir("tables") / name, build).path, columns

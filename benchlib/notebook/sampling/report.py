@@ -9,6 +9,9 @@ from matplotlib.axes import Axes
 
 from benchlib.results.style import MUTED, PALETTE, axes, figure_title, title
 
+# By chance alone, two ranges lie apart 1 time in 3 with two seeds, 1 in 10 with three, and 1 in 35 with four.
+_LEAST_SEEDS = 4
+
 
 @dataclass(frozen=True)
 class Drawn:
@@ -115,8 +118,10 @@ def _change(errors: pd.DataFrame, method: str, kind: str) -> str:
 
 def _effects(errors: pd.DataFrame) -> list[str]:
     methods = errors["method"].unique()[1:]
-    if errors["seed"].nunique() < 2:
-        return ["one model for each method is too few to tell a difference. Raise `seeds`"]
+    if errors["seed"].nunique() < _LEAST_SEEDS:
+        return [
+            f"under {_LEAST_SEEDS} models for each method are too few to tell a difference. Raise `seeds`"
+        ]
     return [
         f"'{method}' {_change(errors, method, 'rare')}, and {_change(errors, method, 'common')}"
         for method in methods
