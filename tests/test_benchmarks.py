@@ -27,6 +27,7 @@ from benchmarks import (
     scale,
     sources,
     trust,
+    watching,
 )
 from tests.named_files import write_small_datasets
 from tests.support import ROOT, coded_picture, encoded, put, real_data, require, require_backend
@@ -139,6 +140,11 @@ def test_the_benchmark_of_copies(varied_tree, capsys):
 def test_the_benchmarks_of_trust(tree, capsys, check, printed):
     trust.main([str(tree), f"--check={check}", "--rounds=1", "--seconds=0.01", "--backends", "hdf5"])
     assert re.search(printed, capsys.readouterr().out)
+
+
+def test_the_cost_of_watching(capsys):
+    watching.main(["--batches=100", "--rounds=1"])
+    assert re.search(r"costs \d", capsys.readouterr().out)
 
 
 def test_the_check_of_projections(tree, capsys):

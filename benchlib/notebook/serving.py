@@ -1,4 +1,4 @@
-"""The data of storage.ipynb: a sample of the source as files, and copies of it behind a URL."""
+"""Data for the notebooks: a sample of the source as files, and copies of it behind a URL."""
 
 import asyncio
 import secrets
@@ -18,7 +18,10 @@ from benchlib.base.errors import check_int, check_positive
 from benchlib.base.parallel import over_spans
 from benchlib.data.formats.shards import ShardStorage
 from benchlib.data.formats.source import open_source
+from benchlib.data.options import SOURCE_OPTIONS
 from benchlib.data.samples import Samples
+
+_EXAMPLES = 512
 
 
 def _write_some(samples: Samples, folder: Path, span: range) -> None:
@@ -40,6 +43,15 @@ def as_class_folders(source: Any, count: int, **reading: Any) -> Path:
 
     path = cache_dir("converted") / f"{digest('class folders', few.stamp)}.sample"
     return derived(path, build, source=str(whole.path), format="files", samples=len(few)).path
+
+
+def example_photos(source: Any, count: int | None, arguments: Mapping[str, Any]) -> list[Path]:
+    """Returns the paths of a few hundred images: the source's, or for scientific arrays the demo's."""
+    names = ("split", "root", "storage_options", *SOURCE_OPTIONS)
+    reading = {name: value for name, value in arguments.items() if name in names}
+    if not open_source(source, **reading).are_pictures:
+        source, reading = "demo", {}
+    return sorted(as_class_folders(source, min(count or _EXAMPLES, _EXAMPLES), **reading).glob("*/*"))
 
 
 @contextmanager
