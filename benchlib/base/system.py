@@ -6,13 +6,16 @@ import platform
 import secrets
 import shutil
 import socket
+import time
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from glob import escape
 from pathlib import Path
 
 from benchlib.base.errors import BenchlibError
+
+_SEARCH_PAUSE = 20  # times as long as the last search took
+_searched: dict[Path, tuple[float, list[Path]]] = {}
 
 
 def keep_freed_memory() -> None:
@@ -46,11 +49,20 @@ def scratch_name(dest: Path) -> Path:
     return dest.with_name(f"{_scratch_stem(dest)}{os.getpid()}-{secrets.token_hex(4)}.partial")
 
 
+def _unfinished_in(folder: Path) -> list[Path]:
+    """Returns a folder's scratch files. A large folder is not searched again for each file written to it."""
+    until_s, found = _searched.get(folder, (0.0, []))
+    if (began_s := time.monotonic()) >= until_s:
+        found, ended_s = list(folder.glob(".*.partial")), time.monotonic()
+        _searched[folder] = ended_s + _SEARCH_PAUSE * (ended_s - began_s), found
+    return found
+
+
 @contextmanager
 def scratch(dest: Path) -> Iterator[Path]:
     """Yields a hidden path beside `dest`, and removes it afterwards, with any that a killed process left."""
     stem = _scratch_stem(dest)
-    for left in dest.parent.glob(f"{escape(stem)}*.partial"):
+    for left in [path for path in _unfinished_in(dest.parent) if path.name.startswith(stem)]:
         import psutil
 
         if not psutil.pid_exists(int(left.name.removeprefix(stem).split("-")[0])):
