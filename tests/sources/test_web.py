@@ -1,11 +1,14 @@
 """A web server that answers wrongly gives an error, and never other samples."""
 
+import gzip
 import http.server
 import os
 import re
 import shutil
 import threading
+import time
 from contextlib import contextmanager
+from email.utils import formatdate
 from urllib.parse import quote, unquote
 
 import pytest
@@ -21,10 +24,12 @@ EVERYTHING = list(range(COUNT))
 
 
 @contextmanager
-def serving(root, link=quote, has_versions=True, shift=0, absent=(), pages=()):
+def serving(root, link=quote, has_versions=True, shift=0, absent=(), pages=(), before=None, sends="parts"):
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
             path = root / unquote(self.path, errors="surrogateescape").strip("/")
+            if before and before(self):
+                return None
             if not path.exists() or path.name in absent:
                 return self.send_error(404)
             status, headers = 200, {"Content-Type": "text/html"}
@@ -40,7 +45,11 @@ def serving(root, link=quote, has_versions=True, shift=0, absent=(), pages=()):
                     path.read_bytes(),
                     {"ETag": str(path.stat().st_mtime_ns)} if has_versions else {},
                 )
-                if asked := re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers["Range"] or ""):
+                if (
+                    asked := re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers["Range"] or "")
+                    if sends.startswith("parts")
+                    else None
+                ):
                     start, stop = int(asked[1]), int(asked[2]) + 1
                     start, stop = (
                         (start + shift, stop + shift) if start and stop < len(body) else (start, stop)
@@ -48,7 +57,13 @@ def serving(root, link=quote, has_versions=True, shift=0, absent=(), pages=()):
                     headers["Content-Range"] = f"bytes {start}-{stop - 1}/{len(body)}"
                     status, body = 206, body[start:stop]
             self.send_response(status)
-            for name, value in {**headers, "Content-Length": len(body)}.items():
+            if sends == "gzip" and path.is_file():
+                body, headers["Content-Encoding"] = gzip.compress(body), "gzip"
+            if "chunks" in sends:
+                body, headers["Transfer-Encoding"] = b"%x\r\n%s\r\n0\r\n\r\n" % (len(body), body), "chunked"
+            else:
+                headers["Content-Length"] = len(body)
+            for name, value in headers.items():
                 self.send_header(name, value)
             self.end_headers()
             return self.wfile.write(body * (self.command == "GET"))
@@ -129,3 +144,43 @@ def test_damaged_pieces_of_the_disk_cache_are_fetched_again(site, name):
         assert epoch_of(loader) == EVERYTHING
     assert pieces
     assert {path: path.read_bytes() for path in pieces} == pieces
+
+
+@pytest.mark.parametrize("sends", ["chunks", "gzip", "parts in chunks"])
+def test_answers_without_a_length_are_read(site, sends):
+    with serving(site, sends=sends) as url:
+        assert epoch_of(benchlib.load(f"{url}/photos", **OPTIONS)) == EVERYTHING
+        if sends.startswith("parts"):
+            assert epoch_of(benchlib.load(f"{url}/a.h5", **OPTIONS)) == EVERYTHING
+        else:
+            with pytest.raises(BenchlibError, match="cannot send a part"):
+                epoch_of(benchlib.load(f"{url}/a.h5", **OPTIONS))
+
+
+@pytest.mark.parametrize("as_date", [False, True])
+def test_retry_after_is_heeded(site, as_date):
+    def throttle(request):
+        ready.append(ready[0] if ready else int(time.time()) + 2)
+        if time.time() >= ready[0]:
+            return False
+        request.send_response(429)
+        request.send_header("Retry-After", formatdate(ready[0], usegmt=True) if as_date else "2")
+        request.end_headers()
+        return True
+
+    ready = []
+    with serving(site, before=throttle) as url:
+        assert epoch_of(benchlib.load(f"{url}/a.h5", **OPTIONS)) == EVERYTHING
+
+
+def test_a_server_that_stalls_is_one_error(site, monkeypatch):
+    monkeypatch.setattr(client, "SILENCE_S", 0.3)
+    stalls, over = threading.Event(), threading.Event()
+    with serving(site, before=lambda request: stalls.is_set() and over.wait()) as url:
+        loader = benchlib.load(f"{url}/photos", **OPTIONS)
+        stalls.set()
+        try:
+            with pytest.raises(BenchlibError, match="in 5 attempts: Timeout"):
+                epoch_of(loader)
+        finally:
+            over.set()

@@ -1,23 +1,29 @@
 """Requests through fsspec's asynchronous clients: retried, counted, and held to an object's version."""
 
 import asyncio
+import math
 import mimetypes
 import random
+import time
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from concurrent.futures import Future
 from typing import Any, NamedTuple, TypeVar
 
 from benchlib.base.errors import BenchlibError
 from benchlib.base.parallel import never_collect
+from benchlib.data.limits import MOST_SAMPLE_BYTES
 from benchlib.data.local_files import changed
 from benchlib.data.remote import quick_s3, traffic
 from benchlib.data.remote.address import Address
-from benchlib.data.remote.web import check_range, names_on_page
+from benchlib.data.remote.web import check_range, names_on_page, pause_asked_for, timeout
 
 Result = TypeVar("Result")
 
 IN_FLIGHT = 128  # requests, at most
 ATTEMPTS = 5
+SILENCE_S = 20.0  # after which a request to a web server has failed
+_LONGEST_PAUSE_S = 60.0  # that a server may ask for
+_QUICK_PAUSE_S = 2.0  # before obstore is tried again, if it has never worked
 _FIRST_PAUSE_S = 0.1  # it doubles with each attempt
 _JITTER = random.SystemRandom()  # so that the user's seeded draws stay as they are
 _TAGS = ("ETag", "etag", "generation", "Last-Modified", "mtime", "created")  # the first one is the version
@@ -89,6 +95,8 @@ class Client:
             usual = {"max_pool_connections": IN_FLIGHT, "retries": {"total_max_attempts": 1}}
             options["config_kwargs"] = usual | options.get("config_kwargs", {})
         try:
+            if address.is_web:
+                options["client_kwargs"] = {"timeout": timeout(SILENCE_S), **options.get("client_kwargs", {})}
             system = fsspec.core.url_to_fs(address.full_url(""), **options)[0]
         except Exception as error:
             package = _PACKAGES.get(address.protocol) if isinstance(error, ImportError) else None
@@ -99,7 +107,7 @@ class Client:
         self._system = system if system.async_impl else AsyncFileSystemWrapper(system)
         self._bare = system._strip_protocol
         self._quick: quick_s3.QuickS3 | None = None
-        self._tries_quick = self._is_s3 and quick_s3.can_serve(address.for_fsspec)
+        self._quick_from_s = 0.0 if self._is_s3 and quick_s3.can_serve(address.for_fsspec) else math.inf
         self._loop, self._slots = get_loop(), asyncio.Semaphore(IN_FLIGHT)
 
     def start(self, work: Coroutine[Any, Any, Result]) -> Future[Result]:
@@ -107,16 +115,20 @@ class Client:
 
     async def _retried(self, key: str, request: Callable[[], Awaitable[Result]]) -> Result:
         """Raises FileNotFoundError, or else a BenchlibError that holds no secret."""
+        async with self._slots:  # also between attempts, or each would queue behind all later requests
+            return await self._attempts(key, request)
+
+    async def _attempts(self, key: str, request: Callable[[], Awaitable[Result]]) -> Result:
         for attempt in range(1, ATTEMPTS + 1):
             try:
-                async with self._slots:
-                    return await request()
+                return await request()
             except BenchlibError:
                 raise
             except Exception as error:  # each client has kinds of its own
                 missing, refused = _is_missing(error), _is_refusal(error)
                 reason = error.__cause__ if isinstance(error, FileNotFoundError) else error
                 cause = self._address.without_secrets(str(reason) or type(reason).__name__).rstrip(".")
+                asked_s = min(pause_asked_for(getattr(reason, "headers", None)), _LONGEST_PAUSE_S)
             if missing:
                 raise FileNotFoundError(key)
             if refused:
@@ -124,7 +136,7 @@ class Client:
                     f"Cannot read {self._address}{key}: {cause}. Check the credentials in storage_options."
                 )
             if attempt < ATTEMPTS:
-                await asyncio.sleep(_FIRST_PAUSE_S * 2 ** (attempt - 1) * (0.5 + _JITTER.random()))
+                await asyncio.sleep(asked_s + _FIRST_PAUSE_S * 2 ** (attempt - 1) * (0.5 + _JITTER.random()))
         raise BenchlibError(
             f"Cannot read {self._address}{key} in {ATTEMPTS} attempts: {cause}. Check the server and the "
             "connection."
@@ -144,7 +156,39 @@ class Client:
                 f"{self._address}{key} answers with a web page, and not with the file. Check the URL, and "
                 "whether it needs a login."
             )
-        return None if info["type"] == "directory" or is_page else _listed(info)
+        if info["type"] == "directory" or is_page:
+            return None
+        if self._address.is_web and info.get("size") is None:
+            info = {**info, "size": await self._retried(key, lambda: self._size_on_web(key))}
+        return _listed(info)
+
+    async def _size_on_web(self, key: str) -> int:
+        """Returns the size of a file that is sent in chunks or compressed, and so with no length."""
+        traffic.count(1, 0)
+        wanted = {"Range": "bytes=0-0", "Accept-Encoding": "identity"}
+        async with self._web_request(key, wanted, await self._system.set_session()) as answer:
+            if answer.status == 416:
+                return 0
+            answer.raise_for_status()
+            if answer.status != 206:
+                return len(await self._whole(key, answer, MOST_SAMPLE_BYTES))
+            if (size := check_range(answer.headers.get("Content-Range"), 0, 1)) is None:
+                raise BenchlibError(
+                    f"The server does not tell the size of {self._address}{key}. Download it."
+                )
+            return size
+
+    def _cannot_send_part(self, key: str) -> BenchlibError:
+        return BenchlibError(f"The server of {self._address}{key} cannot send a part of a file. Download it.")
+
+    async def _whole(self, key: str, answer: Any, most_bytes: int) -> bytes:
+        """Returns the body of an answer that has ignored its range."""
+        data = bytearray()
+        async for part in answer.content.iter_any():
+            data += part
+            if len(data) > most_bytes:
+                raise self._cannot_send_part(key)
+        return bytes(data)
 
     def _web_request(self, key: str, headers: Mapping[str, str], session: Any) -> Any:
         options, url = dict(self._system.kwargs), self._system.encode_url(self._address.full_url(key))
@@ -216,7 +260,8 @@ class Client:
             self._quick = quick_s3.shared(self._address.host, client, IN_FLIGHT)
             return await self._quick.get(key, start, stop)
         except Exception:
-            self._tries_quick = bool(self._quick and self._quick.has_worked)
+            if not (self._quick and self._quick.has_worked):
+                self._quick_from_s = time.monotonic() + _QUICK_PAUSE_S
             traffic.count(1, 0)
             return None
 
@@ -226,13 +271,14 @@ class Client:
             if answer.status in (404, 416):
                 raise changed(f"{self._address}{key}", "deleted" if answer.status == 404 else "cut short")
             answer.raise_for_status()
+            version = _listed(answer.headers).version
             if answer.status == 206:
                 size = check_range(answer.headers.get("Content-Range"), start, stop)
-            elif start or (size := answer.content_length or 0) > stop:
-                raise BenchlibError(
-                    f"The server of {self._address}{key} cannot send a part of a file. Download it."
-                )
-            return _Answer(await answer.read(), _listed(answer.headers).version, size)
+                return _Answer(await answer.read(), version, size)
+            if start:
+                raise self._cannot_send_part(key)
+            data = await self._whole(key, answer, stop)
+            return _Answer(data, version, len(data))
 
     async def _get(self, key: str, start: int, stop: int) -> _Answer:
         """With the version that the bytes are from. S3 and the web tell it at once, and others after."""
@@ -243,7 +289,7 @@ class Client:
             data = await self._system._cat_file(self._address.full_url(key), start=start, end=stop)
             now = _listed(await self._info(key))
             return _Answer(data, now.version, now.size)
-        if self._tries_quick and (found := await self._get_quickly(key, start, stop)):
+        if time.monotonic() >= self._quick_from_s and (found := await self._get_quickly(key, start, stop)):
             return _Answer(*found)
         place = {"Bucket": self._address.host, "Key": key, "Range": f"bytes={start}-{stop - 1}"}
         answer = await self._system._call_s3("get_object", **place, **self._system.req_kw)
