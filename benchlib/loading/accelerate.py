@@ -33,7 +33,7 @@ def announced(current: CurrentEngine, batches: Iterator[Any]) -> Iterator[Any]:
     try:
         count = len(engine)
         for batch in batches:
-            ending.end_of_dataloader = engine.progress().position[1] >= count
+            ending.end_of_dataloader = engine.progress().position.batches >= count
             yield batch
     finally:
         if ending in state.dataloader_references:

@@ -146,6 +146,10 @@ class ChunkAware(Engine):
     def _order(self, epoch: int) -> np.ndarray:
         return self._schedule(epoch).order if self._windowed else super()._order(epoch)
 
+    @property
+    def _ranks_take_turns(self) -> bool:
+        return super()._ranks_take_turns and not self._windowed
+
     def _identity(self) -> dict[str, Any]:
         shuffles_in_ring = self._windowed and self.settings.shuffle
         return super()._identity() | (

@@ -11,12 +11,12 @@ import torch
 from torch.utils.data import default_collate
 
 from benchlib.base.digest import digest
-from benchlib.base.errors import BenchlibError, counted, excerpt
+from benchlib.base.errors import BenchlibError, check_int, counted, excerpt
 from benchlib.base.randomness import seeded
 from benchlib.data.samples import Samples
 from benchlib.loading.annotated.aspect import grouped, shape_groups
 from benchlib.loading.description import StepList, describe
-from benchlib.loading.epochs import Batches
+from benchlib.loading.epochs import Batches, Place
 from benchlib.loading.finish import Finisher
 from benchlib.loading.mixing import mixed
 from benchlib.loading.origin import Names, Origin
@@ -225,6 +225,38 @@ class Engine(ResumableLoader):
         batches = np.split(order, drawn.sizes.cumsum()[:-1])
         numbers = shard(np.arange(len(drawn.sizes)), self.rank, self.world_size, even=self._evens_ranks)
         return [batches[number] for number in numbers.tolist()]
+
+    @property
+    def _ranks_take_turns(self) -> bool:
+        """Whether the ranks' batches follow each other in one order, whatever their number and size."""
+        is_own = self._own_sampler or self.is_stream or self._shape_groups is not None
+        return self.fully_random and not is_own
+
+    def _batches_in(self, samples: int, rank: int, world_size: int, batch_size: int) -> int:
+        """Returns how many batches a rank makes of its share of that many samples."""
+        share = shard_size(max(0, samples), rank, world_size, even=self._evens_ranks)
+        return share // batch_size if self.drop_last else -(-share // batch_size)
+
+    def _place_shared_anew(self, state: Mapping[str, Any]) -> Place | None:
+        if self.is_stream:
+            return None
+        ranks, size = (check_int(name, state.get(name), 1) for name in ("world_size", "batch_size"))
+        epoch, count = state["epoch"], self._count_of_all_ranks()
+        if self.fully_random and state["batches"] >= self._batches_in(count, 0, ranks, size):
+            return None if self._own_sampler else Place(epoch, len(self))
+        if not self._ranks_take_turns:
+            return None
+        delivered = check_int("delivered", state.get("delivered", state["batches"] * ranks * size), 1)
+        left = self._batches_in(count - delivered, self.rank, self.world_size, self.batch_size)
+        return Place(epoch, len(self) - left, delivered)
+
+    def _planned_after(self, place: Place) -> list[np.ndarray]:
+        if not place.delivered:
+            return super()._planned_after(place)
+        left, size = self._order_of_all_ranks(place.epoch)[place.delivered :], self.batch_size
+        count = self._batches_in(len(left), self.rank, self.world_size, size)
+        order = self._shard(left) if count else left
+        return [order[number * size : (number + 1) * size] for number in range(count)]
 
     def _deliver(self, batches: Batches, planned: list[np.ndarray]) -> Iterator[Any]:
         if self._own_sampler:

@@ -5,7 +5,7 @@ import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterator
 from inspect import GEN_CLOSED, getgeneratorstate
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -19,6 +19,18 @@ Batches = Generator[Any, None, None]
 _epochs = weakref.WeakSet[Batches]()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=lambda: never_collect(list(_epochs)))
+
+
+class Place(NamedTuple):
+    """A place in training."""
+
+    epoch: int = 0
+    batches: int = 0  # of this rank's, that lie before it
+    # The samples of all ranks that lie before it, if the epoch began with other ranks or batches. Else 0.
+    delivered: int = 0
+
+
+START = Place()
 
 
 class EpochLoader(ABC):
@@ -61,6 +73,10 @@ class EpochLoader(ABC):
         order, size = self._order(epoch), self.batch_size
         return [order[i * size : (i + 1) * size] for i in range(len(self))]
 
+    def _planned_after(self, place: Place) -> list[np.ndarray]:
+        """Returns the indices of each of this rank's batches from that place on."""
+        return self._planned(place.epoch)[place.batches :]
+
     def _finished(self, batch: Any) -> Any:
         """That batch, on the device, as the caller gets it."""
         return batch
@@ -98,16 +114,15 @@ class EpochLoader(ABC):
     def __iter__(self) -> Iterator[Any]:
         return self._begin()
 
-    def _begin(self, resume: tuple[int, int] = (0, 0)) -> Iterator[Any]:
-        """`resume` is an epoch, and how many of its batches to leave out."""
+    def _begin(self, resume: Place = START) -> Iterator[Any]:
+        """Starts the next epoch, at `resume` if that lies in it."""
         if self.closed:
             raise BenchlibError("This loader is closed. Make a new one.")
         self.stop_epoch()
         self.join_ranks()
         self._refresh()
         epoch, self._next_epoch = self._next_epoch, self._next_epoch + 1
-        first = resume[1] if resume[0] == epoch else 0
-        if not (planned := self._planned(epoch)[first:]):
+        if not (planned := self._planned_after(resume if resume.epoch == epoch else Place(epoch))):
             return iter(())
         batches = self._batches(planned, epoch)
         self._running = weakref.ref(batches)  # weak, so that a `break` ends the epoch's work at once

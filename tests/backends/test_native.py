@@ -154,8 +154,8 @@ def test_a_state_resumes_in_mid_epoch_with_other_workers(tree, done):
 
 
 def test_a_state_of_another_loader_is_refused(tree):
-    with pytest.raises(BenchlibError, match="batch_size=4, not 5"):
-        load(tree, batch_size=5).load_state_dict(load(tree).state_dict())
+    with pytest.raises(BenchlibError, match="drop_last=False, not True"):
+        load(tree, drop_last=True).load_state_dict(load(tree).state_dict())
 
 
 def test_the_batch_hook_draws_anew_for_each_batch_and_leaves_the_callers_stream(tree):

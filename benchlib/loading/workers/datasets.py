@@ -15,7 +15,7 @@ from benchlib.base.randomness import callers_randomness_kept, seed_all
 from benchlib.data.datasets import Opaque
 from benchlib.loading.description import OWN_CODE, StepList
 from benchlib.loading.engine import Engine
-from benchlib.loading.epochs import Batches
+from benchlib.loading.epochs import START, Batches, Place
 from benchlib.loading.own_sampler import EpochTeller
 from benchlib.loading.settings import Settings
 from benchlib.loading.transfer import CudaSender
@@ -171,9 +171,9 @@ class StreamLoader(DatasetLoader):
     def _has_ended(self, batches: int) -> bool:
         return False
 
-    def _begin(self, resume: tuple[int, int] = (0, 0)) -> Iterator[Any]:
+    def _begin(self, resume: Place = START) -> Iterator[Any]:
         epoch, self._next_epoch = self._next_epoch, self._next_epoch + 1
-        return self._stream(epoch, resume[1] if resume[0] == epoch else 0)
+        return self._stream(epoch, resume.batches if resume.epoch == epoch else 0)
 
     def _stream(self, epoch: int, first: int) -> Iterator[Any]:
         self._teller.tell(epoch)
@@ -181,9 +181,9 @@ class StreamLoader(DatasetLoader):
         if self.device.type == "cuda":
             batches = CudaSender(self.device, self._finished, pins_anew=True).one_ahead(batches)
         for number, batch in enumerate(batches, first):
-            self._position = epoch, number + 1
+            self._position = Place(epoch, number + 1)
             yield self._completed(batch, np.empty(0, np.int64), epoch, number)
-        self._position = epoch + 1, 0
+        self._position = Place(epoch + 1, 0)
 
     def __repr__(self) -> str:
         return f"<{self.backend} loader: a {self.samples.path}, in batches of {self.batch_size}>"

@@ -1,0 +1,155 @@
+"""A state goes on with other ranks and another batch size, and each sample that was left comes once."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from itertools import islice
+from pathlib import Path
+
+import pytest
+import torch
+
+import benchlib
+from benchlib import BenchlibError
+from tests.support import ROOT, SMALL, require_backend, samples_in, write_coded_tree
+
+COUNT = 22
+
+
+@pytest.fixture(scope="module")
+def photos(tmp_path_factory):
+    return write_coded_tree(tmp_path_factory.mktemp("photos") / "tree", count=COUNT)
+
+
+def job(source, ranks, batch_size, state=None, **options):
+    options = {"recipe": SMALL, "batch_size": batch_size, "workers": 0, "seed": 1} | options
+    loaders = [benchlib.load(source, shard=(rank, ranks), **options) for rank in range(ranks)]
+    for loader in loaders if state else ():
+        loader.load_state_dict(json.loads(json.dumps(state)))
+    return loaders
+
+
+def taken(loaders, batches=None):
+    return [
+        sample for loader in loaders for images, _ in islice(loader, batches) for sample in samples_in(images)
+    ]
+
+
+@pytest.mark.parametrize("backend", ["native", "pytorch", "hdf5", "ffcv", "dali", "huggingface", "spdl"])
+def test_two_ranks_become_three_and_then_one(photos, backend):
+    require_backend(backend)
+    first = job(photos, 2, 3, backend=backend)
+    seen = taken(first, 1)
+    second = job(photos, 3, 2, first[1].state_dict(), backend=backend)
+    seen += taken(second, 1)
+    assert second[0].state_dict() == second[2].state_dict()
+    third = job(photos, 1, 5, second[0].state_dict(), backend=backend)
+    assert sorted(seen + taken(third)) == list(range(COUNT))
+    assert sorted(taken(third)) == list(range(COUNT))  # the next epoch is whole
+    assert third[0].state_dict()["epoch"] == 1
+
+
+@pytest.mark.parametrize("options", [{}, {"split": "all"}, {"drop_last": True}, {"sampling": "balanced"}])
+@pytest.mark.parametrize(("ranks", "batch_size"), [(1, 1), (1, 30), (2, 4), (3, 6), (5, 2)])
+@pytest.mark.parametrize("done", [0, 1, 3])
+def test_the_rest_of_the_order_is_shared_out(photos, options, ranks, batch_size, done):
+    options = {"with_index": True, **options}
+    order = torch.cat([indices for *_, indices in job(photos, 1, 1, **options)[0]]).tolist()
+    (before, _) = job(photos, 2, 4, **options)
+    list(islice(before, done))
+    after = job(photos, ranks, batch_size, before.state_dict(), **options)
+    got = []
+    for loader in after:
+        loader.set_epoch(0)  # as training loops do
+        got.append([index for *_, indices in loader for index in indices.tolist()])
+    left = order[8 * done :]
+    if "split" not in options:  # ranks that train get equally many
+        left = (left * ranks)[: -(-len(left) // ranks) * ranks]
+    wanted = [left[rank::ranks] for rank in range(ranks)]
+    if "drop_last" in options:
+        wanted = [own[: len(own) // batch_size * batch_size] for own in wanted]
+    assert got == wanted
+
+
+def test_samples_are_augmented_as_they_would_have_been(photos):
+    def images(loader):
+        return {
+            int(index): image for batch in loader for image, index in zip(batch[0], batch[2], strict=True)
+        }
+
+    options = {"recipe": "imagenet", "image_size": 16, "with_index": True}
+    (whole,), (stopped,) = job(photos, 1, 4, **options), job(photos, 1, 4, **options)
+    next(iter(stopped))
+    wanted, rest = images(whole), images(job(photos, 1, 7, stopped.state_dict(), **options)[0])
+    assert [torch.equal(image, wanted[index]) for index, image in rest.items()] == [True] * (COUNT - 4)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"format": "hdf5", "chunk": 6, "order": "chunk-aware"},
+        {"sampler": list(range(COUNT))},
+        {"backend": "webdataset", "workers": 1},
+    ],
+)
+def test_an_order_that_depends_on_the_batches_is_refused(photos, options):
+    before, after = (benchlib.load(photos, batch_size=size, seed=1, **options) for size in (4, 5))
+    next(iter(before))
+    with pytest.raises(BenchlibError, match="This state is from a loader with"):
+        after.load_state_dict(before.state_dict())
+
+
+def test_the_pinned_state_of_version_2(photos):
+    state = json.loads((ROOT / "tests" / "stored" / "v3" / "state.json").read_text())
+    assert (state["format_version"], state["delivered"]) == (2, 12)
+    assert taken(job(photos, 1, 5, state)) == taken(job(photos, 1, 5))[12:]
+
+
+def train(source, folder, batch_size):
+    """Saves a state after each step. In the first job, a rank is killed at its second batch."""
+    torch.distributed.init_process_group("gloo")
+    rank, saved = torch.distributed.get_rank(), folder / "state.json"
+    loader = benchlib.load(source, recipe=SMALL, batch_size=batch_size, workers=0)
+    if is_resumed := saved.exists():
+        loader.load_state_dict(json.loads(saved.read_text()))
+    torch.distributed.barrier()
+    for number, (images, _) in enumerate(loader):
+        if (rank, number, is_resumed) == (1, 1, False):
+            os.kill(os.getpid(), signal.SIGKILL)
+        torch.distributed.barrier()
+        (folder / f"{batch_size}-{rank}-{number}.seen").write_text(json.dumps(samples_in(images)))
+        if rank == 0:
+            saved.write_text(json.dumps(loader.state_dict()))
+        torch.distributed.barrier()
+
+
+def test_under_torchrun_after_a_rank_is_killed(photos, tmp_path):
+    for ranks, batch_size, fails in ((2, 2, True), (3, 4, False)):
+        options = ["--standalone", "--local-addr=127.0.0.1", f"--nproc-per-node={ranks}"]
+        done = subprocess.run(
+            [
+                sys.executable,
+                "-m",
+                "torch.distributed.run",
+                *options,
+                "-m",
+                __name__,
+                photos,
+                tmp_path,
+                str(batch_size),
+            ],
+            cwd=ROOT,
+            env={**os.environ, "GLOO_SOCKET_IFNAME": "lo"},
+            capture_output=True,
+            text=True,
+        )
+        assert bool(done.returncode) == fails, done.stderr
+    assert len(list(tmp_path.glob("2-*.seen"))) == 2
+    seen = [sample for file in tmp_path.glob("*.seen") for sample in json.loads(file.read_text())]
+    assert sorted(seen) == list(range(COUNT))
+
+
+if __name__ == "__main__":
+    train(sys.argv[1], Path(sys.argv[2]), int(sys.argv[3]))
