@@ -81,7 +81,7 @@ def _show(what: str, projected: Any, measured: float) -> None:
 def main(argv: Sequence[str] | None = None) -> None:
     parser = arguments(__doc__, rounds=3)
     parser.add_argument("--seconds", type=float, default=1.0)
-    parser.add_argument("--served", type=int, default=256, help="images on the server")
+    parser.add_argument("--served", type=int, default=1024, help="images on the server")
     args = parser.parse_args(argv)
     served = as_class_folders(args.source, args.served)
     for backend, own in _BACKENDS.items():
