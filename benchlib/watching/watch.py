@@ -97,6 +97,9 @@ class Watched(Generic[Batch]):
 
     def __init__(self, loader: Iterable[Batch], live: bool) -> None:
         vars(self).update(_loader=loader, _run=_Run(loader, live), _entered=ExitStack())
+        for name in ("state_dict", "load_state_dict"):  # which Lightning looks for without `__getattr__`
+            if hasattr(loader, name):
+                vars(self)[name] = getattr(loader, name)
 
     def __iter__(self) -> Iterator[Batch]:
         _check_is_shared_out(self._loader)

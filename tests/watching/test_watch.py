@@ -92,6 +92,28 @@ def test_the_same_objects_and_attributes_pass_through(tree):
         assert (watched.classes, watched.state_dict()) == (loader.classes, loader.state_dict())
 
 
+def test_lightning_trains_with_it_and_saves_the_loaders_state(tree, tmp_path):
+    import lightning
+
+    class Model(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.weight = torch.nn.Parameter(torch.ones(1))
+
+        def training_step(self, batch):
+            return (batch[0] * self.weight).mean()
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), 0.1)
+
+    watched = benchlib.watch(benchlib.load(tree, image_size=8, batch_size=8))
+    trainer = lightning.Trainer(max_steps=4, accelerator="cpu", logger=False, enable_checkpointing=False)
+    trainer.fit(Model(), watched)
+    trainer.save_checkpoint(tmp_path / "a.ckpt")
+    (state,) = torch.load(tmp_path / "a.ckpt")["loops"]["fit_loop"]["state_dict"]["combined_loader"]
+    assert (watched.report().batches, state["epoch"], state["batches"]) == (4, 1, 1)
+
+
 def test_the_share_of_waiting_agrees_with_a_stopwatch():
     watched, step_s = benchlib.watch(DataLoader(Slow(lambda _: time.sleep(0.02), 30), num_workers=2)), 0
     began = time.perf_counter()
