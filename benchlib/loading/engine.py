@@ -15,6 +15,7 @@ from benchlib.base.errors import BenchlibError, check_int, counted, excerpt
 from benchlib.base.randomness import seeded
 from benchlib.data.samples import Samples
 from benchlib.loading.annotated.aspect import grouped, shape_groups
+from benchlib.loading.annotated.captions import captions_in
 from benchlib.loading.description import StepList, describe
 from benchlib.loading.epochs import Batches, Place
 from benchlib.loading.finish import Finisher
@@ -27,7 +28,7 @@ from benchlib.loading.selection import Draw, check_within
 from benchlib.loading.settings import Settings, resolve_device
 from benchlib.loading.stages import Stages
 from benchlib.loading.transfer import Pinner, each_array, to_device
-from benchlib.order.epoch import last_round, sample_seeds, shard, shard_by_batch, shard_size, shuffled
+from benchlib.order.epoch import last_round, shard, shard_by_batch, shard_size, shuffled
 from benchlib.order.quality import shuffle_quality
 
 Batch = tuple[Any, torch.Tensor | np.ndarray]  # the images are a tensor, or a list with one for each view
@@ -333,20 +334,6 @@ class Engine(ResumableLoader):
             labels = to_device(torch.as_tensor(labels), self.device)
         return self.finish(images), labels
 
-    def _captions(self, rows: list[int], epoch: int) -> Any:
-        """Returns the captions in those rows. Of several, training draws one, and others take the first."""
-        annotations, settings = self.source.targets.annotations, self.settings
-        assert annotations
-        draws = sample_seeds(np.array(rows), settings.seed, epoch).tolist()
-        chosen = [
-            captions[draw % len(captions) if settings.split == "train" else 0]
-            for captions, draw in zip(map(annotations.captions, rows), draws, strict=True)
-        ]
-        if settings.caption_transform is None:
-            return chosen
-        labels = default_collate([*map(settings.caption_transform, chosen)])
-        return each_array(partial(to_device, device=self.device), labels)
-
     def _completed(self, batch: Any, indices: np.ndarray, epoch: int, number: int) -> Any:
         self.samples.check_files_of(indices)
         settings = self.settings
@@ -356,7 +343,7 @@ class Engine(ResumableLoader):
 
         if settings.gives_captions:
             with seeded(seed(_TARGETS)) if settings.caption_transform else nullcontext():
-                batch = batch[0], self._captions(batch[1].tolist(), epoch)
+                batch = batch[0], captions_in(self.source, batch[1].tolist(), settings, epoch, self.device)
         if settings.target_transform and not self._transforms_targets:
             on_cpu = self.samples.labels[indices] if batch[1].is_cuda else batch[1]  # so as not to wait
             with seeded(seed(_TARGETS)):
