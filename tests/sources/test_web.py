@@ -5,6 +5,7 @@ import http.server
 import os
 import re
 import shutil
+import signal
 import threading
 import time
 from contextlib import contextmanager
@@ -184,3 +185,30 @@ def test_a_server_that_stalls_is_one_error(site, monkeypatch):
                 epoch_of(loader)
         finally:
             over.set()
+
+
+@pytest.mark.parametrize("name", ["photos", "a.h5"])
+def test_one_interrupt_ends_a_read_that_stalls(site, name):
+    def stall(request):
+        if stalls.is_set() and first.acquire(blocking=False):
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        return stalls.is_set() and over.wait()
+
+    stalls, over, first = threading.Event(), threading.Event(), threading.Lock()
+    with serving(site, before=stall) as url:
+        loader, began = benchlib.load(f"{url}/{name}", **OPTIONS), time.monotonic()
+        stalls.set()
+        with pytest.raises(KeyboardInterrupt), loader:
+            epoch_of(loader)
+        over.set()
+    assert time.monotonic() - began < client.SILENCE_S  # so no request has had to time out
+
+
+def test_a_range_of_shards_needs_no_listing(site, tree):
+    def forbid(request):
+        is_forbidden = not (site / request.path.strip("/")).is_file()
+        return is_forbidden and not request.send_error(403)
+
+    benchlib.convert(tree, site / "shards" / "t.tar", shards=3, workers=0)
+    with serving(site, before=forbid) as url:
+        assert epoch_of(benchlib.load(f"{url}/shards/t-{{000000..000002}}.tar", **OPTIONS)) == EVERYTHING

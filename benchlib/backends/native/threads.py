@@ -5,6 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from itertools import chain, repeat
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from benchlib.backends.native import NativeOptions, remote
 from benchlib.backends.native.ring import Tasks, through_ring
 from benchlib.base.parallel import call_off, spans
 from benchlib.base.progress import Bar
+from benchlib.base.stopping import run_until
 from benchlib.data.samples import Samples
 from benchlib.loading.chunk_aware import ChunkAware
 from benchlib.loading.engine import Batch
@@ -64,27 +66,31 @@ class ThreadedLoader(ChunkAware):
             ThreadPoolExecutor(remote.READERS, "benchlib-reader") if self.samples.is_remote else None
         )
         self._tasks: set[Future[None]] = set()  # the epoch's, that may not be done
+        self._stop = threading.Event()  # which ends those that wait for remote storage
         self._ring: np.ndarray | None = None
 
     def _restart_after_fork(self) -> None:
         self._start_threads()
 
-    def _submit(self, work: Callable[..., Any], *arguments: Any) -> Future[Any]:
-        if self._threads:
-            return self._threads.submit(work, *arguments)
+    def _submit(
+        self, work: Callable[..., Any], *arguments: Any, threads: ThreadPoolExecutor | None = None
+    ) -> Future[Any]:
+        if threads := threads or self._threads:
+            return threads.submit(run_until, self._stop, work, *arguments)
         done: Future[Any] = Future()
         done.set_result(work(*arguments))
         return done
 
     def _orders(self, batches: list[np.ndarray], epoch: int) -> Iterator[Order]:
+        self._stop.set()
         call_off(self._tasks)  # those of an epoch that a worker thread ended
-        self._tasks = set()
+        self._tasks, self._stop = set(), threading.Event()
         rows: Iterator[tuple[np.ndarray | None, Tasks]] = repeat((None, []))
         if self._windowed and (read_rows := self._read_rows):
             if self._ring is None:
                 self._ring = np.empty(self._ring_shape(), self._blocks.dtype)
             numbers, plan = range(len(self) - len(batches), len(self)), self._schedule(epoch)
-            submit = self._readers.submit if self._readers else self._submit
+            submit = partial(self._submit, threads=self._readers)
             rows = through_ring(self._ring, plan, numbers, self.batch_size, read_rows, submit, self._tasks)
         return (
             Order(i, draws, *found)
@@ -103,7 +109,7 @@ class ThreadedLoader(ChunkAware):
         """`start` sets the threads to work on a batch."""
         most_pending = max(least_ahead, self.batches_ahead)
         orders, pending = self._orders(batches, epoch), deque[Pending]()
-        tasks = self._tasks
+        tasks, stop = self._tasks, self._stop
         fetches = self.samples.is_remote and not self._windowed
         ahead = remote.fetched_ahead(self.samples, batches, most_pending)
         try:
@@ -118,6 +124,7 @@ class ThreadedLoader(ChunkAware):
             while pending:
                 yield _collected(pending.popleft())
         finally:
+            stop.set()
             call_off(tasks)
             ahead.close()
 

@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import re
 import secrets
 from collections.abc import Coroutine, Iterable, Iterator
 from concurrent.futures import CancelledError, Future, wait
@@ -10,12 +11,14 @@ from typing import Any, NamedTuple, TypeVar
 
 from benchlib.base.parallel import never_collect
 from benchlib.base.progress import heartbeat
+from benchlib.base.stopping import result_of
 from benchlib.data.remote.address import Address
 from benchlib.data.remote.client import Client, Listed, not_there
 from benchlib.data.remote.disk_cache import DiskCache
 
 Result = TypeVar("Result")
 
+_RANGE = re.compile(r"\{\d+\.\.\d+\}")
 _MOST_GAP_BYTES = 64 << 10  # between neighbours that one request fetches
 _MOST_MERGED_BYTES = 8 << 20
 
@@ -119,6 +122,7 @@ class Bucket:
             key not in self._objects
             and key not in self._folders
             and posixpath.dirname(key) not in self._names
+            and not _RANGE.search(key)  # a server that allows no listing refuses a name that it lacks
         ):
             with suppress(FileNotFoundError):
                 if listed := self._answer(self._client.look_up(key)):
@@ -166,9 +170,9 @@ class Bucket:
             return data
         request, start = coming or (self._request(piece), piece.start)
         try:
-            data = bytes(request.result()[piece.start - start : piece.stop - start])
+            data = bytes(result_of(request)[piece.start - start : piece.stop - start])
         except CancelledError:  # a piece that shared its request was forgotten
-            data = bytes(self._request(piece).result())
+            data = bytes(result_of(self._request(piece)))
         if cache and keep:
             cache.put(self._cached_as(piece), data)
         return data
