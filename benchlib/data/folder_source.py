@@ -67,7 +67,8 @@ def _list(source: Path, with_samples: bool, paths: Sequence[Path], options: Sour
             if getattr(options, name) is not None:
                 raise BenchlibError(f"{name}= chooses a column, and {folder} has no table. Leave it out.")
         with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", r"Taking the images .* passing over [\d,]+ \.txt files?\.$")
+            if options.annotated_kind == "text":  # those files are its captions
+                warnings.filterwarnings("ignore", r"Taking the images .* files? \([\d,]+ with \.txt\)\.$")
             return list_folder(folder, replace(options, unlabelled=True, **_NO_TARGET), source)
     if (table := _metadata_in(folder)) and (listing := _described(table, options, with_samples)):
         return listing

@@ -172,6 +172,7 @@ def captioned(tmp_path):
     return tmp_path / "photos"
 
 
+@pytest.mark.filterwarnings("error:Taking the images")
 def test_captions_beside_images_in_tables_and_in_shards(captioned, tmp_path):
     table = pd.DataFrame(
         {"filepath": sorted(map(str, captioned.glob("*.jpg"))), "title": CAPTIONS, "score": 1}
