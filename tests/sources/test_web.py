@@ -188,8 +188,11 @@ def test_a_server_that_stalls_is_one_error(site, monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["photos", "a.h5"])
-def test_one_interrupt_ends_a_read_that_stalls(site, name):
-    def stall(request):
+def test_one_interrupt_ends_a_read_that_stalls(site, name, request):
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)  # which a job in the background lacks
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, usual))
+
+    def stall(_):
         if stalls.is_set() and first.acquire(blocking=False):
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
         return stalls.is_set() and over.wait()
