@@ -239,7 +239,7 @@ def test_a_palette_is_typed_as_json_and_is_one_case(tmp_path):
     given = notebook.parameters(masks=tmp_path / "masks", palette="[[0, 0, 0], [255, 0, 0]]")
     assert "4 images with masks" in notebook.describe_source({"source": tmp_path / "images", **given})
     table = benchlib.run(
-        tmp_path / "images", backend="native", workers=1, image_size=16, repeats=1, seconds=0.01,
-        results_dir=tmp_path, **given,
+        tmp_path / "images", backend="native", encoding=None, workers=1, image_size=16, repeats=1,
+        seconds=0.01, results_dir=tmp_path, **given,
     )  # fmt: skip
     assert list(table["status"]) == ["ok"]
