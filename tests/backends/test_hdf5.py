@@ -195,7 +195,8 @@ quiet = pytest.mark.filterwarnings("ignore:Batches from")
 @pytest.mark.parametrize("options", [{"buffer_mb": 4}, {"buffer_mb": 1.1}, {}, {"split": "all"}])
 @pytest.mark.parametrize("transform", [None, np.asarray])  # batches made in the caller, and in the workers
 def test_by_default_each_chunk_is_read_once_per_epoch_over_all_workers(big_chunks, options, transform):
-    with load(big_chunks, workers=2, batch_size=16, transform=transform, **options) as loader:
+    kept = {"persistent_workers": True}  # what a worker reads as it starts would count too
+    with load(big_chunks, workers=2, batch_size=16, transform=transform, **kept, **options) as loader:
         rows = rows_of(loader)
         assert sorted(rows) == list(range(1030))
         assert (rows == sorted(rows)) == ("split" in options)
