@@ -54,6 +54,14 @@ def memory_of_forked(pid: int) -> int:
     return of_files.total() + anonymous
 
 
+def busy_s_by_core() -> list[float]:
+    """Returns the seconds that anything at all has taken on each core that this process may use."""
+    cores = psutil.cpu_times(percpu=True)
+    mine = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(len(cores))
+    kinds = ("user", "nice", "system", "steal")
+    return [sum(getattr(cores[core], kind, 0.0) for kind in kinds) for core in mine if core < len(cores)]
+
+
 class Resources:
     """Watches this process and its descendants."""
 
@@ -73,11 +81,7 @@ class Resources:
                 cpu_s += times.user + times.system + times.children_user + times.children_system
                 reads = process.io_counters()
                 read_bytes, storage_bytes = read_bytes + reads.read_chars, storage_bytes + reads.read_bytes
-        cores = psutil.cpu_times(percpu=True)
-        mine = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(len(cores))
-        kinds = ("user", "nice", "system", "steal")
-        busy_s = sum(getattr(cores[core], kind, 0.0) for core in mine if core < len(cores) for kind in kinds)
-        return Usage(cpu_s, busy_s, read_bytes, storage_bytes)
+        return Usage(cpu_s, sum(busy_s_by_core()), read_bytes, storage_bytes)
 
     def wait_until_idle(self) -> None:
         """Workers may still be making the batches of an epoch that was left."""

@@ -1,6 +1,6 @@
 """What a loader's workers, the cores and the storage do while a training loop runs."""
 
-import os
+import statistics
 import threading
 import time
 from contextlib import suppress
@@ -10,6 +10,7 @@ from pathlib import Path
 import psutil
 
 from benchlib.base.limits import usable_cores
+from benchlib.bench.resources import busy_s_by_core
 
 _EVERY_S = 0.25
 # Looking takes the loop's time. It may take this much at the start, and then this much for each batch.
@@ -54,11 +55,7 @@ class _Look:
 
 def _busy_core_s() -> float:
     """Returns the time that this process's cores have worked, or the share of it that a quota allows."""
-    times = psutil.cpu_times(percpu=True)
-    mine = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(len(times))
-    kinds = ("user", "nice", "system", "steal")
-    busy_s = sum(getattr(times[core], kind, 0.0) for core in mine if core < len(times) for kind in kinds)
-    return busy_s * usable_cores() / len(mine)
+    return statistics.fmean(busy_s_by_core()) * usable_cores()
 
 
 def _look(processes: list[psutil.Process], batches: int) -> _Look:
