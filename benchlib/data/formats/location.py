@@ -31,13 +31,12 @@ from benchlib.data.local_files import open_bytes
 from benchlib.data.meaning.parts import with_sides
 from benchlib.data.named.catalogue import DATASETS, dataset_info
 from benchlib.data.named.demo import demo_folder
-from benchlib.data.remote.address import is_url
+from benchlib.data.remote.address import NUMBER_RANGE, is_url
 from benchlib.data.remote.path import RemotePath, is_remote
 from benchlib.data.samples import ARRAYS
 from benchlib.data.split_words import sides_in
 
 Source = str | os.PathLike[str]
-_RANGE = re.compile(r"\{(\d{1,99})\.\.(\d{1,99})\}")
 # A repository of shards may have a few pictures for its readme, at its top or in such a folder.
 _FOR_ILLUSTRATIONS = ("assets", "docs", "figures", "figs", "media", "static")
 _MOST_ILLUSTRATIONS = 8
@@ -101,7 +100,7 @@ def runs_as_dataset(source: Any, options: Mapping[str, Any]) -> bool:
 
 def _without_braces(pattern: str) -> Iterator[str]:
     """Yields the names that WebDataset's `{000..012}` stands for."""
-    texts, ranges = _RANGE.split(pattern)[::3], _RANGE.findall(pattern)
+    texts, ranges = NUMBER_RANGE.split(pattern)[::3], NUMBER_RANGE.findall(pattern)
     if not 0 < (count := math.prod(max(0, int(b) - int(a) + 1) for a, b in ranges)) <= MOST_FILES_IN_BRACES:
         raise BenchlibError(
             f"{pattern} stands for {count:,} files. Give ranges for 1 to {MOST_FILES_IN_BRACES:,}."

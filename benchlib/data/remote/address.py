@@ -12,6 +12,7 @@ from benchlib.base.errors import BenchlibError
 _URL = re.compile(r"([a-z][a-z0-9+.:-]+)://(?:([^/]*)@)?([^/?]*)/?(.*)", re.IGNORECASE | re.DOTALL)
 _NO_SECRET = re.compile("endpoint|region|profile|project|style|version", re.IGNORECASE)
 _SHORTEST_SECRET = 4
+NUMBER_RANGE = re.compile(r"\{(\d{1,99})\.\.(\d{1,99})\}")  # as in WebDataset's t-{000..012}.tar
 
 
 def is_url(source: object) -> bool:

@@ -2,7 +2,6 @@
 
 import os
 import posixpath
-import re
 import secrets
 from collections.abc import Coroutine, Iterable, Iterator
 from concurrent.futures import CancelledError, Future, wait
@@ -12,13 +11,12 @@ from typing import Any, NamedTuple, TypeVar
 from benchlib.base.parallel import never_collect
 from benchlib.base.progress import heartbeat
 from benchlib.base.stopping import result_of
-from benchlib.data.remote.address import Address
+from benchlib.data.remote.address import NUMBER_RANGE, Address
 from benchlib.data.remote.client import Client, Listed, not_there
 from benchlib.data.remote.disk_cache import DiskCache
 
 Result = TypeVar("Result")
 
-_RANGE = re.compile(r"\{\d+\.\.\d+\}")
 _MOST_GAP_BYTES = 64 << 10  # between neighbours that one request fetches
 _MOST_MERGED_BYTES = 8 << 20
 
@@ -122,7 +120,7 @@ class Bucket:
             key not in self._objects
             and key not in self._folders
             and posixpath.dirname(key) not in self._names
-            and not _RANGE.search(key)  # a server that allows no listing refuses a name that it lacks
+            and not NUMBER_RANGE.search(key)  # a server without listings refuses a name that it lacks
         ):
             with suppress(FileNotFoundError):
                 if listed := self._answer(self._client.look_up(key)):
