@@ -23,10 +23,10 @@ from torchvision.datasets import CocoDetection, wrap_dataset_for_transforms_v2
 from torchvision.transforms import v2
 
 import benchlib
-from benchlib.bench.resources import Resources
 from benchlib.data.formats.source import open_source
 from benchlib.transforms.paired import PairedTransform
 from benchlib.transforms.paired_recipes import in_torchvision
+from benchmarks.epochs import epoch_rate
 from benchmarks.rounds import arguments, compare, in_rounds
 
 BATCH_SIZE, WORKERS = 16, 2
@@ -184,13 +184,6 @@ WORKLOADS: dict[str, Callable[[Path], Loaders]] = {
 }
 
 
-def _rate(loader: Iterable[Any], round: int) -> float:
-    began, count = time.perf_counter(), sum(len(batch[0]) for batch in loader)
-    seconds = time.perf_counter() - began
-    Resources().wait_until_idle()
-    return count / seconds
-
-
 def _time_opening(source: Path, folder: Path, images: int) -> None:
     content = json.loads((source / "annotations" / "instances_train2017.json").read_text())
     content = repeated(content, images // len(content["images"]))
@@ -221,7 +214,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     with tempfile.TemporaryDirectory() as temporary:
         write_set(Path(args.source), folder := Path(temporary), args.copies)
         for name in [name for name in args.only if name in WORKLOADS]:
-            timers = {kind: partial(_rate, loader) for kind, loader in WORKLOADS[name](folder).items()}
+            timers = {
+                kind: partial(epoch_rate, loader, 0) for kind, loader in WORKLOADS[name](folder).items()
+            }
             for timer in timers.values():
                 timer(0)  # the first epoch starts the workers, and fills the JPEG index
             *ours, other = rates = in_rounds(timers, args.rounds)

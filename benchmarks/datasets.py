@@ -1,7 +1,6 @@
 """Datasets as people write them, unchanged: `benchlib.load` against a persistent DataLoader over the same."""
 
 import gc
-import time
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
@@ -23,8 +22,8 @@ from torchvision.transforms import v2
 
 import benchlib
 from benchlib import Recipe
-from benchlib.bench.resources import Resources
 from benchlib.data.formats.source import open_source
+from benchmarks.epochs import epoch_rate
 from benchmarks.rounds import arguments, compare, in_rounds
 
 BATCH_SIZE = 64
@@ -138,13 +137,6 @@ def _loaders(name: str, frame: pd.DataFrame, workers: int) -> dict[str, Callable
     return {"benchlib": ours, "DataLoader": partial(DataLoader, dataset, **options)}
 
 
-def _rate(loader: Iterable[Any], round: int) -> float:
-    began, count = time.perf_counter(), sum(len(batch["label"]) for batch in loader)
-    seconds = time.perf_counter() - began
-    Resources().wait_until_idle()
-    return count / seconds
-
-
 def _kilobytes(file: str, *fields: str) -> list[int]:
     lines = dict(line.split()[:2] for line in Path(file).read_text().splitlines())
     return [int(lines[f"{field}:"]) for field in fields]
@@ -179,7 +171,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     )
     for name in args.only:
         openers = _loaders(name, frame, args.workers)
-        timers = {kind: partial(_rate, open_loader()) for kind, open_loader in openers.items()}
+        timers = {kind: partial(epoch_rate, open_loader(), "label") for kind, open_loader in openers.items()}
         for timer in timers.values():
             timer(0)  # the first epoch starts the workers, and fills the JPEG index
         print(f"{name}\n  {compare(in_rounds(timers, args.rounds), 'benchlib', 'DataLoader')}", flush=True)
