@@ -172,7 +172,7 @@ class Engine(ResumableLoader):
         return self.settings.evens_ranks or self._is_gathered
 
     def _count_of_all_ranks(self) -> int:
-        """In samples, or in batches where a batch_sampler makes them."""
+        """Returns an epoch's length over all ranks: in samples, or in batches with a batch_sampler."""
         if self._own_sampler:
             return self._own_sampler.length(is_running=not self.is_between_epochs())
         return self._drawn[0] if self._drawn else len(self._indices)

@@ -69,7 +69,7 @@ class Drawn:
 
 
 class OwnSampler:
-    """It is asked once for each epoch, as by a DataLoader."""
+    """The user's sampler or batch_sampler, which is iterated once for each epoch, as by a DataLoader."""
 
     def __init__(self, sampler: Any, makes_batches: bool) -> None:
         self.sampler, self.makes_batches = sampler, makes_batches

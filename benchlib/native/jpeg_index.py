@@ -65,7 +65,7 @@ class JpegIndex:
         return [file for file in self.files if file.exists()]
 
     def seconds_to_build(self, stamp: str) -> Any:
-        """As it was measured for the source with that stamp, or None."""
+        """Returns how long this index took to build for the source with that stamp, or None if unknown."""
         note = read_note(self._folder)
         return note.get("build_s") if note.get("stamp") == stamp and self.existing_files() else None
 

@@ -135,7 +135,7 @@ def _multiscale(size: int, is_training: bool) -> list[Any]:
 
 
 def _yolo(size: int, is_training: bool) -> list[Any]:
-    """In training, these come after the mosaic."""
+    """Returns the steps of the `yolo` recipe. In training, they come after the mosaic."""
     return [RandomHsvGains(0.015, 0.7, 0.4), v2.RandomHorizontalFlip()] if is_training else [Letterbox(size)]
 
 

@@ -118,7 +118,7 @@ class _Part:
 
     @property
     def errors(self) -> np.ndarray:
-        """For each image, where the seed changes none."""
+        """Each image's distance from the Dataset's own, in levels of 255. Empty if the images are random."""
         return self.in_levels[:, :2, 0].min(1) if self.differences and not self.has_chance else np.empty(0)
 
     def problem(self) -> str:

@@ -132,7 +132,7 @@ class ProcessLoader(ThreadedLoader):
 
 
 class OwnCodeLoader(ProcessLoader):
-    """For a transform of which steps cannot do all."""
+    """`native` for a transform that has code of the user's own, which it runs in worker processes."""
 
     def __init__(self, samples: Samples, settings: Settings, options: NativeOptions) -> None:
         super().__init__(samples, settings, options)

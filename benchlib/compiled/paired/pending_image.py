@@ -19,7 +19,7 @@ Form = Literal["picture", "bytes", "floats"]
 
 @dataclass(frozen=True)
 class PendingImage:
-    """In order: a window of the stored image, the `later` steps, padding, and the normalisation.
+    """An image with work still to do, in this order: a crop, the `later` steps, padding, normalisation.
 
     What cannot be put in that order is done to the result of what came before.
     """

@@ -32,7 +32,7 @@ encode_scene, decode_scene = msgspec.json.Encoder().encode, msgspec.json.Decoder
 
 
 class Objects(NamedTuple):
-    """Those of an image that have an area and are no crowd."""
+    """The objects of one image as arrays, without crowds and without boxes that have no area."""
 
     boxes: np.ndarray  # float32 (k, 4) as left, top, right and bottom
     labels: np.ndarray

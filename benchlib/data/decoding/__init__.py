@@ -1,1 +1,1 @@
-"""From an image file's bytes to its pixels, and the kinds of file that decoders misread."""
+"""Decodes image files to pixels, and finds the files that decoders would misread."""

@@ -71,7 +71,7 @@ def _images_in(place: Path) -> list[str]:
 
 
 def _label_file(image: str) -> str:
-    """It lies where the last `images` in the path is `labels`, or else beside the image."""
+    """Returns the path of an image's .txt file: under `labels` in place of `images`, or else beside it."""
     before, found, after = image.rpartition(f"{os.sep}images{os.sep}")
     return os.path.splitext(f"{before}{os.sep}labels{os.sep}{after}" if found else image)[0] + ".txt"
 

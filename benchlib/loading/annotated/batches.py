@@ -1,4 +1,4 @@
-"""From examples to a batch of images with their masks or objects."""
+"""Transforms images together with their masks or objects, and collates them into batches."""
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property, partial

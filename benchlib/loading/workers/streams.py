@@ -41,8 +41,9 @@ class Collate:
 
 
 class StreamingLoader(Engine):
-    """With a shuffle, each worker has a stream of its own, and starts anew for each epoch.
+    """An engine for a library that streams its samples, and so decides their order.
 
+    With a shuffle, each worker has a stream of its own, and starts anew for each epoch.
     Without one there is a single stream, which keeps the order, and the workers only decode.
     """
 
