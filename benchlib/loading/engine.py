@@ -389,7 +389,7 @@ class Engine(ResumableLoader):
         return {}
 
     def files(self) -> Iterator[str]:
-        """Those that an epoch reads."""
+        """Returns the paths of the files that an epoch reads."""
         return self.samples.files()
 
     def unmap(self) -> None:

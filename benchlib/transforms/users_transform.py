@@ -48,7 +48,10 @@ class UsersTransform:
         )
 
     def for_bands(self) -> "UsersTransform":
-        """It gets float32 (H, W, C) if it starts by making a tensor of that, and otherwise a tensor."""
+        """Returns this transform for scientific arrays, which it then gets as float32.
+
+        One that starts by making a tensor, or is albumentations', gets (H, W, C). Any other gets a tensor.
+        """
         first = next(flattened(self.whole), None)
         if known_name(first) in ("ToTensor", "ToImage") or name_of(first).startswith("albumentations"):
             return self.as_own_code()
