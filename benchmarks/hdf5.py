@@ -61,7 +61,7 @@ def _compare_reads(path: Path, codec: str, size: int, rounds: int) -> None:
             benchlib.load(path, workers=workers, buffer_mb=buffer_mb, **options) as aware,
             benchlib.load(path, workers=workers, order="random", batch_size=1, **options) as naive,
         ):
-            naive.restrict(spread(len(naive), 18))  # a whole epoch would take minutes
+            naive.order.restrict(spread(len(naive), 18))  # a whole epoch would take minutes
             readers: dict[str, Callable[[], int]] = {
                 name: partial(_read, aware),
                 "naive": partial(_read, naive),

@@ -59,8 +59,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         with train, load("mnist", split="test", **options) as test:
             if args.test_only:
                 indices = np.arange(len(test.samples))
-                train.restrict(indices[indices % 5 > 0])
-                test.restrict(indices[::5])
+                train.order.restrict(indices[indices % 5 > 0])
+                test.order.restrict(indices[::5])
             found = [_accuracy(train, test, args.epochs, seed) for seed in range(args.seeds)]
         print(f"{backend}: accuracy {np.mean(found):.2%} ({min(found):.2%} to {max(found):.2%})", flush=True)
 

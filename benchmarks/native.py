@@ -20,7 +20,8 @@ from benchlib.data.decoding.decode import to_array
 from benchlib.data.formats.convert import convert
 from benchlib.data.formats.source import open_source
 from benchlib.data.formats.storage import ImageStorage
-from benchlib.loading.plan import Plan, make_plan
+from benchlib.loading.plan import Plan
+from benchlib.loading.planning import make_plan
 from benchlib.native import worker
 from benchmarks.by_hand import ffcv_by_hand, ffcv_cifar_by_hand
 from benchmarks.rounds import arguments, compare, in_rounds

@@ -6,7 +6,7 @@ from typing import Any
 
 from benchlib.bench.isolation import Isolation
 from benchlib.bench.jobs import time_repeat
-from benchlib.loading.plan import make_plan
+from benchlib.loading.planning import make_plan
 from benchmarks.by_hand import dali_by_hand, ffcv_by_hand
 from benchmarks.rounds import arguments, compare, in_rounds
 

@@ -21,7 +21,7 @@ import benchlib
 from benchlib.bench.isolation import Isolation
 from benchlib.bench.jobs import prepare, time_remote, time_repeat
 from benchlib.data.formats.source import open_source
-from benchlib.loading.plan import make_plan
+from benchlib.loading.planning import make_plan
 from benchlib.results.records import Repeat
 from benchmarks.peers import BATCH_SIZE, TRANSFORM, WORKERS, Normalised
 from benchmarks.rounds import arguments, compare, in_rounds
@@ -101,10 +101,10 @@ def main(argv: Sequence[str] | None = None) -> None:
             url = server.upload(path, path.name)
             for backend in READERS[kind]:
                 plan = make_plan(url, backend, remote)
-                jobs[f"{backend} on {kind}"] = partial(time_remote, plan.on(plan.source()))
+                jobs[f"{backend} on {kind}"] = partial(time_remote, plan.with_samples(plan.source()))
             if kind == "tar":
                 kept = make_plan(url, "native", {**remote, "disk_cache_gb": 100})
-                jobs["native on tar, kept on disk"] = partial(time_remote, kept.on(kept.source()))
+                jobs["native on tar, kept on disk"] = partial(time_remote, kept.with_samples(kept.source()))
                 local = make_plan(path, "native", common)
                 isolation.call(partial(prepare, local), WORKERS)  # builds its index, as a first epoch would
                 jobs["native on local tar"] = partial(time_repeat, local.open)

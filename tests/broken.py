@@ -12,7 +12,10 @@ import torch
 
 import benchlib
 from benchlib.backends.pytorch import PytorchLoader, PytorchOptions
-from benchlib.loading.backend import Backend, Options
+from benchlib.loading.backend import Backend
+from benchlib.loading.options import Options
+from benchlib.loading.orders.order import Order
+from benchlib.order.sequences import listed
 
 
 @dataclass(frozen=True)
@@ -35,19 +38,9 @@ _IMAGE_FAULTS = {
 }
 
 
-class BrokenLoader(PytorchLoader):
-    def __init__(self, samples, settings, options):
-        fault, log = options.fault, options.log
-        self.fault, self.log, self.buffer = fault, log, None
-        if fault == "no-augmentation":
-            settings = replace(settings, augment=False)
-        super().__init__(samples, settings, PytorchOptions(variant="textbook"))
-        if log:
-            with open(log, "a") as file:
-                print(fault, os.getpid(), len(os.sched_getaffinity(0)), file=file)
-
-    def _order(self, epoch):
-        order = super()._order(0 if self.fault == "same-every-epoch" else epoch)
+class BrokenOrder(Order):
+    def of_all_ranks(self, epoch):
+        order = listed(super().of_all_ranks(0 if self.fault == "same-every-epoch" else epoch))
         if self.fault == "unshuffled":
             return np.sort(order)
         if self.fault == "small-buffer":
@@ -57,15 +50,30 @@ class BrokenLoader(PytorchLoader):
         if self.fault == "always-shuffled":
             return np.random.default_rng(epoch).permutation(order)
         if self.fault == "repeats-within-class":  # the labels alone cannot show this one
-            return np.where(order == self._indices[1], self._indices[0], order)
+            return np.where(order == listed(self.indices)[1], listed(self.indices)[0], order)
         return order
+
+
+class BrokenLoader(PytorchLoader):
+    def __init__(self, setup, options):
+        fault, log = options.fault, options.log
+        self.fault, self.log, self.buffer = fault, log, None
+        if fault == "no-augmentation":
+            setup = setup.with_settings(augment=False)
+        super().__init__(setup, PytorchOptions(variant="textbook"))
+        self.order = BrokenOrder(self.settings, len(self.samples))
+        self.order.fault = fault
+        if log:
+            with open(log, "a") as file:
+                print(fault, os.getpid(), len(os.sched_getaffinity(0)), file=file)
 
     def _batches(self, batches, epoch):
         fault = self.fault
         if fault == "drops-last":
-            batches = batches[:-1]
+            batches = replace(batches, numbers=batches.numbers[:-1])
         if fault == "pads-last":
-            batches = [np.resize(batch, self.settings.batch_size) for batch in batches]
+            padded = [np.resize(batch, self.settings.batch_size) for batch in batches]
+            batches = replace(batches, indices_of=padded.__getitem__)
         for images, labels in super()._batches(batches, epoch):
             self._misbehave(epoch)
             labels = torch.as_tensor(labels)

@@ -65,8 +65,8 @@ def test_targets_need_not_be_classes(npz, tmp_path):
 class BufferedLoader(Engine):
     """Shuffles through a buffer of its own, as streaming libraries do."""
 
-    def __init__(self, samples, settings, options):
-        super().__init__(samples, settings)
+    def __init__(self, setup, options):
+        super().__init__(setup)
 
     def _batches(self, batches, epoch):
         rng = np.random.default_rng([self.settings.seed, epoch])

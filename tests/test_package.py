@@ -8,7 +8,7 @@ import pytest
 
 import benchlib
 from benchlib.base.signatures import explanations
-from benchlib.loading.plan import option_names
+from benchlib.loading.planning import option_names
 from tests.support import ROOT
 
 

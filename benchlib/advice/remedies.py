@@ -16,7 +16,8 @@ from benchlib.base.errors import BenchlibError, Unavailable, check_int
 from benchlib.data.datasets import image_folder_in, is_stream
 from benchlib.data.formats.location import Source, is_plain_source, runs_as_dataset
 from benchlib.loading.load import load
-from benchlib.loading.plan import Plan, make_plan
+from benchlib.loading.plan import Plan
+from benchlib.loading.planning import make_plan
 from benchlib.loading.ranks import cores_per_rank
 from benchlib.results.summary import workers_text
 

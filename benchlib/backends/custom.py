@@ -11,14 +11,16 @@ import numpy as np
 import torch
 
 from benchlib.base.errors import BenchlibError, ShortEpoch, check_choice, check_int
+from benchlib.base.signatures import keywords
 from benchlib.data.formats.table import FORMATS, storage_option_names
-from benchlib.data.samples import Samples
-from benchlib.loading.arguments import COMMON
-from benchlib.loading.backend import Backend, Options
+from benchlib.loading.arguments import BatchArguments
+from benchlib.loading.backend import Backend
+from benchlib.loading.batch import Batches
 from benchlib.loading.engine import Engine
-from benchlib.loading.epochs import Batches
+from benchlib.loading.options import Options
+from benchlib.loading.orders.planned import PlannedBatches
 from benchlib.loading.registry import BACKENDS, BUILT_IN_NAMES
-from benchlib.loading.settings import Settings
+from benchlib.loading.setup import Setup
 from benchlib.loading.transfer import each_array, pinned
 
 MakeBatches = Callable[..., Iterable[tuple[Any, Any]]]
@@ -43,13 +45,12 @@ class _UsersOptions(Options):
 class CustomLoader(Engine):
     compiles = _owns_batches = False
 
-    def __init__(
-        self, make: MakeBatches, ahead: int, samples: Samples, settings: Settings, options: _UsersOptions
-    ) -> None:
-        super().__init__(samples, settings)
+    def __init__(self, make: MakeBatches, ahead: int, setup: Setup, options: _UsersOptions) -> None:
+        samples, settings = setup.samples, setup.settings
+        super().__init__(setup)
         self._make, self.batches_ahead = partial(make, samples, settings, **options.given), ahead
 
-    def _batches(self, batches: list[np.ndarray], epoch: int) -> Batches:
+    def _batches(self, batches: PlannedBatches, epoch: int) -> Batches:
         made, count = iter(self._make(batches, epoch)), 0
         try:
             for indices, batch in zip(chain(batches, repeat(None)), made, strict=False):
@@ -95,7 +96,15 @@ def register_backend(
         raise BenchlibError(f"batches={batches!r} is not valid. Give a function that yields batches.")
     check_choice("reads", reads, FORMATS)
     options = [options] if isinstance(options, str) else options
-    if taken := {*options} & {*COMMON, *storage_option_names(), "format", "order", "mode", "cache", "step"}:
+    if taken := {*options} & {
+        *keywords(BatchArguments),
+        *storage_option_names(),
+        "format",
+        "order",
+        "mode",
+        "cache",
+        "step",
+    }:
         raise BenchlibError(f"The option {min(taken)!r} has a meaning in benchlib already. Rename it.")
     loader = partial(CustomLoader, batches, check_int("ahead", ahead, 0))
     BACKENDS[name] = Backend(

@@ -17,7 +17,7 @@ from benchlib.data.local_files import download
 from benchlib.data.remote.disk_cache import downloads_folder
 from benchlib.data.samples import file_stamp
 from benchlib.loading.backend import Backend
-from benchlib.loading.settings import Settings
+from benchlib.loading.setup import Setup
 from benchlib.loading.stages import Stages
 from benchlib.loading.workers.assemble import Assembler
 from benchlib.loading.workers.loader import DataLoaderBackend, Worker, WorkerOptions
@@ -66,8 +66,9 @@ class _Worker(Worker):
 class HuggingFaceLoader(DataLoaderBackend):
     samples: ParquetShards
 
-    def __init__(self, samples: ParquetShards, settings: Settings, options: WorkerOptions) -> None:
-        super().__init__(samples, settings, options)
+    def __init__(self, setup: Setup[ParquetShards], options: WorkerOptions) -> None:
+        samples = setup.samples
+        super().__init__(setup, options)
         home = downloads_folder() if samples.is_remote else cache_dir("indexes")
         path = home / f"{digest('arrow', *map(file_stamp, samples.shards))}.arrow"
         folder = derived(path, partial(_write_arrow, samples), source=str(samples.path)).path

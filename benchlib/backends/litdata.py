@@ -7,41 +7,35 @@ from typing import Any
 from benchlib.base.errors import Unavailable
 from benchlib.data.formats.litdata import LitDataChunks, library
 from benchlib.loading.backend import Backend
+from benchlib.loading.orders.order import Order
 from benchlib.loading.settings import Settings
+from benchlib.loading.setup import Setup
 from benchlib.loading.workers.loader import WorkerOptions
-from benchlib.loading.workers.streams import Items, StreamingLoader
+from benchlib.loading.workers.streams import Items, StreamingLoader, stream_count
 
 
 def _collated(collate: Callable[[Items], Any], items: list[dict[str, Any]]) -> Any:
     return collate([(item["row"], bytes(item["image"])) for item in items])
 
 
-class LitDataLoader(StreamingLoader):
-    samples: LitDataChunks
+class LitDataOrder(Order):
+    """LitData shuffles and shares the samples by itself. This only knows how many each rank gets."""
 
-    def __init__(self, samples: LitDataChunks, settings: Settings, options: WorkerOptions) -> None:
-        super().__init__(samples, settings, options)
-        self._counts: dict[tuple[int, int], int] = {}
+    fully_random = can_be_shared_anew = False
+
+    def __init__(self, settings: Settings, samples: LitDataChunks) -> None:
+        super().__init__(settings, len(samples))
+        self._samples, self._counts = samples, dict[tuple[int, int], int]()
 
     @property
-    def _drops(self) -> bool:
-        """That is how LitData gives all ranks equally many batches."""
+    def drops(self) -> bool:
+        """Whether the last samples are left out, which is how LitData gives all ranks equally many."""
         return self.settings.drop_last or (self.world_size > 1 and self.settings.evens_ranks)
 
-    @property
-    def caveats(self) -> tuple[str, ...]:  # type: ignore[override]
-        early = "the short batch may come before the end"
-        own = (early,) * (self.streams > 1 and not self._drops)
-        return (*own, "training on several ranks leaves out up to a batch for each")
-
-    def _dataset(self) -> Any:
-        settings = self.settings
-        options = {
-            "shuffle": settings.shuffle,
-            "seed": settings.seed_of_order % 2**31,
-            "drop_last": self._drops,
-        }
-        dataset = self.samples.dataset(**options)
+    def dataset(self) -> Any:
+        """Returns this rank's StreamingDataset."""
+        seed = self.settings.seed_of_order % 2**31
+        dataset = self._samples.dataset(shuffle=self.settings.shuffle, seed=seed, drop_last=self.drops)
         # It would look for ranks by itself, also where this one is to load everything.
         dataset.distributed_env = type(dataset.distributed_env)(self.world_size, self.rank, 1)
         return dataset
@@ -53,16 +47,35 @@ class LitDataLoader(StreamingLoader):
             )
         super().share_for_gathering(rank, world_size)
 
-    def _count(self) -> int:
+    def count(self) -> int:
         if self.world_size == 1:
-            return len(self.samples)
+            return len(self._samples)
         if (place := (self.rank, self.world_size)) not in self._counts:
-            self._counts[place] = self._dataset().get_len(self.streams, self.batch_size)
+            self._counts[place] = self.dataset().get_len(
+                stream_count(self.settings), self.settings.batch_size
+            )
         return self._counts[place]
+
+
+class LitDataLoader(StreamingLoader):
+    order: LitDataOrder
+
+    def __init__(self, setup: Setup[LitDataChunks], options: WorkerOptions) -> None:
+        super().__init__(setup, options, LitDataOrder(setup.settings, setup.samples))
+
+    @property
+    def caveats(self) -> tuple[str, ...]:  # type: ignore[override]
+        uneven = ("training on several ranks leaves out up to a batch for each",)
+        if stream_count(self.settings) > 1 and not self.order.drops:
+            return ("the short batch may come before the end", *uneven)
+        return uneven
 
     def _dataloader(self, epoch: int, collate: Callable[[Items], Any], **options: Any) -> Iterable[Any]:
         loader = library().StreamingDataLoader(
-            self._dataset(), batch_size=self.batch_size, collate_fn=partial(_collated, collate), **options
+            self.order.dataset(),
+            batch_size=self.batch_size,
+            collate_fn=partial(_collated, collate),
+            **options,
         )
         loader.current_epoch = epoch  # it counts on from there, starting at 1
         return loader

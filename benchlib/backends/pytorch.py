@@ -8,12 +8,12 @@ from PIL import Image
 from torchvision import transforms
 
 from benchlib.data.datasets import OPAQUE, Opaque, is_stream
-from benchlib.data.samples import ARRAYS, Samples
+from benchlib.data.samples import ARRAYS
 from benchlib.loading.annotated.batches import AnnotatedBatches
 from benchlib.loading.backend import Backend
 from benchlib.loading.description import StepList
 from benchlib.loading.engine import Engine
-from benchlib.loading.settings import Settings
+from benchlib.loading.setup import Setup
 from benchlib.loading.stages import Stages
 from benchlib.loading.transfer import each_array
 from benchlib.loading.workers.assemble import Hook
@@ -31,9 +31,9 @@ class PytorchOptions(WorkerOptions):
 class PytorchLoader(DataLoaderBackend):
     """`textbook` makes normalised floats per sample. `fast` sends uint8 and normalises per batch."""
 
-    def __init__(self, samples: Samples, settings: Settings, options: PytorchOptions) -> None:
+    def __init__(self, setup: Setup, options: PytorchOptions) -> None:
         self._variant = options.variant
-        super().__init__(samples, settings, options)
+        super().__init__(setup, options)
 
     def _recipe_transform(self) -> Hook:
         if self._variant == "fast" or self.settings.bands:
@@ -47,8 +47,9 @@ class PytorchLoader(DataLoaderBackend):
 class PlainAnnotatedLoader(DataLoaderBackend):
     """Runs the transform as it is on each image and its mask or objects."""
 
-    def __init__(self, samples: Samples, settings: Settings, options: PytorchOptions) -> None:
-        super().__init__(samples, settings, options)
+    def __init__(self, setup: Setup, options: PytorchOptions) -> None:
+        samples, settings = setup.samples, setup.settings
+        super().__init__(setup, options)
         self._maker = AnnotatedBatches(samples, settings)
         self._portable = InProcesses(settings.workers, options, pin_memory=False).portable(
             "transform", self._maker
@@ -66,13 +67,14 @@ class PlainAnnotatedLoader(DataLoaderBackend):
         return {}
 
 
-def _loader(samples: Samples, settings: Settings, options: PytorchOptions) -> Engine:
+def _loader(setup: Setup, options: PytorchOptions) -> Engine:
+    samples, settings = setup.samples, setup.settings
     if isinstance(samples, Opaque):
         kind = StreamLoader if is_stream(samples.dataset) else DatasetLoader
-        return kind(samples, settings, options, options.collate_fn)
+        return kind(setup, options, options.collate_fn)
     if settings.paired:
-        return PlainAnnotatedLoader(samples, settings, options)
-    return PytorchLoader(samples, settings, options)
+        return PlainAnnotatedLoader(setup, options)
+    return PytorchLoader(setup, options)
 
 
 PYTORCH = Backend(

@@ -13,14 +13,14 @@ import torch
 
 from benchlib.base.errors import BenchlibError
 from benchlib.base.parallel import call_in_pool, never_collect, process_pool
-from benchlib.data.samples import Samples
-from benchlib.loading.backend import Backend, Options
+from benchlib.loading.backend import Backend
+from benchlib.loading.batch import Batches
 from benchlib.loading.engine import Engine
-from benchlib.loading.epochs import Batches
-from benchlib.loading.settings import Settings
+from benchlib.loading.options import Options
+from benchlib.loading.orders.planned import PlannedBatches
+from benchlib.loading.setup import Setup
 from benchlib.loading.workers.assemble import Assembler
 from benchlib.loading.workers.loader import InProcesses, WorkerOptions, assembler_for
-from benchlib.order.epoch import sample_seeds
 
 _AHEAD = 2
 
@@ -37,8 +37,9 @@ def _batch_or_error(assembler: Assembler, task: tuple[np.ndarray, np.ndarray]) -
 class SpdlLoader(Engine):
     compiles, _transforms_targets = False, True
 
-    def __init__(self, samples: Samples, settings: Settings, options: Options) -> None:
-        super().__init__(samples, settings)
+    def __init__(self, setup: Setup, options: Options) -> None:
+        samples, settings = setup.samples, setup.settings
+        super().__init__(setup)
         self._workers = max(1, settings.workers)
         self.batches_ahead, self.batches_per_cycle = _AHEAD + 2 * self._workers, self._workers
         self._assembler = assembler_for(samples, settings, InProcesses(self._workers, WorkerOptions(), False))
@@ -51,12 +52,12 @@ class SpdlLoader(Engine):
             self._stop = weakref.finalize(self, self._processes.shutdown, cancel_futures=True)
         return self._processes
 
-    def _batches(self, batches: list[np.ndarray], epoch: int) -> Batches:
+    def _batches(self, batches: PlannedBatches, epoch: int) -> Batches:
         from spdl.pipeline import PipelineBuilder
 
-        seeds = [sample_seeds(draws, self.settings.seed, epoch) for draws in self._draws(batches)]
+        tasks = batches.with_seeds(self.settings.seed, epoch)
         stage = {"concurrency": self._workers, "executor": self._executor(), "output_order": "input"}
-        builder = PipelineBuilder().add_source(zip(batches, seeds, strict=True)).pipe(call_in_pool, **stage)
+        builder = PipelineBuilder().add_source(tasks).pipe(call_in_pool, **stage)
         pipeline = builder.add_sink(_AHEAD).build(num_threads=1, max_failures=0)
         with pipeline.auto_stop():
             results = pipeline.get_iterator()
@@ -64,7 +65,7 @@ class SpdlLoader(Engine):
                 try:
                     result = next(results)
                 except (StopIteration, RuntimeError) as error:
-                    self._release()
+                    self.restart_workers()
                     raise BenchlibError(
                         f"SPDL's pipeline failed: {error!r}. A worker may have died."
                     ) from error
@@ -72,12 +73,10 @@ class SpdlLoader(Engine):
                     raise result
                 yield result
 
-    def _release(self) -> None:
+    def restart_workers(self) -> None:
         if self._processes:
             self._stop()
         self._processes = None
-
-    restart_workers = _release
 
     def _restart_after_fork(self) -> None:
         if self._processes:

@@ -12,10 +12,11 @@ from torch.utils.data import IterableDataset, get_worker_info
 from benchlib.base.errors import check_int
 from benchlib.data.formats.tar import TarShards
 from benchlib.loading.backend import Backend
-from benchlib.loading.settings import Settings
+from benchlib.loading.orders.by_chunk import StretchOrder
+from benchlib.loading.setup import Setup
 from benchlib.loading.workers.loader import WorkerOptions
-from benchlib.loading.workers.streams import Items, StreamingLoader
-from benchlib.order.chunked import chunk_sequence
+from benchlib.loading.workers.streams import Items, StreamingLoader, stream_count
+from benchlib.order.sequences import listed
 
 
 @dataclass(frozen=True)
@@ -68,23 +69,18 @@ class WebDatasetLoader(StreamingLoader):
 
     samples: TarShards
 
-    def __init__(self, samples: TarShards, settings: Settings, options: WebDatasetOptions) -> None:
-        super().__init__(samples, settings, options)
+    def __init__(self, setup: Setup[TarShards], options: WebDatasetOptions) -> None:
+        samples, settings = setup.samples, setup.settings
+        order = StretchOrder(settings, len(samples), np.flatnonzero(np.diff(samples.shard_of, prepend=-1)))
+        order.can_be_shared_anew = False  # since nobody knows what its buffers held
+        super().__init__(setup, options, order)
         self._buffer = options.shuffle_buffer if settings.shuffle else 1
-
-    def _order(self, epoch: int) -> np.ndarray:
-        starts, settings = np.flatnonzero(np.diff(self.samples.shard_of, prepend=-1)), self.settings
-        rows = (
-            chunk_sequence(self._indices, starts, settings.seed_of_order, epoch)
-            if settings.shuffle
-            else self._indices
-        )
-        return self._shard(rows, contiguous=True)
 
     def _dataloader(self, epoch: int, collate: Callable[[Items], Any], **options: Any) -> Iterable[Any]:
         import webdataset
 
-        rows, workers = self._order(epoch)[: len(self) * self.batch_size], self.streams
+        rows = listed(self.order.of_rank(epoch), 0, len(self) * self.batch_size)
+        workers = stream_count(self.settings)
         # Workers take turns. The one whose turn is last gets the end, with the short batch.
         counts = np.bincount(np.arange(len(self)) % workers, minlength=workers)
         turns = np.roll(np.arange(workers), -len(self))

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from itertools import product
 from pathlib import Path
 
+from benchlib.base.errors import BenchlibError
+
 _PROCESS = Path("/proc/self")
 # By cgroup version: the limit, what is in use, and the part of that which the system would give up.
 _MEMORY_FILES = (
@@ -72,3 +74,11 @@ def free_memory() -> int:
             )
             free = min(free, max(0, int(most) - int(_read(folder / used) or 0) + spare))
     return int(free)
+
+
+def check_free_memory(size: int, what: object, remedy: str) -> None:
+    """Refuses to hold `size` bytes for `what` if less memory than that is free."""
+    if size > (free := free_memory()):
+        raise BenchlibError(
+            f"{what} needs {size / 1e6:,.0f} MB of memory, and {free / 1e6:,.0f} MB are free. {remedy}"
+        )

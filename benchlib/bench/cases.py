@@ -16,9 +16,10 @@ from benchlib.data.formats.location import Source, locate
 from benchlib.data.formats.table import FORMATS, storage_option_names
 from benchlib.data.remote.connect import connected
 from benchlib.data.samples import Samples
-from benchlib.loading.arguments import COMMON, SHARED
+from benchlib.loading.arguments import LOAD_ARGUMENTS
 from benchlib.loading.backend import Backend
-from benchlib.loading.plan import Plan, make_plan, option_names
+from benchlib.loading.plan import Plan
+from benchlib.loading.planning import make_plan, option_names
 from benchlib.loading.registry import BACKENDS, backend_names, choose_backend
 from benchlib.results.records import BASELINE, DatasetRecord
 from benchlib.transforms.recipe import Recipe
@@ -32,7 +33,6 @@ _NEVER_AXES = (
     "columns",
     "shard",
 )  # whose one value may be a list
-_FOR_ALL = (*COMMON, *SHARED, "generator")
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ def chosen_backends(names: Any, format: str, options: Mapping[str, Any]) -> list
     chosen: list[Backend] = []
     for name in as_list("backend", names):
         check_choice("backend", name, ("usual", "all", *backend_names()))
-        own = {option: value for option, value in options.items() if option not in _FOR_ALL}
+        own = {option: value for option, value in options.items() if option not in LOAD_ARGUMENTS}
         if name in ("usual", "all"):
             chosen += [backend for backend in BACKENDS.values() if backend.is_usual or name == "all"]
         else:
@@ -88,7 +88,9 @@ def _combinations(backend: Backend, format: str, given: Mapping[str, list[Any]])
     if "format" in given and "encoding" in axes:
         axes["encoding"] = list(filter(None, axes["encoding"]))
     axes |= {
-        name: values for name, values in given.items() if name in _FOR_ALL or name in backend.option_names
+        name: values
+        for name, values in given.items()
+        if name in LOAD_ARGUMENTS or name in backend.option_names
     }
     # Each backend has variants of its own, and those of another leave it as it is.
     if "variant" in given and (own := backend.options.choices().get("variant")):
@@ -147,7 +149,7 @@ def expand(source: Source, backend: Any, options: Mapping[str, Any], *, baseline
         )
     backends = chosen_backends(backend, format, options)
     for name in given:
-        if name not in _FOR_ALL and not any(name in chosen.option_names for chosen in backends):
+        if name not in LOAD_ARGUMENTS and not any(name in chosen.option_names for chosen in backends):
             make_plan(
                 source, backends[0].name, {name: given[name][0], "root": given.get("root", [None])[0]}
             )  # raises, saying who takes it
@@ -158,7 +160,7 @@ def expand(source: Source, backend: Any, options: Mapping[str, Any], *, baseline
             more = more if not chosen.reads(format) else {"variant": more["variant"]}
             wanted += [(chosen.name, combo) for combo in _combinations(chosen, format, more | given)]
     if baseline:
-        common = {name: values for name, values in given.items() if name in _FOR_ALL}
+        common = {name: values for name, values in given.items() if name in LOAD_ARGUMENTS}
         textbook = _combinations(BACKENDS[BASELINE[0]], format, common | {"variant": [BASELINE[1]]})
         wanted = [(BASELINE[0], combo) for combo in textbook] + wanted
     tried = [(combo, _case(source, name, combo)) for name, combo in wanted]

@@ -35,7 +35,7 @@ def prepare(plan: Plan) -> dict[str, Any]:
     index = {}
     if plan.backend.has_index and not samples.is_remote:  # a URL's first epoch is timed as it comes
         with plan.without_own_code().open() as loader:
-            loader.unshard()
+            loader.order.unshard()
             index = loader.build_index()
     return index | {
         "format": samples.format,

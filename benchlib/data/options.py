@@ -1,9 +1,10 @@
-"""The arguments of `load` that say how a source is read."""
+"""The arguments that say how a source is read, which `load`, `convert` and `inspect` share."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
 from numbers import Real
+from typing import Any
 
 from benchlib.base.errors import BenchlibError, check_bool, check_choice, check_int
 from benchlib.data.class_names import checked_classes
@@ -11,16 +12,37 @@ from benchlib.data.split_words import SPLITS
 from benchlib.data.targets import ANNOTATED_KINDS, KINDS
 
 
-@dataclass(frozen=True)
-class SourceOptions:
+@dataclass(frozen=True, kw_only=True)
+class _Reading:
+    """Which samples of a source are read, and what they mean.
+
+    Args:
+        split: train, val, test or all. By default train, unless the source's name says val or test.
+        exif: Whether photos are turned upright. By default they are, except for an ImageFolder.
+        on_error: raise, or skip to leave out unreadable files and bad rows.
+        x: The column, dataset or field with the images, where several could be.
+        y: The one with the labels, a list of columns, or a second file.
+        unlabelled: Takes every image as one class.
+        target: class, multilabel, float, mask, boxes, instances or text. By default it follows from the data.
+        masks: The folder or pattern of the images' masks, or their column in a table or shard.
+        palette: For masks in colours: the RGB of each class, in the order of their numbers.
+        classes: The names of the classes in their order, as in classes=train.classes.
+        val_fraction: The share to carve out as split="val", from a source that has no splits.
+        group: A column whose samples all stay on one side of that split.
+        columns: Each batch gains a dict of these columns of the table, shard or file.
+        axes: nhwc or nchw, for an array whose shape does not tell.
+        bits: How many bits of a 16-bit image are in use, such as 12.
+        allow_outside: Lets an HDF5 file take its data from files outside its own folder.
+    """
+
     split: str | None = None
-    exif: bool = True
+    exif: bool | None = None
     on_error: str = "raise"
     x: str | None = None
     y: str | Sequence[str] | None = None
     unlabelled: bool = False
     target: str | None = None
-    masks: str | None = None
+    masks: Any = None
     palette: Sequence[Sequence[int]] | None = None
     classes: Sequence[str] | None = None
     val_fraction: float | None = None
@@ -29,11 +51,6 @@ class SourceOptions:
     axes: str | None = None
     bits: int | None = None
     allow_outside: bool = False
-    # The rest follows from other arguments.
-    swmr: bool = False
-    prefer_beton: bool = False  # a named dataset's ready-made one, even if its own files are there
-    is_chosen: bool = False  # whether a subset or a sampler says which samples to load
-    is_frame: bool = False  # whether the source is a DataFrame, whose rows the user chose
 
     def __post_init__(self) -> None:
         if self.split is not None:
@@ -44,7 +61,7 @@ class SourceOptions:
         check_bool("allow_outside", self.allow_outside)
         if self.bits is not None:
             object.__setattr__(self, "bits", check_int("bits", self.bits, 1, 16))
-        check_bool("exif", self.exif)
+        check_choice("exif", self.exif, (None, True, False))
         check_bool("unlabelled", self.unlabelled)
         if isinstance(self.y, list | tuple):
             object.__setattr__(self, "y", tuple(map(str, self.y)))
@@ -100,6 +117,34 @@ class SourceOptions:
         return self.target if self.target in ANNOTATED_KINDS else None
 
 
-_DERIVED = ("split", "swmr", "prefer_beton", "is_chosen", "is_frame")
-# Those that users give, beside `split`.
-SOURCE_OPTIONS = {f.name: f.default for f in fields(SourceOptions) if f.name not in _DERIVED}
+@dataclass(frozen=True, kw_only=True)
+class SourceOptions(_Reading):
+    """What the reader of a format is told."""
+
+    exif: bool = True
+    # The rest follows from other arguments.
+    swmr: bool = False
+    prefer_beton: bool = False  # a named dataset's ready-made one, even if its own files are there
+    is_chosen: bool = False  # whether a subset or a sampler says which samples to load
+    is_frame: bool = False  # whether the source is a DataFrame, whose rows the user chose
+
+
+@dataclass(frozen=True, kw_only=True)
+class SourceArguments(_Reading):
+    """How a source is reached and read.
+
+    Args:
+        root: Where a table's images are, or where a named dataset is kept.
+        storage_options: For a URL: a dictionary of fsspec's options, such as its credentials.
+    """
+
+    root: Any = None
+    storage_options: Mapping[str, Any] | None = field(default=None, repr=False)
+
+    def for_reader(self, **derived: Any) -> SourceOptions:
+        """Returns these arguments as a reader takes them, with what follows from the others of the call."""
+        given = {each.name: getattr(self, each.name) for each in fields(_Reading)}
+        return SourceOptions(**given | {"exif": self.exif is not False} | derived)
+
+
+SOURCE_ARGUMENTS = tuple(each.name for each in fields(SourceArguments))

@@ -7,6 +7,7 @@ from torch.utils.data import Dataset
 
 from benchlib.loading.current_engine import CurrentEngine
 from benchlib.loading.like_dataloader import NumberedBatch, dataset_of
+from benchlib.loading.orders.order import Place
 
 
 def data_parallel_place(state: Any) -> tuple[int, int]:
@@ -29,11 +30,11 @@ def announced(current: CurrentEngine, batches: Iterator[Any]) -> Iterator[Any]:
     from accelerate.state import GradientState
 
     engine, state = current.engine, GradientState()
-    state._add_dataloader(ending := _Ending(engine.samples_in_last_round))
+    state._add_dataloader(ending := _Ending(engine.order.samples_in_last_round()))
     try:
         count = len(engine)
         for batch in batches:
-            ending.end_of_dataloader = engine.progress().position.batches >= count
+            ending.end_of_dataloader = engine.bookmark.position.batches >= count
             yield batch
     finally:
         if ending in state.dataloader_references:
@@ -74,7 +75,7 @@ class RestOfEpoch(Dataset):
             return [self._dataset[index] for index in indices]
         if self._batches is None or indices.number != self._next:
             engine = self._current.for_new_epoch()
-            engine.resume_at(indices.number)
+            engine.bookmark.resume_at(Place(engine.bookmark.next_epoch, indices.number))
             self._batches = announced(self._current, iter(engine))
         self._next, batches = indices.number + 1, self._batches
         indices.when_done = batches.close  # type: ignore[attr-defined]

@@ -1,63 +1,27 @@
 """What a backend declares. docs/architecture.md has an example."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from importlib import import_module
 from importlib.util import find_spec
 from pkgutil import resolve_name
-from typing import Any, Literal, NoReturn, Self, get_args, get_origin, get_type_hints
+from typing import Any, NoReturn
 
 import torch
 
-from benchlib.base.errors import Unavailable, check_choice
+from benchlib.base.errors import Unavailable
 from benchlib.data.datasets import OPAQUE
 from benchlib.data.formats.table import FORMATS, storage_option_names
-from benchlib.data.samples import Samples
 from benchlib.loading.engine import Engine
+from benchlib.loading.options import Options
 from benchlib.loading.settings import Settings
 from benchlib.transforms.steps import Step, Steps
 
 
 @dataclass(frozen=True)
-class Options:
-    """A backend's own arguments of `load`, as fields. One that is a `Literal` has those choices."""
-
-    @classmethod
-    def choices(cls) -> dict[str, tuple[Any, ...]]:
-        """For each option. Empty where any value may do."""
-        hints = get_type_hints(cls)
-        return {
-            field.name: tuple(
-                value
-                for part in (hints[field.name], *get_args(hints[field.name]))
-                if get_origin(part) is Literal
-                for value in get_args(part)
-            )
-            for field in fields(cls)
-        }
-
-    @classmethod
-    def of(cls, given: Mapping[str, Any]) -> Self:
-        return cls(**given)
-
-    def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            if value is not None and (choices := self.choices().get(name)):
-                check_choice(name, value, choices)
-
-    @property
-    def follows_writer(self) -> bool:
-        """Whether the source is read while it grows."""
-        return False
-
-    def reads(self, samples: Samples) -> str:
-        return samples.reads
-
-
-@dataclass(frozen=True)
 class Backend:
     name: str
-    # Called with the samples, the settings and its options. "module:Class" is imported only once chosen.
+    # Called with a `Setup` and its options. "module:Class" is imported only once chosen.
     loader: str | Callable[..., Engine]
     formats: tuple[str, ...]  # what it reads as it is. It converts to the first that suits
     options: type[Options] = Options
@@ -100,8 +64,8 @@ class Backend:
         return True
 
     def format_for(self, source_format: str, storage_options: Iterable[str]) -> str:
-        """The format that it converts such a source to, where it has to or these options ask for that."""
-        candidates = [source_format] * (source_format in self.formats) + list(self.formats)
+        """Returns the format that it converts such a source to, if it must or these options ask for that."""
+        candidates = [source_format, *self.formats] if source_format in self.formats else self.formats
         return next(
             f for f in candidates if f in FORMATS and {*storage_options} <= {*FORMATS[f].options.names()}
         )

@@ -8,9 +8,12 @@ import numpy as np
 
 from benchlib.base.errors import BenchlibError, check_int
 from benchlib.data.datasets import OPAQUE, is_stream, within_subsets
+from benchlib.loading.backend import Backend
 from benchlib.loading.engine import Engine
-from benchlib.loading.plan import Plan, make_plan
+from benchlib.loading.plan import Plan
+from benchlib.loading.planning import make_plan
 from benchlib.loading.ranks import cores_per_rank
+from benchlib.loading.resuming import order_version_in
 from benchlib.loading.seeds import Seeds
 from benchlib.transforms.users_transform import take_apart
 
@@ -34,7 +37,7 @@ def _snapshot(plan: Plan, options: Mapping[str, Any]) -> list[Any]:
 class CurrentEngine:
     """The engine for a call of `load`. It is opened again when that call would now give another."""
 
-    def __init__(self, source: Any, backend: str, options: Mapping[str, Any], seeds: Seeds) -> None:
+    def __init__(self, source: Any, backend: str | Backend, options: Mapping[str, Any], seeds: Seeds) -> None:
         self.call, self.seeds = (source, backend, options), seeds
         self.gathered_as: tuple[int, int] | None = None  # the rank and their number, under Accelerate
         self.device: str | None = None  # in place of the call's
@@ -49,13 +52,13 @@ class CurrentEngine:
         self.engine, self.plan = plan.open(), plan
         self._seen = _snapshot(plan, self.call[2])
         if self.gathered_as:
-            self.engine.share_for_gathering(*self.gathered_as)
+            self.engine.order.share_for_gathering(*self.gathered_as)
 
     def _reopen(self, plan: Plan) -> None:
         earlier = self.engine
         self._open(plan)
         earlier.close()
-        self.engine.go_on_from(earlier.progress())
+        self.engine.bookmark = earlier.bookmark
 
     def _reopen_with(self, **settings: Any) -> None:
         is_read_again = self.plan.where.given_id or self.plan.options.follows_writer
@@ -65,7 +68,7 @@ class CurrentEngine:
     def gather_as(self, rank: int, world_size: int, device: str | None) -> None:
         """Takes the share and the device that Accelerate would give a DataLoader."""
         self.gathered_as = rank, world_size
-        self.engine.share_for_gathering(rank, world_size)
+        self.engine.order.share_for_gathering(rank, world_size)
         if device and self.plan.settings.device is None:
             self.device = device
             self._reopen_with(device=device)
@@ -81,7 +84,7 @@ class CurrentEngine:
             return self.engine
         if self._sees_changes and _snapshot(self.plan, options) != self._seen:
             self._reopen(self._new_plan())
-        has_own_count = options.get("workers") is not None or "num_workers" in options
+        has_own_count = options.get("workers") is not None or options.get("num_workers") is not None
         if not has_own_count and self.plan.settings.workers > (cores := cores_per_rank()):
             self._reopen_with(workers=cores)  # other ranks have started since
         return self.engine
@@ -91,9 +94,9 @@ class CurrentEngine:
         engine = self.refreshed()
         engine.join_ranks()
         is_paired = self.gathered_as or isinstance(engine.settings.selection.shard, tuple)
-        if (is_paired or (engine.world_size > 1 and engine.has_random_order)) and not engine.is_stream:
+        if (is_paired or (engine.world_size > 1 and engine.order.is_random)) and not engine.is_stream:
             self.seeds.agree(f"{len(engine.source)}-{engine.batch_size}", engine.world_size)
-        engine.reseed(self.seeds.seed, self.seeds.order_seed)
+        engine.reseed(self.seeds)
         return engine
 
     def for_new_epoch(self) -> Engine:
@@ -114,6 +117,7 @@ class CurrentEngine:
         engine, seeds = self.refreshed(), self.seeds
         if not seeds.is_given:
             seeds = Seeds(check_int("seed", state.get("seed"), 0), False, state.get("order_seed"), True)
-        engine.reseed(seeds.seed, seeds.order_seed)
+        seeds = replace(seeds, order_version=order_version_in(state))
+        engine.reseed(seeds)
         engine.load_state_dict(state)
         self.seeds = seeds

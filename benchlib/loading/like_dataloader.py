@@ -11,9 +11,13 @@ from benchlib.data.samples import Samples
 from benchlib.loading.current_engine import CurrentEngine
 from benchlib.loading.engine import Engine
 from benchlib.loading.finish import Finisher
+from benchlib.loading.orders.order import Place
 from benchlib.loading.settings import Settings
 from benchlib.loading.transfer import each_array
 from benchlib.loading.workers.assemble import Assembler
+from benchlib.order.sequences import listed
+
+_KEYS_AT_ONCE = 1 << 16
 
 
 class SourceDataset(Dataset):
@@ -57,14 +61,26 @@ class EpochSampler(DistributedSampler):
     def __init__(self, current: CurrentEngine) -> None:
         self._current = current
 
+    @property
+    def weights(self) -> np.ndarray:
+        """For regression data: each row's weight, as a `RegressionSampler` has it."""
+        return self._current.engine.order.draws.weights  # type: ignore[attr-defined]
+
     def set_epoch(self, epoch: int) -> None:
         self._current.engine.set_epoch_of_coming_batches(epoch)
 
     def __len__(self) -> int:
-        return self._current.refreshed().samples_in_coming_epoch()
+        engine = self._current.refreshed()
+        engine.join_ranks()
+        if engine.settings.selection.batch_sampler is None:
+            return engine.order.count()
+        return len(engine.order.of_rank(engine.bookmark.next_epoch))
 
     def __iter__(self) -> Iterator[int]:
-        yield from self._current.ready().keys_of_coming_epoch()
+        engine = self._current.ready()
+        order = engine.order.of_rank(engine.bookmark.next_epoch)
+        for start in range(0, len(order), _KEYS_AT_ONCE):
+            yield from engine.keys_of(listed(order, start, start + _KEYS_AT_ONCE))
 
 
 class NumberedBatch(list[Any]):
@@ -92,7 +108,7 @@ class EpochBatches(BatchSampler):
         engine = self.sampler._current.ready()
         batch = NumberedBatch()
         try:
-            for number, indices in enumerate(engine.batches_of_coming_epoch()):
+            for number, indices in enumerate(engine.order.batches_from(Place(engine.bookmark.next_epoch))):
                 batch = NumberedBatch(engine.keys_of(indices))
                 batch.number = number
                 yield batch

@@ -33,11 +33,11 @@ _FIXED = (
 def _unpickled(pickled: bytes) -> "Loader":
     import cloudpickle
 
-    (source, backend, options), seeds, progress, world_size = cloudpickle.loads(pickled)
+    (source, backend, options), seeds, bookmark, world_size = cloudpickle.loads(pickled)
     current = CurrentEngine(source, backend, options, seeds)
-    current.engine.set_epoch(progress.next_epoch)
+    current.engine.set_epoch(bookmark.next_epoch)
     if world_size == current.engine.world_size:
-        current.engine.go_on_from(progress)
+        current.engine.bookmark = bookmark
     return Loader(current)
 
 
@@ -126,7 +126,7 @@ class Loader(DataLoader):
 
         current, engine = self.current, self.current.engine
         return _unpickled, (
-            cloudpickle.dumps((current.call, current.seeds, engine.progress(), engine.world_size)),
+            cloudpickle.dumps((current.call, current.seeds, engine.bookmark, engine.world_size)),
         )
 
     def __repr__(self) -> str:
@@ -140,7 +140,7 @@ class Loader(DataLoader):
     @property
     def names(self) -> Names:
         """The name of each sample, by its index."""
-        return self.current.engine.names
+        return Names(self.current.engine.source)
 
     @property
     def steps(self) -> StepList:

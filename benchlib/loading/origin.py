@@ -39,7 +39,8 @@ class Origin:
             return source.digest
         some = spread(len(source), _NAMES_COMPARED).tolist()
         names = [os.path.basename(source.key(index)) for index in some]
-        return None if source.grows else digest(names, source.labels.tobytes())
+        labels = source.labels if isinstance(source.labels, np.ndarray) else source.labels.tobytes()
+        return None if source.grows else digest(names, labels)
 
     def columns_of(self, stored: np.ndarray) -> dict[str, Any]:
         """Returns the samples' cells in the columns that the user asked for, collated as by a DataLoader."""

@@ -1,160 +1,104 @@
-"""A loader that knows how far it has got, and can go on from there."""
+"""How far a loader has got, and the saved state that says so."""
 
-import itertools
-import weakref
-from abc import abstractmethod
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple, Self
-
-import numpy as np
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
 
 from benchlib.base.errors import BenchlibError, check_int
-from benchlib.loading.epochs import START, Batches, EpochLoader, Place
+from benchlib.loading.orders.order import Leg, Order, Place
+from benchlib.order.shuffle import COMPUTED, LISTED
 
-_STATE_VERSION = 1
-_WITH_DELIVERED = 2  # the version of a state that has `Place.delivered`
+START = Place()
+_STATE_VERSION = 3
 _WAYS_ON = "Make the loader as it was, or start afresh with set_epoch."
 _SHARING = ("world_size", "batch_size")
 
 
-class Progress(NamedTuple):
+@dataclass
+class Bookmark:
     """How far a loader has got."""
 
-    next_epoch: int
-    position: Place
-    resume: Place
-
-
-class _Pass(Iterator[Any]):
-    """Until its first batch is asked for, its epoch can still be changed, and a loaded state stays."""
-
-    def __init__(self, loader: "ResumableLoader", batches: Iterator[Any]) -> None:
-        self._loader, self.batches, self.is_stale = loader, batches, False
-
-    def __next__(self) -> Any:
-        loader = self._loader
-        if loader.unstarted() is self:
-            if self.is_stale:
-                self.batches = loader._begin(loader._resume)
-            loader._waiting, loader._resume = None, START
-        return next(self.batches)
-
-    def __iter__(self) -> Self:
-        return self
-
-
-class ResumableLoader(EpochLoader):
-    world_size: int
-
-    def __init__(self, batch_size: int, drop_last: bool) -> None:
-        super().__init__(batch_size, drop_last)
-        self._position = START  # after the last batch that was delivered
-        self._resume = START  # that of a loaded state, until it is taken up
-        self._waiting: weakref.ref[_Pass] | None = None
-
-    @abstractmethod
-    def _identity(self) -> dict[str, Any]:
-        """What the batches follow from."""
-
-    @abstractmethod
-    def _completed(self, batch: Any, indices: np.ndarray, epoch: int, number: int) -> Any:
-        """The last step. `number` counts this rank's batches from the start of the epoch."""
-
-    @abstractmethod
-    def _place_shared_anew(self, state: Mapping[str, Any]) -> Place | None:
-        """Returns where to go on from a state of other ranks or batches, or None if the order forbids it."""
-
-    def unstarted(self) -> _Pass | None:
-        return self._waiting() if self._waiting else None
-
-    def __iter__(self) -> Iterator[Any]:
-        epoch, batches, delivered = self._resume
-        if (batches or delivered) and self._next_epoch == epoch + 1 and not self._has_ended(batches):
-            self._next_epoch -= 1  # an earlier `iter()` was never used
-        coming = _Pass(self, self._begin(self._resume))
-        self._waiting = weakref.ref(coming)
-        return coming
-
-    def _deliver(self, batches: Batches, planned: list[np.ndarray]) -> Iterator[Any]:
-        epoch, first = self._next_epoch - 1, len(self) - len(planned)
-        delivered = self._resume.delivered if self._resume.epoch == epoch else 0
-        self._position = Place(epoch, first, delivered)
-
-        def completed(number: int, batch: Any) -> Any:
-            return self._completed(batch, planned[min(number - first, len(planned) - 1)], epoch, number)
-
-        def noted(number: int, batch: Any) -> Any:
-            since = (number + 1 - first) * self.batch_size * self.world_size
-            self._position = Place(epoch, number + 1, delivered + since if delivered else 0)
-            return batch
-
-        whole = map(completed, itertools.count(first), super()._deliver(batches, planned))
-        return map(noted, itertools.count(first), self._pinned(whole))
-
-    def _pinned(self, batches: Iterator[Any]) -> Iterator[Any]:
-        return batches
+    next_epoch: int = 0
+    position: Place = START  # after the last batch that was delivered
+    resume: Place = START  # that of a loaded state, until it is taken up
 
     def set_epoch(self, epoch: int) -> None:
-        super().set_epoch(epoch)
-        self._resume = self._resume if self._resume.epoch == epoch else START
-        self._position = self._resume if self._resume.epoch == epoch else Place(self._next_epoch)
+        """Makes that epoch the next. A loaded state stays if it lies in it."""
+        self.next_epoch = check_int("epoch", epoch, 0)
+        self.resume = self.resume if self.resume.epoch == epoch else START
+        self.position = self.resume if self.resume.epoch == epoch else Place(self.next_epoch)
 
-    def set_epoch_of_coming_batches(self, epoch: int) -> None:
-        """Lightning calls `iter()` first and sets the epoch afterwards."""
-        self.set_epoch(epoch)
-        if coming := self.unstarted():
-            coming.is_stale = True
+    def resume_at(self, place: Place) -> None:
+        self.position = self.resume = place
 
-    def _whole_identity(self) -> dict[str, Any]:
-        if self.is_between_epochs():
-            self.join_ranks()
-        return {"format_version": _STATE_VERSION, **self._identity()}
+    def begin_epoch(self) -> Place:
+        """Returns where the next epoch starts, and counts it as begun."""
+        epoch, self.next_epoch = self.next_epoch, self.next_epoch + 1
+        return self.resume if self.resume.epoch == epoch else Place(epoch)
 
-    def state_dict(self) -> dict[str, Any]:
-        """How far this loader has delivered, as plain values. In training it is the same on every rank."""
-        identity = {name: value for name, value in self._whole_identity().items() if value is not None}
-        state = {**identity, "epoch": self._position.epoch, "batches": self._position.batches}
-        if self._position.delivered:
-            state |= {"format_version": _WITH_DELIVERED, "delivered": self._position.delivered}
-        return state
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Makes the next `iter()` go on with the batch after those that `state` had delivered."""
-        own = self._whole_identity()
-        if "data" not in state:  # which states of earlier releases lack
-            del own["data"]
-        if "delivered" in state:
-            own["format_version"] = _WITH_DELIVERED
-        differing = [name for name, value in own.items() if state.get(name) != value]
-        if others := [name for name in differing if name not in _SHARING]:
-            raise BenchlibError(
-                f"This state is from a loader with {others[0]}={state.get(others[0])!r}, not "
-                f"{own[others[0]]!r}, so its batches were others. {_WAYS_ON}"
-            )
-        place = Place(
-            check_int("epoch", state.get("epoch"), 0), check_int("batches", state.get("batches"), 0)
+def state_of(place: Place, identity: Mapping[str, Any], order: Order) -> dict[str, Any]:
+    """Returns a loader's state as plain values. `identity` is what its batches follow from."""
+    state = {name: value for name, value in identity.items() if value is not None}
+    state |= {"epoch": place.epoch, "batches": place.batches - place.skipped}
+    if place.legs:
+        state["legs"] = [list(leg) for leg in place.legs]
+    return {"format_version": _STATE_VERSION, **state, **order.state(place)}
+
+
+def order_version_in(state: Mapping[str, Any]) -> int:
+    """Returns the version of a state's order. Those of earlier releases name none, and have the first."""
+    return check_int("order_version", state.get("order_version", LISTED), LISTED, COMPUTED)
+
+
+def _in_latest_version(state: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns a state of any version as this version would have written it."""
+    version = state.get("format_version")
+    if version not in range(1, _STATE_VERSION + 1):
+        raise BenchlibError(
+            f"This state has format_version={version!r}, and this benchlib reads 1 to {_STATE_VERSION}. "
+            "Give what state_dict returned, or update benchlib."
         )
-        if (differing and place.batches) or "delivered" in state:
-            if (anew := self._place_shared_anew(state)) is None:
-                name = [*differing, "world_size"][0]
-                raise BenchlibError(
-                    f"This state is from a loader with {name}={state.get(name)!r}, not {own[name]!r}, and "
-                    f"this loader's order cannot be shared out anew within an epoch. {_WAYS_ON}"
-                )
-            place = anew
-        self.stop_epoch()
-        self._position = self._resume = place
-        self._next_epoch, self._waiting = place.epoch + self._has_ended(place.batches), None
+    latest = {**state, "order_version": order_version_in(state)}
+    if version == 2:  # which counted the samples that all ranks had delivered
+        latest |= {"legs": [[1, 1, state.get("delivered")]], "batches": 0}
+    return latest
 
-    def resume_at(self, batches: int) -> None:
-        """Makes the next epoch start after that many batches."""
-        self._position = self._resume = Place(self._next_epoch, batches)
 
-    def progress(self) -> Progress:
-        return Progress(self._next_epoch, self._position, self._resume)
+def _legs_in(state: Mapping[str, Any]) -> list[Leg]:
+    """Returns the legs of a state's epoch. The last is the one in which it was saved."""
+    try:
+        legs = [*state.get("legs", ()), [state.get(name) for name in (*_SHARING, "batches")]]
+        return [
+            Leg(
+                check_int("world_size", ranks, 1),
+                check_int("batch_size", size, 1),
+                check_int("batches", count, 0),
+            )
+            for ranks, size, count in legs
+        ]
+    except (TypeError, ValueError) as error:
+        raise BenchlibError(f"This state is damaged. {_WAYS_ON}") from error
 
-    def go_on_from(self, progress: Progress) -> None:
-        self._next_epoch, self._position, self._resume = progress
 
-    def _has_ended(self, batches: int) -> bool:
-        return batches >= len(self)
+def place_of(state: Mapping[str, Any], identity: Mapping[str, Any], order: Order) -> Place:
+    """Returns where a loader goes on from a state. It refuses the state of a loader with other batches."""
+    state = _in_latest_version(state)
+    differing = [name for name, value in identity.items() if state.get(name) != value]
+    if "data" in differing and "data" not in state:  # which states of earlier releases lack
+        differing.remove("data")
+    if others := [name for name in differing if name not in _SHARING]:
+        raise BenchlibError(
+            f"This state is from a loader with {others[0]}={state.get(others[0])!r}, not "
+            f"{identity[others[0]]!r}, so its batches were others. {_WAYS_ON}"
+        )
+    epoch, (*earlier, last) = check_int("epoch", state.get("epoch"), 0), _legs_in(state)
+    is_shared_anew = earlier or (differing and last.batches)
+    if is_shared_anew and not order.can_be_shared_anew:
+        name = [*differing, "world_size"][0]
+        raise BenchlibError(
+            f"This state is from a loader with {name}={state.get(name)!r}, not {identity[name]!r}, and "
+            f"this loader's order cannot be shared out anew within an epoch. {_WAYS_ON}"
+        )
+    order.restore(state)
+    return order.place_after(epoch, earlier, last) if is_shared_anew else Place(epoch, last.batches)

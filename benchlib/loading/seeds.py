@@ -9,6 +9,7 @@ import torch.distributed as dist
 from benchlib.base.errors import BenchlibError, check_int
 from benchlib.loading.ranks import has_process_group
 
+BATCH_TRANSFORM, MIXING, TARGETS, WORKERS, SAMPLER = 3, 4, 5, 7, 8  # tell the seeds of an epoch apart
 _ORDER_WITHOUT_A_GROUP = 0
 _agreements = Counter[tuple[int, str]]()  # so far, by the process group and the kind of loader
 
@@ -44,6 +45,7 @@ class Seeds:
     is_given: bool
     order_seed: int | None = None  # where the order has one of its own
     is_settled: bool = False
+    order_version: int | None = None  # that of a loaded state
 
     @classmethod
     def of(cls, seed: int | None, generator: torch.Generator | None = None) -> "Seeds":

@@ -91,16 +91,17 @@ class Selection:
         if self.subset is None:
             return None if source.used is None else np.flatnonzero(source.used)
         if source.given is None:
-            indices = self._of_subset(len(source))
+            indices = self.rows_of_subset(len(source))
         else:
-            indices = np.flatnonzero(np.isin(source.given.rows, self._of_subset(len(source.given.whole))))
+            indices = np.flatnonzero(np.isin(source.given.rows, self.rows_of_subset(len(source.given.whole))))
         if source.used is not None:
             indices = indices[source.used[indices]]
         if not len(indices):
             raise BenchlibError("subset has no samples of this split.")
         return indices
 
-    def _of_subset(self, count: int) -> np.ndarray:
+    def rows_of_subset(self, count: int) -> np.ndarray:
+        """Returns the subset as rising indices, for a source of that many rows."""
         if self.subset.dtype == bool and len(self.subset) != count:
             raise BenchlibError(
                 f"subset has {len(self.subset):,} booleans, but the source has {count:,} samples."

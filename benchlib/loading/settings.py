@@ -48,6 +48,7 @@ class Settings:
     with_index: bool = False
     pin_memory: bool = False
     order_seed: int | None = None  # where ranks could not agree on `seed`
+    order_version: int | None = None  # that of a loaded state
     dtype_is_given: bool = True
     only_evaluates: bool = False  # a Dataset with shuffle=False and no split, which ranks share exactly
     is_unbatched: bool = False  # with batch_size=None, as a DataLoader takes it

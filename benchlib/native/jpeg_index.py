@@ -6,11 +6,12 @@ ranks share both without a lock, since a record proves by its checksum that it i
 
 import os
 import struct
+import time
 import weakref
 import zlib
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -64,13 +65,15 @@ class JpegIndex:
     def existing_files(self) -> list[Path]:
         return [file for file in self.files if file.exists()]
 
-    def seconds_to_build(self, stamp: str) -> Any:
-        """Returns how long this index took to build for the source with that stamp, or None if unknown."""
+    def built_by(self, build: Callable[[], object], stamp: str) -> dict[str, float]:
+        """Calls `build`, unless that was done for the source with this stamp. Returns its time and size."""
         note = read_note(self._folder)
-        return note.get("build_s") if note.get("stamp") == stamp and self.existing_files() else None
-
-    def was_built(self, stamp: str, seconds: float) -> None:
-        write_note(self._folder, read_note(self._folder) | {"stamp": stamp, "build_s": seconds})
+        if note.get("stamp") != stamp or not self.existing_files():
+            began = time.perf_counter()
+            build()
+            note |= {"stamp": stamp, "build_s": time.perf_counter() - began}
+            write_note(self._folder, note)
+        return {"index_s": note["build_s"], "index_bytes": size} if (size := self.disk_bytes) else {}
 
 
 class IndexByContent(JpegIndex):

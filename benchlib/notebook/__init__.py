@@ -13,7 +13,7 @@ from matplotlib.axes import Axes
 
 from benchlib.base.display import tables
 from benchlib.base.errors import counted, printable
-from benchlib.data.options import SOURCE_OPTIONS
+from benchlib.data.options import SOURCE_ARGUMENTS
 from benchlib.data.remote.address import holds_secrets
 from benchlib.notebook.settings import parameters as parameters
 from benchlib.notebook.settings import tidy as tidy
@@ -41,7 +41,7 @@ def check(arguments: Mapping[str, Any]) -> None:
 
 def of_the_images(arguments: Mapping[str, Any]) -> dict[str, Any]:
     """Those arguments that say how the source is read, and what is done to each image."""
-    names = ("split", "root", "storage_options", *SOURCE_OPTIONS, "recipe", "image_size", "transform", "seed")
+    names = (*SOURCE_ARGUMENTS, "recipe", "image_size", "transform", "seed")
     return {name: value for name, value in arguments.items() if name in names}
 
 
@@ -53,11 +53,11 @@ def describe_source(arguments: Mapping[str, Any]) -> str:
     for split in splits if isinstance(splits, list | tuple) else [splits]:
         options = {
             name: arguments[name]
-            for name in ("root", "storage_options", *SOURCE_OPTIONS)
+            for name in SOURCE_ARGUMENTS
             if isinstance(arguments.get(name), str | bool | float)
             or (name in ("y", "classes", "palette", "bits", "storage_options") and arguments.get(name))
         }
-        samples = open_source(arguments["source"], split, **options)
+        samples = open_source(arguments["source"], **options | {"split": split})
         size = float(f"{samples.disk_bytes / len(samples) / 1000:.2g}")
         images = counted(len(samples.in_use()), "image")
         lines.append(f"{samples.split}: {images} {samples.targets}, about {size:,g} kB each")

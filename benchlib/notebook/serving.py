@@ -18,7 +18,7 @@ from benchlib.base.errors import check_int, check_positive
 from benchlib.base.parallel import over_spans
 from benchlib.data.formats.shards import ShardStorage
 from benchlib.data.formats.source import open_source
-from benchlib.data.options import SOURCE_OPTIONS
+from benchlib.data.options import SOURCE_ARGUMENTS
 from benchlib.data.samples import Samples
 
 _EXAMPLES = 512
@@ -47,8 +47,7 @@ def as_class_folders(source: Any, count: int, **reading: Any) -> Path:
 
 def example_photos(source: Any, count: int | None, arguments: Mapping[str, Any]) -> list[Path]:
     """Returns the paths of a few hundred images: the source's, or for scientific arrays the demo's."""
-    names = ("split", "root", "storage_options", *SOURCE_OPTIONS)
-    reading = {name: value for name, value in arguments.items() if name in names}
+    reading = {name: value for name, value in arguments.items() if name in SOURCE_ARGUMENTS}
     if not open_source(source, **reading).are_pictures:
         source, reading = "demo", {}
     return sorted(as_class_folders(source, min(count or _EXAMPLES, _EXAMPLES), **reading).glob("*/*"))

@@ -10,11 +10,9 @@ from benchlib.data.formats.hdf5.format import HDF5
 from benchlib.data.formats.hdf5.read import Hdf5Images
 from benchlib.data.formats.hdf5.write import Hdf5Storage
 from benchlib.data.formats.source import open_source
-from benchlib.data.options import SOURCE_OPTIONS
+from benchlib.data.options import SOURCE_ARGUMENTS
 from benchlib.data.samples import Part, spread
 from benchlib.order.chunked import smallest_ring
-
-READING = ("split", "root", "storage_options", *SOURCE_OPTIONS)
 
 
 class PlainCopy:
@@ -27,7 +25,7 @@ class PlainCopy:
         """`options` gets the rest of `given`, and what has `run` time storage alone."""
         count = check_int("max_images", max_images, 1)
         whole = open_source(
-            source, **{name: value for name, value in given.items() if name in READING}
+            source, **{name: value for name, value in given.items() if name in SOURCE_ARGUMENTS}
         ).in_use()
         samples = Part(whole, spread(len(whole), count))
         resizing = {"size": size} if samples.are_pictures else {}
@@ -41,7 +39,7 @@ class PlainCopy:
             "dtype": "uint8" if self.are_pictures else "float32",
             **resizing,
         }
-        self.options |= {name: value for name, value in given.items() if name not in READING}
+        self.options |= {name: value for name, value in given.items() if name not in SOURCE_ARGUMENTS}
 
     def __repr__(self) -> str:
         stored = self._stored

@@ -120,7 +120,7 @@ def survey(samples: Samples, most: int, watcher: Watcher = lambda progress: None
 
 def _evaluated(plan: Plan, index: int) -> np.ndarray:
     with plan.open() as loader:
-        loader.restrict(np.array([index]))
+        loader.order.restrict(np.array([index]))
         images, targets = next(iter(loader))[:2]
         if loader.settings.paired:
             return overlay(as_levels(images[0]), targets[0], loader.classes)
@@ -128,7 +128,7 @@ def _evaluated(plan: Plan, index: int) -> np.ndarray:
 
 
 def _by_torchvision(plan: Plan, samples: Samples, index: int) -> np.ndarray:
-    settings = plan.on(samples).settings
+    settings = plan.with_samples(samples).settings
     if not settings.paired:
         return to_array(settings.transform(samples.image(index)))
     image, target = AnnotatedBatches(samples, settings).sample(index, seed=0)

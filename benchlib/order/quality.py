@@ -2,9 +2,13 @@
 
 import numpy as np
 
+from benchlib.order.sequences import Indices, listed
+
+_MOST_JUDGED = 1 << 20  # samples
+
 
 def shuffle_quality(labels: np.ndarray, batch_size: int, population: np.ndarray | None = None) -> float:
-    """Distinct labels per batch, relative to what a true shuffle gives. `labels` is in delivery order.
+    """Returns the distinct labels in a batch, relative to a true shuffle's. `labels` is in delivery order.
 
     A true shuffle scores about 1. Batches of fewer than 16 are judged 16 samples at a time. Where
     `labels` is only a part of the dataset, `population` holds all of its labels.
@@ -18,3 +22,11 @@ def shuffle_quality(labels: np.ndarray, batch_size: int, population: np.ndarray 
     sizes, classes = np.unique(np.unique(population, return_counts=True)[1], return_counts=True)
     absent = (1 - sizes[:, None] / (len(population) - np.arange(size))).clip(min=0).prod(axis=1)
     return float(distinct / (classes * (1 - absent)).sum())
+
+
+def quality_of_order(order: Indices, labels: np.ndarray, batch_size: int) -> float:
+    """Returns the `shuffle_quality` of an order. Of a long one, it judges only the start."""
+    population = labels
+    if len(labels) > _MOST_JUDGED:
+        population = labels[np.random.default_rng(0).integers(len(labels), size=_MOST_JUDGED)]
+    return shuffle_quality(labels[listed(order, 0, _MOST_JUDGED)], batch_size, population)

@@ -46,11 +46,10 @@ class RegressionDataset(Dataset):
     """A map-style dataset of float32 `(x, y)` from HDF5 or a table: one file, several, or a DataFrame.
 
     `x` and `y` each name a dataset or column, or list several to stack. For a table, `x` defaults to all
-    others. An index `(i, j)` gives a pair: both inputs,
-    and the first target minus the second. Inputs are held in memory if they fit `memory_mb`, and are read
-    from disk otherwise. `targets` is always in memory, as float64. With `on_error="skip"`, rows whose target
-    is NaN or infinite are left out, and `skipped` holds their numbers. The other arguments are as in
-    `load_regression`.
+    others. With `y=None` a sample is `(x,)`. An index `(i, j)` gives a pair: both inputs, and the first
+    target minus the second. Inputs are held in memory if they fit `memory_mb`, and are read from disk
+    otherwise. `targets` is always in memory, as float64. With `on_error="skip"`, rows whose target is NaN or
+    infinite are left out, and `skipped` holds their numbers. The other arguments are as in `load_regression`.
     """
 
     def __init__(
@@ -58,7 +57,7 @@ class RegressionDataset(Dataset):
         path: Source | Sequence[Source],
         *,
         x: Names | None = None,
-        y: Names,
+        y: Names | None,
         memory_mb: float | None = None,
         on_error: str = "raise",
         split: str | None = None,
@@ -67,9 +66,7 @@ class RegressionDataset(Dataset):
         allow_outside: bool = False,
         _is_test_file: bool = False,
     ) -> None:
-        SourceOptions(
-            split, on_error=on_error, val_fraction=val_fraction, allow_outside=allow_outside
-        )  # checks them
+        SourceOptions(split=split, on_error=on_error, val_fraction=val_fraction, allow_outside=allow_outside)
         chosen = None if dtype is None else str(dtype).removeprefix("torch.")
         check_choice("dtype", chosen, (None, "float32", "float64"))
         precision = self._precision = Precision(chosen)
@@ -82,8 +79,9 @@ class RegressionDataset(Dataset):
         targets: Any
         if all(map(is_table, sources)):
             tables, self._handles, budget = [*map(read_table, sources)], [], math.inf
-            x = other_columns(tables[0], y) if x is None else x
-            self._x, targets = TableColumns("x", x, tables, precision), TableColumns("y", y, tables, exact)
+            x = other_columns(tables[0], y or []) if x is None else x
+            self._x = TableColumns("x", x, tables, precision)
+            targets = self._x if y is None else TableColumns("y", y, tables, exact)
             columns = [table.columns() for table in tables]
         else:
             self._handles = [Handle(one) for one in paths]
@@ -92,22 +90,25 @@ class RegressionDataset(Dataset):
                     with reading(handle.path), closing(handle):
                         refuse_outside_files(handle.file, handle.path)
             self._x = Hdf5Columns("x", x or [], self._handles, precision)
-            targets = Hdf5Columns("y", y, self._handles, exact)
+            targets = self._x if y is None else Hdf5Columns("y", y, self._handles, exact)
             columns = [*map(_columns_of, self._handles, self._x.lengths)]
-        self.x = x
+        self.x, self.has_targets, self.stored_rows = x, y is not None, sum(self._x.lengths)
         for one, inputs, outputs in zip(paths, self._x.lengths, targets.lengths, strict=True):
             if inputs != outputs:
                 raise BenchlibError(f"In {one}, x={x!r} has {inputs:,} rows but y={y!r} has {outputs:,}.")
         where = str(paths[0]) + f" and {len(paths) - 1} more" * (len(paths) > 1)
-        self.targets = targets.read_all(np.dtype(np.float64))
+        self.targets = (
+            np.empty((self.stored_rows, 0)) if y is None else targets.read_all(np.dtype(np.float64))
+        )
         files = None if any(map(is_frame, sources)) else paths
         self.split, wanted = rows_of_split(
             files, columns, targets.lengths, split, val_fraction, _is_test_file
         )
         self.rows: np.ndarray | None = None  # each sample's row, where some are left out
         self.skipped = self._keep(wanted, where, on_error, targets.name)
-        self._targets_name, self._targets_are_checked = f"y={y!r} in {where}", False
-        precision.check_range(self.targets, self._targets_name)
+        self._targets_name, self._targets_are_checked = f"y={y!r} in {where}", y is None
+        if self.has_targets:
+            precision.check_range(self.targets, self._targets_name)
 
         # The size as held, which for compressed data is far from the size of the file.
         size = sum(self._x.lengths) * math.prod(self._x.row_shape) * self._x.compact_dtype.itemsize
@@ -173,30 +174,33 @@ class RegressionDataset(Dataset):
     def __len__(self) -> int:
         return len(self.targets)
 
-    def batch(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For indices shaped (N,), or (N, 2) for pairs."""
-        if indices.ndim == 1:
-            self.check_targets()
-        dtype = self._precision.dtype
-        targets = self.targets.take(indices, axis=0)  # first, since it checks the indices
+    def inputs(self, indices: np.ndarray) -> np.ndarray:
+        """Returns the inputs for indices shaped (N,), or (N, 2) for pairs."""
         rows = indices if self.rows is None else self.rows[indices]
         if self._held is not None:
-            inputs = self._held.take(rows, axis=0).astype(dtype, copy=False)
-        else:
-            inputs = self._x.read(rows.reshape(-1) % sum(self._x.lengths)).reshape(
-                *rows.shape, *self._x.row_shape
-            )
-        # Subtracted in float64: close targets of a large size would cancel to noise in float32.
-        return inputs, (targets[:, 0] - targets[:, 1] if indices.ndim == 2 else targets).astype(dtype)
+            return self._held.take(rows, axis=0).astype(self._precision.dtype, copy=False)
+        self.targets.take(indices, axis=0)  # which checks the indices
+        return self._x.read(rows.reshape(-1) % self.stored_rows).reshape(*rows.shape, *self._x.row_shape)
 
-    def __getitems__(self, indices: Sequence[Any]) -> list[tuple[torch.Tensor, torch.Tensor]]:
-        """A DataLoader calls this, so that a batch is one read."""
-        batch = self.batch(np.asarray(indices))
+    def with_targets(self, inputs: np.ndarray, indices: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Returns the batch of those inputs: with their targets, if the data has any."""
         if not self.in_memory:
-            self.warn_if_not_finite(batch[0])
+            self.warn_if_not_finite(inputs)
+        if not self.has_targets:
+            return (inputs,)
+        targets = self.targets.take(indices, axis=0)
+        if indices.ndim == 2:  # in float64: close targets of a large size would cancel to noise in float32
+            targets = targets[:, 0] - targets[:, 1]
+        else:
+            self.check_targets()
+        return inputs, targets.astype(self._precision.dtype)
+
+    def __getitems__(self, indices: Sequence[Any]) -> list[tuple[torch.Tensor, ...]]:
+        """Returns the samples of a batch from one read. A DataLoader calls this."""
+        batch = self.with_targets(self.inputs(chosen := np.asarray(indices)), chosen)
         return list(zip(*map(torch.from_numpy, batch), strict=True))
 
-    def __getitem__(self, index: int | tuple[int, int]) -> tuple[torch.Tensor, torch.Tensor]:
+    def __getitem__(self, index: int | tuple[int, int]) -> tuple[torch.Tensor, ...]:
         return self.__getitems__([index])[0]
 
     def close(self) -> None:

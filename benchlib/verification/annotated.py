@@ -12,7 +12,7 @@ from benchlib.base.randomness import seeded
 from benchlib.data.samples import LANDMARKS, spread, spread_over_landmarks
 from benchlib.loading.annotated.batches import AnnotatedBatches
 from benchlib.loading.plan import Plan
-from benchlib.order.epoch import sample_seeds
+from benchlib.order.shuffle import sample_seeds
 from benchlib.results.records import Verification
 from benchlib.verification.overlays import as_levels, overlay
 
@@ -63,8 +63,8 @@ def check_annotated(plan: Plan, samples: int) -> tuple[Verification, np.ndarray]
     chosen = spread_over_landmarks(len(source), min(samples, _MOST_SAMPLES))
     shown, pictures = chosen[spread(len(chosen), LANDMARKS)].tolist(), {}
     with plan.open() as loader:
-        loader.unshard()
-        loader.restrict(chosen)
+        loader.order.unshard()
+        loader.order.restrict(chosen)
         truth, errors, seen = AnnotatedBatches(source, loader.settings), [], Counter[int]()
         rows = {
             int(row): int(index)

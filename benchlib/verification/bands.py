@@ -20,7 +20,7 @@ _ENOUGH = 32
 
 def _delivered(loader: Engine, chosen: np.ndarray, source: Samples) -> tuple[np.ndarray, list[np.ndarray]]:
     """Indices in the source, and for each the first view as (H, W, C)."""
-    loader.restrict(chosen)
+    loader.order.restrict(chosen)
     loader.set_epoch(0)
     order, images = [], []
     for batch, labels, indices in loader:

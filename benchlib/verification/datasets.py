@@ -56,9 +56,9 @@ def _epoch(plan: Plan, seed: int, samples: int) -> list[dict[Place, Any]]:
     changes |= {"batch_size": (batch_size := min(plan.settings.batch_size, _MOST_BATCH_SIZE))}
     changes |= {} if has_sampler else {"shuffle": False, "selection": Selection()}
     with plan.with_settings(**changes).open() as loader:
-        loader.unshard()
+        loader.order.unshard()
         if not (loader.is_stream or has_sampler):
-            loader.restrict(spread(len(loader.samples), samples))
+            loader.order.restrict(spread(len(loader.samples), samples))
         return [dict(_parts(batch)) for batch in islice(loader, -(-samples // batch_size))]
 
 

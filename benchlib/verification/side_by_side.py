@@ -10,7 +10,8 @@ from benchlib.base.signatures import takes_options_of
 from benchlib.data.remote.connect import connected
 from benchlib.data.samples import Samples
 from benchlib.loading.load import load
-from benchlib.loading.plan import Plan, make_plan
+from benchlib.loading.plan import Plan
+from benchlib.loading.planning import make_plan
 from benchlib.loading.selection import Selection
 from benchlib.verification.delivery import views_of
 from benchlib.verification.overlays import as_levels, overlay
@@ -45,7 +46,7 @@ def _rows(name: str, plan: Plan, few: Samples) -> dict[str, np.ndarray]:
         "group_by_aspect": False,
         "target_transform": None,
     }
-    plan = plan.with_settings(batch_size=len(few), workers=0, **plain).on(few)
+    plan = plan.with_settings(batch_size=len(few), workers=0, **plain).with_samples(few)
     with plan.open() as loader:
         images, targets, *_ = next(iter(loader))
     if few.targets.annotations:

@@ -161,7 +161,7 @@ def _delivered(plan: Plan, gray: bool, seconds: float) -> list[Readings]:
     """For each view. A slow loader gives at least one epoch and a half."""
     batches, labels, began = [], list[int](), math.inf
     with plan.open() as loader:
-        loader.unshard()
+        loader.order.unshard()
         for images, batch_labels in chain.from_iterable(repeat(loader, _EPOCHS)):
             progress.heartbeat()
             grids = [

@@ -20,7 +20,8 @@ from benchlib.data.formats.storage import Storage
 from benchlib.data.samples import LANDMARKS, Samples, spread, spread_over_landmarks
 from benchlib.loading.engine import Engine
 from benchlib.loading.load import load
-from benchlib.loading.plan import Plan, make_plan
+from benchlib.loading.plan import Plan
+from benchlib.loading.planning import make_plan
 from benchlib.order.quality import shuffle_quality
 from benchlib.results.records import Verification
 from benchlib.transforms.as_torchvision import in_torchvision, view_in_torchvision
@@ -121,7 +122,7 @@ def _check_order(loader: Engine, plain: Epoch, truth: _Truth, identities: np.nda
         )
         if (in_place > 2 * best + 1).any():
             raise WrongData("the samples are out of order, although shuffle is off")
-    elif count >= 2 * _ENOUGH and loader.fully_random and loader.settings.shuffle:
+    elif count >= 2 * _ENOUGH and loader.order.fully_random and loader.settings.shuffle:
         # Stretches of the stored order stand in for classes, which a few samples out of many cannot show.
         quality = shuffle_quality(identities * 16 // count, 16)
         if quality < _POOR_SHUFFLE:
@@ -156,7 +157,7 @@ def _check_epochs_differ(first: Epoch, second: Epoch) -> None:
 
 def _open(plan: Plan) -> Engine:
     loader = plan.open()
-    loader.unshard()  # the whole dataset is checked, also under torch.distributed
+    loader.order.unshard()  # the whole dataset is checked, also under torch.distributed
     return loader
 
 
@@ -196,20 +197,20 @@ def _check(plan: Plan, samples: int, seconds: float, judge: Judge | None) -> Ver
             quality = shuffle_quality(kinds, settings.batch_size, source.targets.kinds)
             plan = replace(plan, stand_in=(source := source.sample(count)))
             storage, loader = plan.storage(source), stack.enter_context(_open(plan))
-            loader.fully_random = False
+            loader.order.fully_random = False
         else:
             quality = loader.shuffle_quality()
         rows = storage.rows(len(source)) if storage else np.arange(len(source))
         chosen = np.flatnonzero(np.isin(rows, spread_over_landmarks(len(source), count)))
         origins = rows[chosen]
         targets = source.targets.take(origins)
-        loader.restrict(chosen)
+        loader.order.restrict(chosen)
         timed = plain = collect(loader, targets, epoch=0)
         later = collect(loader, targets, epoch=1, batches=-(-_ENOUGH // settings.batch_size))
     augments = settings.augment and settings.recipe is not None
     if augments:  # a random crop cannot be told from a wrong one, so the same order is loaded without
         with _open(plan.with_settings(augment=False)) as other:
-            other.restrict(chosen)
+            other.order.restrict(chosen)
             plain = collect(other, targets, epoch=0)
     truth = _Truth(source, origins, storage, settings.recipe)
     if plain.pixels[0].shape != truth.shape:
@@ -259,7 +260,7 @@ def verify_plan(plan: Plan, samples: int, seconds: float, judge: Judge | None = 
     if source.wanted_columns:
         source = copy.copy(source)
         source.wanted_columns = {}
-    plan = plan.on(source)
+    plan = plan.with_samples(source)
     plan.check_available()
     # There is no yardstick for a user's own code, so the backend is checked without it.
     plan = plan.with_settings(drop_last=False).without_own_code()

@@ -14,7 +14,7 @@ from torchvision.datasets import ImageFolder
 import benchlib
 from benchlib import BenchlibError
 from benchlib.bench.resources import Resources
-from benchlib.loading import chunk_aware
+from benchlib.loading.orders import by_chunk
 from tests.support import all_images, real_data
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (12, 6, 5, 3), np.uint8)
@@ -276,7 +276,7 @@ def test_a_copy_that_nobody_asked_for_keeps_the_whole_image(tree, options):
 
 
 def test_chunks_that_would_mix_badly_are_refused_unless_asked_for(tmp_path, monkeypatch):
-    monkeypatch.setattr(chunk_aware, "BUFFER_MB", 0.01)
+    monkeypatch.setattr(by_chunk, "BUFFER_MB", 0.01)
     with h5py.File(tmp_path / "a.h5", "w") as file:
         file.create_dataset(
             "x", data=np.ones((2000, 4, 4, 3), "u1"), chunks=(100, 4, 4, 3), compression="lzf"

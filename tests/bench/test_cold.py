@@ -9,7 +9,7 @@ from benchlib.base.errors import Unavailable
 from benchlib.bench import cold
 from benchlib.bench.jobs import time_repeat
 from benchlib.data.formats.source import open_source
-from benchlib.loading.plan import make_plan
+from benchlib.loading.planning import make_plan
 from tests.support import put, require_backend, require_disk
 
 

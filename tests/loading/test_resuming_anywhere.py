@@ -8,8 +8,12 @@ import sys
 from itertools import islice
 from pathlib import Path
 
+import h5py
+import numpy as np
 import pytest
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import benchlib
 from benchlib import BenchlibError
@@ -88,13 +92,9 @@ def test_samples_are_augmented_as_they_would_have_been(photos):
 
 @pytest.mark.parametrize(
     "options",
-    [
-        {"format": "hdf5", "chunk": 6, "order": "chunk-aware"},
-        {"sampler": list(range(COUNT))},
-        {"backend": "webdataset", "workers": 1},
-    ],
+    [{"backend": "webdataset", "workers": 1}, {"backend": "litdata", "workers": 0}],
 )
-def test_an_order_that_depends_on_the_batches_is_refused(photos, options):
+def test_an_order_that_a_library_decides_is_refused(photos, options):
     before, after = (benchlib.load(photos, batch_size=size, seed=1, **options) for size in (4, 5))
     next(iter(before))
     with pytest.raises(BenchlibError, match="This state is from a loader with"):
@@ -105,6 +105,48 @@ def test_the_pinned_state_of_version_2(photos):
     state = json.loads((ROOT / "tests" / "stored" / "v3" / "state.json").read_text())
     assert (state["format_version"], state["delivered"]) == (2, 12)
     assert taken(job(photos, 1, 5, state)) == taken(job(photos, 1, 5))[12:]
+
+
+def test_the_pinned_state_of_version_3(photos):
+    state = json.loads((ROOT / "tests" / "stored" / "v3" / "state-with-legs.json").read_text())
+    assert (state["format_version"], state["order_version"], state["legs"]) == (3, 1, [[2, 3, 1]])
+    assert taken(job(photos, 1, 5, state)) == taken(job(photos, 1, 5))[12:]
+
+
+@pytest.fixture(scope="module")
+def chunked(tmp_path_factory):
+    """301 images that hold their own number, in compressed chunks of 7."""
+    with h5py.File(path := tmp_path_factory.mktemp("chunked") / "a.h5", "w") as file:
+        pixels = np.zeros((301, 40, 40, 3), np.uint8)
+        pixels[..., 0], pixels[..., 1] = (part[:, None, None] for part in np.divmod(np.arange(301), 100))
+        file.create_dataset("imgs", data=pixels, chunks=(7, 40, 40, 3), compression="gzip")
+        file["labels"] = np.arange(301) % 3
+    return path
+
+
+@pytest.mark.parametrize("backend", ["native", "hdf5"])
+@pytest.mark.parametrize("split", ["train", "all"])
+@settings(max_examples=8)
+@given(st.lists(st.tuples(st.integers(1, 4), st.integers(1, 9), st.integers(0, 30)), min_size=2, max_size=3))
+def test_chunks_are_shared_out_anew(chunked, backend, split, legs):
+    options = {"backend": backend, "split": split, "recipe": "none", "dtype": "uint8", "order": "chunk-aware"}
+    state, seen = None, []
+    for number, (ranks, batch_size, batches) in enumerate(legs, 1):
+        loaders = job(chunked, ranks, batch_size, state, buffer_mb=0.3, **options)
+        most = None if number == len(legs) else min(batches, (301 - len(seen) - 1) // (ranks * batch_size))
+        for images, _ in (batch for loader in loaders for batch in islice(loader, most)):
+            seen += (100 * images[:, 0, 0, 0].int() + images[:, 1, 0, 0]).tolist()
+        state = loaders[0].state_dict()
+    assert set(seen) == set(range(301))
+    assert len(seen) - 301 <= (sum(ranks - 1 for ranks, _, _ in legs) if split == "train" else 0)
+
+
+def test_a_sampler_of_the_users_goes_on_in_other_batches(photos):
+    options = {"recipe": SMALL, "workers": 0, "sampler": list(range(COUNT))[::-1]}
+    before, after = (benchlib.load(photos, batch_size=size, **options) for size in (4, 5))
+    next(iter(before))
+    after.load_state_dict(before.state_dict())
+    assert taken([after]) == options["sampler"][4:]
 
 
 def train(source, folder, batch_size):

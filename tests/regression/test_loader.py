@@ -1,4 +1,5 @@
 import os
+import pickle
 import shutil
 
 import h5py
@@ -182,3 +183,40 @@ def test_bad_arguments_are_named(tmp_path, options, message):
     path = write(tmp_path / "a.h5", X=X, Y=Y, short=[1, 2, 3], text=ROWS.astype("S2"))
     with pytest.raises(BenchlibError, match=message):
         load(path, **options)
+
+
+@anywhere
+@pytest.mark.parametrize("options", [{}, {"sampling": "histogram", "bins": 2}])
+def test_a_state_resumes_in_other_batches(file, place, options):
+    whole, stopped = rows_of(load(file, **options)), load(file, **options, **place)
+    next(iter(stopped))
+    resumed = load(file, batch_size=5, seed=None, **options, **place)
+    resumed.load_state_dict(stopped.state_dict())
+    assert rows_of(resumed) == whole[8:]
+    with pytest.raises(BenchlibError, match="drawing="):
+        load(file, sampling="histogram", bins=3).load_state_dict(stopped.state_dict())
+
+
+@anywhere
+def test_subset_and_with_index_count_the_rows_of_the_file(tmp_path, place):
+    path = write(tmp_path / "a.h5", X=X, Y=np.where(ROWS == 2, np.nan, Y))
+    options = {"on_error": "skip", "subset": ROWS % 2 == 0, "with_index": True, "weighted": True}
+    x, _, weights, rows = map(torch.cat, zip(*load(path, **options, **place), strict=True))
+    assert torch.equal(x[:, 0, 0].long(), rows)
+    assert sorted(rows.tolist()) == [0, *range(4, 50, 2)]
+    assert weights.mean().item() == pytest.approx(1)
+
+
+@anywhere
+def test_data_without_a_target(file, place):
+    ((x,),) = load(file, y=None, split="all", batch_size=50, **place)
+    assert np.array_equal(x, X)
+    with pytest.raises(BenchlibError, match="need a target"):
+        load(file, y=None, sampling="histogram")
+
+
+def test_it_is_the_loader_of_images_and_can_be_pickled(file, tree):
+    loader = load(file, sampling="histogram")
+    assert type(loader) is type(benchlib.load(tree))
+    assert loader.sampler.weights.shape == (50,)
+    assert list(loader.sampler) == rows_of(pickle.loads(pickle.dumps(loader))) == rows_of(loader)

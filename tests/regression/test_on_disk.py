@@ -23,10 +23,14 @@ def test_each_chunk_is_read_once_and_the_draws_stay_the_same(tmp_path, monkeypat
     monkeypatch.setattr(Hdf5Columns, "read", lambda self, rows: reads.append(rows) or read(self, rows))
     x, y = map(torch.cat, zip(*loader, strict=True))
     assert torch.equal(x[:, 0] ** 2, y)
-    assert len(reads) == 31
+    assert len(reads) == 31 + 1  # one row tells the ring's shape
     assert len((x[:64, 0] // 100).unique()) > 5
     if "drop_last" not in options:
-        assert sorted(x[:, 0].tolist()) == sorted(loader.sampler.indices(0).tolist())
+        assert sorted(x[:, 0].tolist()) == sorted(
+            benchlib.RegressionSampler(
+                loader.dataset.targets, sampling=options.get("sampling", "shuffle"), seed=0
+            )
+        )
     with benchlib.load_regression(paths, x="X", y="Y", memory_mb=0, seed=0, workers=2, **options) as other:
         assert torch.equal(torch.cat([inputs for inputs, _ in other]), x)
 

@@ -8,7 +8,7 @@ import torch
 import benchlib
 from benchlib import BenchlibError
 from benchlib.data.formats.source import open_source
-from benchlib.loading.plan import make_plan
+from benchlib.loading.planning import make_plan
 from tests.support import real_data, require
 
 

@@ -12,7 +12,7 @@ import benchlib
 from benchlib import Recipe
 from benchlib.data.decoding.decode import to_array
 from benchlib.data.formats.source import open_source
-from benchlib.loading.plan import make_plan
+from benchlib.loading.planning import make_plan
 from benchlib.transforms.steps import Step
 from benchlib.verification.training import check_training
 from tests.support import CPU_BACKENDS, require_backend

@@ -4,7 +4,6 @@ DALI's reader and iterator cannot replay an epoch or restart in the middle of on
 milliseconds, so each epoch gets its own, over exactly its files in exactly its order.
 """
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,10 +15,12 @@ from benchlib.backends.dali.operators import Operators
 from benchlib.backends.dali.safe_files import filler, standins
 from benchlib.base.errors import BenchlibError
 from benchlib.data.image_files import ImageFiles
-from benchlib.loading.backend import Options
+from benchlib.loading.batch import Batches
 from benchlib.loading.engine import Engine
-from benchlib.loading.epochs import Batches
-from benchlib.loading.settings import Settings, resolve_device
+from benchlib.loading.options import Options
+from benchlib.loading.orders.planned import PlannedBatches
+from benchlib.loading.settings import resolve_device
+from benchlib.loading.setup import Setup
 from benchlib.transforms.erasing import RandomErasing
 from benchlib.transforms.steps import Steps, shape_after
 
@@ -34,8 +35,9 @@ class DaliLoader(Engine):
     samples: ImageFiles
     batches_ahead = _QUEUE_DEPTH
 
-    def __init__(self, samples: ImageFiles, settings: Settings, options: Options) -> None:
-        super().__init__(samples, settings)
+    def __init__(self, setup: Setup[ImageFiles], options: Options) -> None:
+        samples = setup.samples
+        super().__init__(setup)
         self._standins = standins(samples)
 
     def _pipeline(self, order: np.ndarray, epoch: int, fillers: int = 0) -> Pipeline:
@@ -124,14 +126,14 @@ class DaliLoader(Engine):
         batch = torch.from_dlpack(whole.as_tensor())[:count]
         return batch.permute(0, 3, 1, 2) if self._layout == "HWC" else batch
 
-    def _batches(self, batches: list[np.ndarray], epoch: int) -> Batches:
-        order = np.concatenate(batches)
+    def _batches(self, batches: PlannedBatches, epoch: int) -> Batches:
+        order = np.concatenate(batches[:])
         pipeline, indices = None, batches[0]
         try:
             # A file that has changed since it was checked could crash DALI, or come out padded with gray.
             self.samples.check_as_scanned(np.concatenate(batches[:_READ_AHEAD]))
             # DALI's draws follow from the place in the epoch, so a resumed one runs through fillers first.
-            done = (len(self) - len(batches)) * self.settings.augment
+            done = batches.first * self.settings.augment
             pipeline = self._pipeline(order, epoch, done * self.batch_size)
             pipeline.schedule_run()  # the first call fills the queue
             for number in range(-done, len(batches)):
@@ -162,5 +164,5 @@ class DaliGpuLoader(DaliLoader):
 
     _makes_on_gpu = True
 
-    def __init__(self, samples: ImageFiles, settings: Settings, options: Options) -> None:
-        super().__init__(samples, replace(settings, device=settings.device or "cuda"), options)
+    def __init__(self, setup: Setup[ImageFiles], options: Options) -> None:
+        super().__init__(setup.with_settings(device=setup.settings.device or "cuda"), options)

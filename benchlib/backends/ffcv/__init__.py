@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from benchlib.loading.backend import Backend, Options
+from benchlib.loading.backend import Backend
+from benchlib.loading.options import Options
 from benchlib.transforms.geometry import Flip, PaddedCrop, RandomResizedCrop, ResizedCentreCrop, Rotate
 from benchlib.transforms.steps import Step, Steps, first_out_of_place
 

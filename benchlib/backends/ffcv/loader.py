@@ -25,10 +25,14 @@ from benchlib.base.errors import BenchlibError
 from benchlib.base.parallel import call_off
 from benchlib.base.system import swapped
 from benchlib.data.formats.beton import Beton
-from benchlib.loading.engine import Batch, Engine
-from benchlib.loading.epochs import Batches
-from benchlib.loading.settings import Settings
-from benchlib.order.epoch import sample_seeds
+from benchlib.loading.batch import Batches, Made
+from benchlib.loading.engine import Engine
+from benchlib.loading.orders.choice import refuse_repeats
+from benchlib.loading.orders.order import Order
+from benchlib.loading.orders.planned import PlannedBatches
+from benchlib.loading.setup import Setup
+from benchlib.order.sequences import Indices, listed
+from benchlib.order.shuffle import sample_seeds
 
 
 @contextmanager
@@ -103,16 +107,38 @@ class _Ring(EpochIterator):
         pass
 
 
+class QuasiRandomOrder(Order):
+    """FFCV's order that reads a few pages of the file at a time."""
+
+    fully_random = False
+    pages: QuasiRandom | None = None  # which FFCV makes from its open loader
+
+    def __init__(self, setup: Setup) -> None:
+        refuse_repeats(setup.settings, "quasi-random")
+        super().__init__(setup.settings, len(setup.samples))
+
+    def of_all_ranks(self, epoch: int) -> Indices:
+        if self.pages is None:
+            return self.indices
+        self.pages.seed = self.settings.seed_of_order % 2**31
+        # It shuffles this table in place, so that no epoch could be replayed.
+        table = self.pages.page_to_samples_array.copy()
+        order = self.pages.sample_order(epoch)
+        self.pages.page_to_samples_array = table
+        return order[np.isin(order, listed(self.indices))]
+
+    def identity(self) -> dict[str, Any]:
+        return super().identity() | {"buffer_rows": -1}  # FFCV's own buffer
+
+
 class FfcvLoader(Engine):
     samples: Beton
     batches_ahead = _BATCHES_AHEAD
 
-    def __init__(self, samples: Beton, settings: Settings, options: FfcvOptions) -> None:
-        super().__init__(samples, settings)
+    def __init__(self, setup: Setup[Beton], options: FfcvOptions) -> None:
+        samples, settings = setup.samples, setup.settings
+        super().__init__(setup, QuasiRandomOrder(setup) if options.order == "quasi-random" else None)
         check_not_forked()
-        self.fully_random = options.order != "quasi-random"
-        if not self.fully_random:
-            self._refuse_repeats("quasi-random")
         # FFCV takes 0 for all cores, and refuses more threads than Numba has.
         threads = min(max(1, settings.workers), numba.config.NUMBA_NUM_THREADS)
         self._decoder = RecipeDecoder(samples, self._shape(), settings.steps, self.channels)
@@ -131,14 +157,15 @@ class FfcvLoader(Engine):
                 batch_size=min(settings.batch_size, most),
                 num_workers=threads,
                 os_cache=True,
-                order=OrderOption.SEQUENTIAL,  # unused: `_order` decides
+                order=OrderOption.SEQUENTIAL,  # unused: `self.order` decides
                 pipelines=pipelines,
                 batches_ahead=_BATCHES_AHEAD,
             )
         with swapped(graph, "allocate_query", _unpinned_buffer):
             self._ring = _Ring(self._ffcv, [])
         self._file, self._slot = samples.open(), 0  # which also checks that FFCV has mapped the same file
-        self._quasi_random: QuasiRandom | None = None
+        if isinstance(self.order, QuasiRandomOrder):
+            self.order.pages = QuasiRandom(self._ffcv) if settings.shuffle else None
         self._thread = ThreadPoolExecutor(1, "benchlib-ffcv", numba.set_num_threads, (threads,))
 
     def _shape(self) -> tuple[int, int]:
@@ -161,21 +188,7 @@ class FfcvLoader(Engine):
         normaliser.lookup_table = table.view(torch.int16).numpy()
         return normaliser
 
-    def _order(self, epoch: int) -> np.ndarray:
-        if self.fully_random or not self.settings.shuffle:
-            return super()._order(epoch)
-        self._quasi_random = self._quasi_random or QuasiRandom(self._ffcv)
-        self._quasi_random.seed = self.settings.seed_of_order % 2**31
-        # It shuffles this table in place, so that no epoch could be replayed.
-        pages = self._quasi_random.page_to_samples_array.copy()
-        order = self._quasi_random.sample_order(epoch)
-        self._quasi_random.page_to_samples_array = pages
-        return self._shard(order[np.isin(order, self._indices)])
-
-    def _identity(self) -> dict[str, Any]:
-        return super()._identity() | ({} if self.fully_random else {"buffer_rows": -1})  # FFCV's own buffer
-
-    def _make(self, indices: np.ndarray, draws: np.ndarray, epoch: int, slot: int) -> Batch:
+    def _make(self, indices: np.ndarray, draws: np.ndarray, epoch: int, slot: int) -> Made:
         settings = self.settings
         (node,) = self._ffcv.graph.operation_to_node[self._decoder]
         notes = self._ring.memory_allocations["operation"][node.id][-1][slot][: len(indices), 0]
@@ -192,11 +205,11 @@ class FfcvLoader(Engine):
             images = images.view(settings.torch_dtype)
         return images.permute(0, 3, 1, 2), self.samples.labels[indices]
 
-    def _batches(self, batches: list[np.ndarray], epoch: int) -> Batches:
+    def _batches(self, batches: PlannedBatches, epoch: int) -> Batches:
         check_not_forked()
-        pending: deque[Future[Batch]] = deque()
+        pending: deque[Future[Made]] = deque()
         try:
-            for indices, draws in zip(batches, self._draws(batches), strict=True):
+            for indices, draws in batches.with_draws():
                 self._slot = (self._slot + 1) % (_BATCHES_AHEAD + 2)
                 pending.append(self._thread.submit(self._make, indices, draws, epoch, self._slot))
                 if len(pending) > _BATCHES_AHEAD:

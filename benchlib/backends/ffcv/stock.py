@@ -19,9 +19,10 @@ from benchlib.backends.ffcv.loader import check_not_forked, torch_threads_kept
 from benchlib.base.errors import Unavailable
 from benchlib.base.system import swapped
 from benchlib.data.formats.beton import Beton
+from benchlib.loading.batch import Batches
 from benchlib.loading.engine import Engine
-from benchlib.loading.epochs import Batches
-from benchlib.loading.settings import Settings
+from benchlib.loading.orders.planned import PlannedBatches
+from benchlib.loading.setup import Setup
 from benchlib.transforms.geometry import Flip, RandomResizedCrop, ResizedCentreCrop
 from benchlib.transforms.steps import Step, sides
 
@@ -53,8 +54,9 @@ class StockLoader(Engine):
     batches_ahead = 4
     caveats = ("its crops and flips do not follow from the seed", "a damaged JPEG goes unnoticed")
 
-    def __init__(self, samples: Beton, settings: Settings, options: FfcvOptions) -> None:
-        super().__init__(samples, settings)
+    def __init__(self, setup: Setup[Beton], options: FfcvOptions) -> None:
+        samples, settings = setup.samples, setup.settings
+        super().__init__(setup)
         self._pins_anew = settings.copy  # FFCV pins its ring
         check_not_forked()
         if self.channels != 3 or not settings.shape or options.order == "quasi-random":
@@ -80,9 +82,9 @@ class StockLoader(Engine):
                 drop_last=False,
             )
 
-    def _batches(self, batches: list[np.ndarray], epoch: int) -> Batches:
+    def _batches(self, batches: PlannedBatches, epoch: int) -> Batches:
         self.samples.check_unchanged()
-        self._ffcv.indices = self._ffcv.traversal_order.indices = np.concatenate(batches).astype(np.uint64)
+        self._ffcv.indices = self._ffcv.traversal_order.indices = np.concatenate(batches[:]).astype(np.uint64)
         with torch_threads_kept():
             made = iter(self._ffcv)
         try:

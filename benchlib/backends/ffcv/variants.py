@@ -5,8 +5,8 @@ from benchlib.backends.ffcv.loader import FfcvLoader  # first, since it imports 
 from benchlib.backends.ffcv.stock import StockLoader
 from benchlib.data.formats.beton import Beton
 from benchlib.loading.engine import Engine
-from benchlib.loading.settings import Settings
+from benchlib.loading.setup import Setup
 
 
-def ffcv_loader(samples: Beton, settings: Settings, options: FfcvOptions) -> Engine:
-    return (StockLoader if options.variant == "stock" else FfcvLoader)(samples, settings, options)
+def ffcv_loader(setup: Setup[Beton], options: FfcvOptions) -> Engine:
+    return (StockLoader if options.variant == "stock" else FfcvLoader)(setup, options)

@@ -5,7 +5,7 @@ from typing import Literal
 
 from benchlib.data.samples import Samples
 from benchlib.loading.backend import Backend
-from benchlib.loading.chunk_aware import ChunkOptions
+from benchlib.loading.orders.choice import ChunkOptions
 from benchlib.loading.workers.loader import WorkerOptions
 
 

@@ -9,9 +9,9 @@ from torch.utils.data import get_worker_info
 from benchlib.base.parallel import SharedArray
 from benchlib.base.system import keep_freed_memory
 from benchlib.data.rows import Rows
-from benchlib.loading.chunk_aware import fill_ring
 from benchlib.loading.workers.assemble import Assembler, new_batch
 from benchlib.loading.workers.loader import Worker
+from benchlib.order.chunked import Read
 
 
 class Hdf5Worker(Worker):
@@ -29,13 +29,13 @@ class Hdf5Worker(Worker):
             return super().batch(indices, seeds)
         return self._assemble(indices, seeds, map(self._samples.read, indices.tolist()))
 
-    def fill(self, reads: list[tuple[np.ndarray, int]]) -> None:
-        """Puts each read's samples, which lie in one chunk, into the ring from its position on."""
+    def fill(self, reads: list[Read]) -> None:
+        """Puts the samples of each read into the ring."""
         assert self._ring is not None
         if get_worker_info() is not None:
             keep_freed_memory()  # HDF5 allocates twice the size of a chunk to decompress one
-        for indices, position in reads:
-            fill_ring(self._ring.array, indices, position, self._samples.read_into)
+        for read in reads:
+            read.into_ring(self._ring.array, self._samples.read_into)
 
     def batch_from_ring(
         self, indices: np.ndarray, seeds: np.ndarray, positions: np.ndarray

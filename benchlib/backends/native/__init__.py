@@ -6,7 +6,7 @@ from typing import Literal
 from benchlib.base.errors import check_bool
 from benchlib.data.datasets import OPAQUE
 from benchlib.loading.backend import Backend
-from benchlib.loading.chunk_aware import ChunkOptions
+from benchlib.loading.orders.choice import ChunkOptions
 from benchlib.loading.workers.datasets import Collate
 from benchlib.loading.workers.loader import WorkerOptions
 from benchlib.native.program import first_unsupported

@@ -1,7 +1,6 @@
 """`native` for masks and objects: the transform draws and moves the boxes, and kernels make the pixels."""
 
 import os
-import time
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -24,9 +23,10 @@ from benchlib.loading.annotated.batches import AnnotatedBatches
 from benchlib.loading.annotated.reader import Example, Stored
 from benchlib.loading.description import StepList
 from benchlib.loading.settings import Settings
+from benchlib.loading.setup import Setup
 from benchlib.native.jpeg_index import IndexByContent
 from benchlib.native.photo import UPRIGHT, Box, Photo
-from benchlib.order.epoch import sample_seeds
+from benchlib.order.shuffle import sample_seeds
 
 _INDEXED_PER_TASK = 256
 
@@ -119,10 +119,13 @@ class CompiledBatches(AnnotatedBatches):
 class AnnotatedLoader(ProcessLoader):
     _worker_method = "in_process"
 
-    def __init__(self, samples: Samples, settings: Settings, options: NativeOptions) -> None:
-        super().__init__(samples, settings, replace(options, jpeg_index=False))  # which it keeps by content
+    def __init__(self, setup: Setup, options: NativeOptions) -> None:
+        samples = setup.samples
+        super().__init__(setup, replace(options, jpeg_index=False))  # which it keeps by content
         self._keeps_index = options.jpeg_index
-        maker = self._processes.portable("transform", CompiledBatches(samples, settings, options.jpeg_index))
+        maker = self._processes.portable(
+            "transform", CompiledBatches(setup.samples, setup.settings, options.jpeg_index)
+        )
         self._make_worker = partial(_closed_first, samples, maker)
 
     @property
@@ -132,11 +135,10 @@ class AnnotatedLoader(ProcessLoader):
     def build_index(self) -> dict[str, float]:
         if not self._keeps_index or not (index := _index_of(self.samples)):
             return {}
-        if (seconds := index.seconds_to_build(self.samples.stamp)) is None:
-            began = time.perf_counter()
-            over_spans(partial(_add_to_index, self.samples), len(self.samples), _INDEXED_PER_TASK, "Indexing")
-            index.was_built(self.samples.stamp, seconds := time.perf_counter() - began)
-        return {"index_s": seconds, "index_bytes": size} if (size := index.disk_bytes) else {}
+        add, count = partial(_add_to_index, self.samples), len(self.samples)
+        return index.built_by(
+            partial(over_spans, add, count, _INDEXED_PER_TASK, "Indexing"), self.samples.stamp
+        )
 
 
 def _closed_first(samples: Samples, worker: Any) -> Any:

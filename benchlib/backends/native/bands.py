@@ -8,14 +8,14 @@ import torch
 from torchvision.transforms import InterpolationMode, functional
 
 from benchlib.backends.native import NativeOptions
-from benchlib.backends.native.threads import Order, Pending, ThreadedLoader
+from benchlib.backends.native.threads import Pending, Request, ThreadedLoader
 from benchlib.base.errors import BenchlibError
 from benchlib.data.rows import Rows
-from benchlib.data.samples import Samples
-from benchlib.loading.engine import Batch
-from benchlib.loading.epochs import Batches
+from benchlib.loading.batch import Batches, Made
+from benchlib.loading.orders.planned import PlannedBatches
 from benchlib.loading.settings import Settings
-from benchlib.order.epoch import sample_seeds
+from benchlib.loading.setup import Setup
+from benchlib.order.shuffle import sample_seeds
 from benchlib.transforms import geometry
 from benchlib.transforms.steps import Shape, Step, sides
 
@@ -63,33 +63,34 @@ def _after(step: Step, values: np.ndarray, rng: np.random.Generator) -> np.ndarr
 class BandLoader(ThreadedLoader):
     """Each thread makes whole batches."""
 
-    def __init__(self, samples: Samples, settings: Settings, options: NativeOptions) -> None:
-        super().__init__(samples, settings, options)
+    def __init__(self, setup: Setup, options: NativeOptions) -> None:
+        settings = setup.settings
+        super().__init__(setup, options)
         self.batches_ahead = (options.prefetch_factor or 2) * settings.workers
         self.batches_per_cycle = max(self.batches_per_cycle, settings.workers)
         self._start_threads()
 
-    def _stored(self, order: Order, slot: int) -> np.ndarray:
+    def _stored(self, request: Request, slot: int) -> np.ndarray:
         """As float32 (H, W, C)."""
-        samples, index = self.samples, int(order.indices[slot])
+        samples, index = self.samples, int(request.indices[slot])
         if not isinstance(samples, Rows) or not self._store.extents.read_rows:
             return samples.item(index)
-        if order.rows is not None and self._ring is not None:
-            return samples.item_of(self._ring[order.rows[slot]])
+        if request.rows is not None and self._ring is not None:
+            return samples.item_of(self._ring[request.rows[slot]])
         self._store.extents.read_rows(index, row := np.empty((1, *samples.row_shape), samples.dtype))
         return samples.item_of(row[0])
 
-    def _make(self, epoch: int, order: Order) -> Batch:
-        order.wait_for_rows()
+    def _make(self, epoch: int, request: Request) -> Made:
+        request.wait_for_rows()
         settings, steps, batch = self.settings, self.settings.steps, np.empty(0, np.float32)
-        for slot, seed in enumerate(sample_seeds(order.draws, settings.seed, epoch).tolist()):
-            values = self._stored(order, slot)
+        for slot, seed in enumerate(sample_seeds(request.draws, settings.seed, epoch).tolist()):
+            values = self._stored(request, slot)
             rng = np.random.default_rng(seed) if steps else None
             for step in steps:
                 values = _after(step, values, cast(np.random.Generator, rng))
-            batch = batch if slot else np.empty((len(order.indices), *values.shape), np.float32)
+            batch = batch if slot else np.empty((len(request.indices), *values.shape), np.float32)
             if values.shape != batch.shape[1:]:
-                first, other = (self.samples.name(order.indices[n]) for n in (0, slot))
+                first, other = (self.samples.name(request.indices[n]) for n in (0, slot))
                 raise BenchlibError(
                     f"A batch needs images of one shape, but {first} and {other} differ. Use a recipe that "
                     "crops."
@@ -98,11 +99,11 @@ class BandLoader(ThreadedLoader):
         if settings.recipe:
             batch -= np.array(settings.recipe.mean, np.float32)
             batch /= np.array(settings.recipe.std, np.float32)
-        return torch.from_numpy(batch).permute(0, 3, 1, 2), self.samples.labels[order.indices]
+        return torch.from_numpy(batch).permute(0, 3, 1, 2), self.samples.labels[request.indices]
 
-    def _start(self, epoch: int, order: Order) -> Pending:
-        task = self._submit(self._make, epoch, order)
+    def _start(self, epoch: int, request: Request) -> Pending:
+        task = self._submit(self._make, epoch, request)
         return Pending([task], task.result)
 
-    def _batches(self, batches: list[np.ndarray], epoch: int) -> Batches:
-        return self._made_by(partial(self._start, epoch), batches, epoch)
+    def _batches(self, batches: PlannedBatches, epoch: int) -> Batches:
+        return self._made_by(partial(self._start, epoch), batches)

@@ -13,11 +13,12 @@ from benchlib.compiled.interception import Interception
 from benchlib.data.datasets import Opaque, is_stream
 from benchlib.data.samples import spread
 from benchlib.loading.description import OWN_CODE, StepList
-from benchlib.loading.settings import Settings
+from benchlib.loading.setup import Setup
 from benchlib.loading.workers.datasets import DatasetLoader, Fetch, StreamLoader
 from benchlib.loading.workers.loader import InProcesses
 from benchlib.native.jpeg_index import IndexByContent
 from benchlib.native.kernels.library import compiled_fill
+from benchlib.order.sequences import Counting, Indices
 
 _SAMPLES_DESCRIBED = 8
 
@@ -83,11 +84,12 @@ class CompiledFetch(Fetch):
 
 
 class CompiledDatasetLoader(DatasetLoader):
-    def __init__(self, samples: Opaque, settings: Settings, options: NativeOptions) -> None:
+    def __init__(self, setup: Setup[Opaque], options: NativeOptions) -> None:
         # A stream may never come back to a photo, and so would fill an index for nothing.
+        samples, settings = setup.samples, setup.settings
         is_indexed = options.jpeg_index and not self.is_stream
         self._index_name = (str(samples.path), len(samples)) if is_indexed else None
-        super().__init__(samples, settings, options, options.collate_fn)
+        super().__init__(setup, options, options.collate_fn)
         if settings.workers:
             compiled_fill()  # once, and not in each worker
 
@@ -98,8 +100,10 @@ class CompiledDatasetLoader(DatasetLoader):
     def _keys_described(self) -> list[Any]:
         if self.is_stream:
             return []
-        keys = self.keys_of_coming_epoch() if self._own_sampler else range(len(self.samples))
-        return [keys[place] for place in spread(len(keys), _SAMPLES_DESCRIBED).tolist()]
+        indices: Indices = Counting(len(self.samples))
+        if self.settings.selection.own_sampler is not None:
+            indices = self.order.of_rank(self.bookmark.next_epoch)
+        return self.keys_of(indices[spread(len(indices), _SAMPLES_DESCRIBED)])
 
     @property
     def steps(self) -> StepList:

@@ -14,13 +14,14 @@ from benchlib.backends.native.annotated import AnnotatedLoader
 from benchlib.backends.native.bands import BandLoader, runs_in_threads
 from benchlib.backends.native.datasets import CompiledDatasetLoader, CompiledStreamLoader
 from benchlib.backends.native.own_code import OwnCodeLoader
-from benchlib.backends.native.threads import Order, Pending, ThreadedLoader
+from benchlib.backends.native.threads import Pending, Request, ThreadedLoader
 from benchlib.base.parallel import spans
 from benchlib.data.datasets import Opaque, is_stream
-from benchlib.data.samples import Samples
-from benchlib.loading.engine import Batch, Engine
-from benchlib.loading.epochs import Batches
-from benchlib.loading.settings import DTYPES, Settings
+from benchlib.loading.batch import Batches, Made
+from benchlib.loading.engine import Engine
+from benchlib.loading.orders.planned import PlannedBatches
+from benchlib.loading.settings import DTYPES
+from benchlib.loading.setup import Setup
 from benchlib.loading.stages import Stages, StageTimer, time_stages
 from benchlib.native.buffers import BatchMemory, Buffers
 from benchlib.native.jobs import Jobs
@@ -34,8 +35,9 @@ _STREAMED_BYTES = 8 << 20  # a larger batch would only push everything else out 
 
 
 class NativeLoader(ThreadedLoader):
-    def __init__(self, samples: Samples, settings: Settings, options: NativeOptions) -> None:
-        super().__init__(samples, settings, options)
+    def __init__(self, setup: Setup, options: NativeOptions) -> None:
+        settings = setup.settings
+        super().__init__(setup, options)
         compiled_fill()
         views = settings.views
         # A GPU normalises for itself, unless a step comes after that.
@@ -61,15 +63,15 @@ class NativeLoader(ThreadedLoader):
         self._buffers = [Buffers(self.batches_ahead + 2) for _ in self.settings.views]
         self._workers: dict[int, Worker] = {}
 
-    def _draw(self, job: np.ndarray, order: Order, rooms: list[BatchMemory], part: slice) -> None:
-        order.wait_for_rows()
+    def _draw(self, job: np.ndarray, request: Request, rooms: list[BatchMemory], part: slice) -> None:
+        request.wait_for_rows()
         if (thread := threading.get_ident()) not in self._workers:
             self._workers[thread] = Worker(self._store)
-        places, outs = self._places(order, part), [room.memory()[part] for room in rooms]
-        self._workers[thread].draw(job, Part(order.indices[part], order.draws[part], places, outs))
+        places, outs = self._places(request, part), [room.memory()[part] for room in rooms]
+        self._workers[thread].draw(job, Part(request.indices[part], request.draws[part], places, outs))
 
-    def _start(self, job: np.ndarray, order: Order) -> Pending:
-        indices, count = order.indices, len(order.indices)
+    def _start(self, job: np.ndarray, request: Request) -> Pending:
+        indices, count = request.indices, len(request.indices)
         if not job["height"].all():
             job, stored = job.copy(), self._store.shape_of(int(indices[0]))
             job["height"], job["width"] = np.transpose([shape_after(v, stored) for v in self.settings.views])
@@ -79,7 +81,7 @@ class NativeLoader(ThreadedLoader):
             for buffers, shape in zip(self._buffers, shapes, strict=True)
         ]
         parts = [slice(part.start, part.stop) for part in spans(count, -(-count // self._parts))]
-        tasks = [self._submit(self._draw, job, order, rooms, part) for part in parts]
+        tasks = [self._submit(self._draw, job, request, rooms, part) for part in parts]
         return Pending(tasks, partial(self._collect, indices, rooms, shapes))
 
     def _as_images(self, room: BatchMemory, sides: Shape) -> torch.Tensor:
@@ -88,7 +90,7 @@ class NativeLoader(ThreadedLoader):
         images, shape = torch.from_numpy(memory).view(DTYPES[self._dtype]), (self.channels, height, width)
         return images.as_strided((len(memory), *shape), (math.prod(shape), *steps))
 
-    def _collect(self, indices: np.ndarray, rooms: list[BatchMemory], shapes: list[Shape]) -> Batch:
+    def _collect(self, indices: np.ndarray, rooms: list[BatchMemory], shapes: list[Shape]) -> Made:
         views = [*map(self._as_images, rooms, shapes)]
         return views if len(views) > 1 else views[0], self.samples.labels[indices]
 
@@ -97,8 +99,8 @@ class NativeLoader(ThreadedLoader):
         job["streams"] = self._streams
         return job
 
-    def _batches(self, batches: list[np.ndarray], epoch: int) -> Batches:
-        return self._made_by(partial(self._start, self._job_for(epoch)), batches, epoch)
+    def _batches(self, batches: PlannedBatches, epoch: int) -> Batches:
+        return self._made_by(partial(self._start, self._job_for(epoch)), batches)
 
     def stages(self) -> Stages:
         """One kernel does all, so it is told to stop after reading, after decoding, and not at all."""
@@ -119,7 +121,7 @@ class NativeLoader(ThreadedLoader):
         job["stops_after"] = {"read": READING, "decode": DECODING}.get(stage, 0)
         threads, self._threads = self._threads, None
         try:
-            self._start(job, Order(indices, indices, None, []))
+            self._start(job, Request(indices, indices, None, []))
         finally:
             self._threads = threads
 
@@ -133,16 +135,17 @@ class NativeLoader(ThreadedLoader):
         self._workers = {}
 
 
-def native_loader(samples: Samples, settings: Settings, options: NativeOptions) -> Engine:
+def native_loader(setup: Setup, options: NativeOptions) -> Engine:
+    samples, settings = setup.samples, setup.settings
     if isinstance(samples, Opaque):
         kind = CompiledStreamLoader if is_stream(samples.dataset) else CompiledDatasetLoader
-        return kind(samples, settings, options)
+        return kind(setup, options)
     if settings.paired:
-        return AnnotatedLoader(samples, settings, options)
+        return AnnotatedLoader(setup, options)
     if settings.own_code or not (samples.are_pictures or runs_in_threads(settings)):
-        return OwnCodeLoader(samples, settings, options)
+        return OwnCodeLoader(setup, options)
     if options.worker_init_fn:
         warnings.warn(
             "worker_init_fn is not called: every step is compiled, so no process starts.", stacklevel=4
         )
-    return (NativeLoader if samples.are_pictures else BandLoader)(samples, settings, options)
+    return (NativeLoader if samples.are_pictures else BandLoader)(setup, options)

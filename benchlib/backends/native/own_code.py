@@ -12,21 +12,22 @@ from PIL import Image
 from torchvision.transforms import Compose
 
 from benchlib.backends.native import NativeOptions
-from benchlib.backends.native.threads import Order, ThreadedLoader
+from benchlib.backends.native.threads import Request, ThreadedLoader
 from benchlib.backends.native.worker_context import WorkerContext
 from benchlib.base.parallel import call_off
 from benchlib.compiled.context import Context
 from benchlib.compiled.torchvision_parts import run_parts
-from benchlib.data.samples import Samples
-from benchlib.loading.epochs import Batches
-from benchlib.loading.settings import Settings
+from benchlib.loading.batch import Batches
+from benchlib.loading.orders.planned import PlannedBatches
+from benchlib.loading.pool import Pool
+from benchlib.loading.setup import Setup
 from benchlib.loading.workers.assemble import Assembler
 from benchlib.loading.workers.loader import InProcesses
 from benchlib.native.jobs import Jobs
 from benchlib.native.kernels.library import compiled_fill
 from benchlib.native.store import Store, in_memory
 from benchlib.native.worker import Part, Worker
-from benchlib.order.epoch import sample_seeds
+from benchlib.order.shuffle import sample_seeds
 from benchlib.transforms.steps import Steps
 
 
@@ -92,11 +93,13 @@ class ProcessLoader(ThreadedLoader):
     """The GIL would hold Python back, so processes make the batches. Threads only read chunks."""
 
     _transforms_targets = True
+    _pool: Pool
     _make_worker: Callable[[], Any]
     _worker_method = "batch"
 
-    def __init__(self, samples: Samples, settings: Settings, options: NativeOptions) -> None:
-        super().__init__(samples, settings, options)
+    def __init__(self, setup: Setup, options: NativeOptions) -> None:
+        samples, settings = setup.samples, setup.settings
+        super().__init__(setup, options)
         if samples.are_pictures:
             compiled_fill()  # once, and not in each worker
         self._processes = processes = InProcesses(settings.workers, options, self.device.type == "cuda")
@@ -104,38 +107,28 @@ class ProcessLoader(ThreadedLoader):
         self.batches_per_cycle, self.compiles = max(self.batches_per_cycle, cycle), samples.are_pictures
         self._start_threads()
 
-    def _task(self, epoch: int, order: Order) -> tuple[Any, ...]:
-        order.wait_for_rows()
+    def _task(self, epoch: int, request: Request) -> tuple[Any, ...]:
+        request.wait_for_rows()
         rows = None
-        if order.rows is not None and self._ring is not None:
-            rows = self._ring[order.rows], self._blocks.planar
-        return self._worker_method, order.indices, order.draws, self.settings.seed, epoch, rows
+        if request.rows is not None and self._ring is not None:
+            rows = self._ring[request.rows], self._ring_is_planar
+        return self._worker_method, request.indices, request.draws, self.settings.seed, epoch, rows
 
-    def _batches(self, batches: list[np.ndarray], epoch: int) -> Batches:
-        tasks = map(partial(self._task, epoch), self._orders(batches, epoch))
+    def _batches(self, batches: PlannedBatches, epoch: int) -> Batches:
+        tasks = map(partial(self._task, epoch), self._requests(batches))
         try:
             with closing(self._pool.results(self._make_worker, tasks, self.worker_seed(epoch))) as results:
                 yield from results
         finally:
             call_off(self._tasks)
 
-    def restart_workers(self) -> None:
-        self._pool.stop()
-
-    def _release(self) -> None:
-        self._pool.stop()
-        super()._release()
-
-    def _restart_after_fork(self) -> None:
-        self._pool.leave_to_parent()
-        super()._restart_after_fork()
-
 
 class OwnCodeLoader(ProcessLoader):
     """`native` for a transform that has code of the user's own, which it runs in worker processes."""
 
-    def __init__(self, samples: Samples, settings: Settings, options: NativeOptions) -> None:
-        super().__init__(samples, settings, options)
+    def __init__(self, setup: Setup, options: NativeOptions) -> None:
+        samples, settings = setup.samples, setup.settings
+        super().__init__(setup, options)
         rest = Compose(settings.own_code.rest) if settings.own_code else settings.transform
         hooks = {"transform": rest, "target_transform": settings.target_transform}
         transform, target_transform = (self._processes.portable(name, hook) for name, hook in hooks.items())

@@ -1,4 +1,4 @@
-"""Reads compressed chunks into a ring of rows, one window ahead of the batches that are made from it."""
+"""Has threads read chunks into a ring of rows, one window ahead of the batches that are made from it."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -6,46 +6,42 @@ from concurrent.futures import Future, wait
 
 import numpy as np
 
-from benchlib.loading.chunk_aware import fill_ring
-from benchlib.order.chunked import Schedule
+from benchlib.order.chunked import Read, Schedule
 
 Tasks = list[Future[None]]
 
 
 def through_ring(
     ring: np.ndarray,
-    plan: Schedule,
+    schedule: Schedule,
     numbers: range,
     batch_size: int,
     read_rows: Callable[[int, np.ndarray], None],
     submit: Callable[..., Future[None]],
     tasks: set[Future[None]],
 ) -> Iterator[tuple[np.ndarray, Tasks]]:
-    """For each of those batches: its rows in the ring, and the tasks that put them there.
+    """Yields the rows in the ring of each of those batches, and the tasks that put them there.
 
     `tasks` holds all that may not be done, also the caller's own that read the ring.
     """
 
-    def read(rows: range, after: Tasks) -> None:
+    def read(one: Read, after: Tasks) -> None:
         wait(after)
-        fill_ring(ring, plan.sequence[rows.start : rows.stop], rows.start, read_rows)
+        one.into_ring(ring, read_rows)
 
-    def start(reads: list[range], after: Tasks) -> Tasks:
-        started = [submit(read, rows, after) for rows in reads]
+    def start(reads: list[Read], after: Tasks) -> Tasks:
+        started = [submit(read, one, after) for one in reads]
         tasks.update(started)
         return started
 
-    per_window = plan.window // batch_size
-    window = numbers.start // per_window
-    needed = [rows for part in plan.reads[: window + 1] for rows in part if rows.stop > window * plan.window]
-    ready = coming = start(needed, [])
-    for number in numbers:
-        window, turn = divmod(number, per_window)
-        if turn == 0 or number == numbers.start:
-            # The next window takes the place of the one before this, whose batches must be made by then.
-            ready, coming, earlier = coming or ready, [], list(tasks)
-            unread = [rows for part in plan.reads[window + 1 : window + 2] for rows in part]
-        yield plan.delivery[number * batch_size : (number + 1) * batch_size] % len(ring), ready
-        share = math.ceil(len(unread) / (per_window - turn))
-        coming += start(unread[:share], earlier)
-        del unread[:share]
+    passes = schedule.passes(numbers, batch_size)
+    ready = start(next(passes).reads, [])
+    for served, unread in passes:
+        # The next window takes the place of the one before this, whose batches must be made by then.
+        coming, earlier = [], list(tasks)
+        for number in served:
+            yield schedule.positions_of_batch(number, batch_size) % len(ring), ready
+            share = math.ceil(len(unread) / (served.stop - number))
+            coming += start(unread[:share], earlier)
+            del unread[:share]
+        ready = coming or ready

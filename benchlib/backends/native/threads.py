@@ -1,7 +1,6 @@
 """What `native`'s loaders share: threads, and the ring that they read compressed chunks into."""
 
 import threading
-import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -13,23 +12,24 @@ import numpy as np
 
 from benchlib.backends.native import NativeOptions, remote
 from benchlib.backends.native.ring import Tasks, through_ring
-from benchlib.base.parallel import call_off, spans
+from benchlib.base.parallel import call_off
 from benchlib.base.progress import Bar
 from benchlib.base.stopping import run_until
-from benchlib.data.samples import Samples
-from benchlib.loading.chunk_aware import ChunkAware
-from benchlib.loading.engine import Batch
-from benchlib.loading.epochs import Batches
-from benchlib.loading.settings import Settings
+from benchlib.loading.batch import Batches, Made
+from benchlib.loading.engine import Engine
+from benchlib.loading.orders.by_chunk import ChunkOrder
+from benchlib.loading.orders.choice import order_for_blocks
+from benchlib.loading.orders.order import Place
+from benchlib.loading.orders.planned import PlannedBatches
+from benchlib.loading.setup import Setup
 from benchlib.native.jobs import Jobs
 from benchlib.native.kernels.layout import INDEXING
-from benchlib.native.kernels.library import compiled_fill
 from benchlib.native.store import Store, in_memory
 from benchlib.native.worker import Part, Worker
 
 
-class Order(NamedTuple):
-    """For one batch."""
+class Request(NamedTuple):
+    """What the threads need to make one batch."""
 
     indices: np.ndarray
     draws: np.ndarray
@@ -44,20 +44,26 @@ class Order(NamedTuple):
 
 class Pending(NamedTuple):
     tasks: Tasks
-    collect: Callable[[], Batch]  # once those are done
+    collect: Callable[[], Made]  # once those are done
 
 
-class ThreadedLoader(ChunkAware):
-    def __init__(self, samples: Samples, settings: Settings, options: NativeOptions) -> None:
-        super().__init__(samples, settings)
+class ThreadedLoader(Engine):
+    """An engine with threads that read chunks or remote samples ahead, and may also make the batches."""
+
+    def __init__(self, setup: Setup, options: NativeOptions) -> None:
+        samples = setup.samples
         self._store = Store(samples, options.jpeg_index and samples.are_pictures)
-        self._read_rows, blocks = self._store.extents.read_rows, None
-        if samples.is_remote and options.order != "random" and not settings.selection.repeats:
+        blocks, self._read_rows = samples.blocks(), self._store.extents.read_rows
+        if samples.is_remote and options.order != "random" and not setup.settings.selection.repeats:
             blocks, self._read_rows = remote.merged_blocks(samples, self._store.extents) or (
-                None,
+                blocks,
                 self._read_rows,
             )
-        self._plan_windows(options, blocks)
+        super().__init__(setup, order_for_blocks(setup, blocks, options))
+        self.batches_per_cycle, self._ring_is_planar = (
+            self.order.batches_per_cycle,
+            bool(blocks and blocks.planar),
+        )
 
     def _start_threads(self) -> None:
         workers = self.settings.workers
@@ -70,6 +76,7 @@ class ThreadedLoader(ChunkAware):
         self._ring: np.ndarray | None = None
 
     def _restart_after_fork(self) -> None:
+        super()._restart_after_fork()
         self._start_threads()
 
     def _submit(
@@ -81,42 +88,46 @@ class ThreadedLoader(ChunkAware):
         done.set_result(work(*arguments))
         return done
 
-    def _orders(self, batches: list[np.ndarray], epoch: int) -> Iterator[Order]:
+    def _requests(self, batches: PlannedBatches) -> Iterator[Request]:
         self._stop.set()
         call_off(self._tasks)  # those of an epoch that a worker thread ended
         self._tasks, self._stop = set(), threading.Event()
         rows: Iterator[tuple[np.ndarray | None, Tasks]] = repeat((None, []))
-        if self._windowed and (read_rows := self._read_rows):
+        if isinstance(self.order, ChunkOrder) and batches.schedule and self._read_rows:
             if self._ring is None:
-                self._ring = np.empty(self._ring_shape(), self._blocks.dtype)
-            numbers, plan = range(len(self) - len(batches), len(self)), self._schedule(epoch)
+                self._ring = np.empty(self.order.ring_shape(), self.order.blocks.dtype)
             submit = partial(self._submit, threads=self._readers)
-            rows = through_ring(self._ring, plan, numbers, self.batch_size, read_rows, submit, self._tasks)
-        return (
-            Order(i, draws, *found)
-            for i, draws, found in zip(batches, self._draws(batches), rows, strict=False)
-        )
+            rows = through_ring(
+                self._ring,
+                batches.schedule,
+                batches.numbers,
+                self.batch_size,
+                self._read_rows,
+                submit,
+                self._tasks,
+            )
+        return (Request(*batch, *found) for batch, found in zip(batches.with_draws(), rows, strict=False))
 
-    def _places(self, order: Order, part: slice = slice(None)) -> np.ndarray | None:
-        """Of samples that are in the ring."""
-        if order.rows is None or self._ring is None:
+    def _places(self, request: Request, part: slice = slice(None)) -> np.ndarray | None:
+        """Returns the places of the samples, if they are in the ring."""
+        if request.rows is None or self._ring is None:
             return None
-        return in_memory(self._ring, order.rows[part], self._blocks.planar)
+        return in_memory(self._ring, request.rows[part], self._ring_is_planar)
 
     def _made_by(
-        self, start: Callable[[Order], Pending], batches: list[np.ndarray], epoch: int, least_ahead: int = 0
+        self, start: Callable[[Request], Pending], batches: PlannedBatches, least_ahead: int = 0
     ) -> Batches:
-        """`start` sets the threads to work on a batch."""
+        """Yields the batches, on each of which `start` sets the threads to work."""
         most_pending = max(least_ahead, self.batches_ahead)
-        orders, pending = self._orders(batches, epoch), deque[Pending]()
+        requests, pending = self._requests(batches), deque[Pending]()
         tasks, stop = self._tasks, self._stop
-        fetches = self.samples.is_remote and not self._windowed
+        fetches = self.samples.is_remote and batches.schedule is None
         ahead = remote.fetched_ahead(self.samples, batches, most_pending)
         try:
-            for order in orders:
+            for request in requests:
                 if fetches:
                     next(ahead)
-                pending.append(start(order))
+                pending.append(start(request))
                 tasks.difference_update([task for task in tasks if task.done()])
                 tasks.update(pending[-1].tasks)
                 if len(pending) > most_pending:
@@ -133,31 +144,28 @@ class ThreadedLoader(ChunkAware):
         return chain(super().files(), map(str, index.existing_files() if index else ()))
 
     def build_index(self) -> dict[str, float]:
-        if not (index := self._store.index):
-            return {}
-        if (seconds := index.seconds_to_build(self.samples.stamp)) is None:
-            self.stop_epoch()
-            compiled_fill()
-            began, order = time.perf_counter(), self._order(0)
-            jobs = Jobs(self._store, [()], ((0.0,) * 3, (1.0,) * 3), any_shape=True)
-            jobs.records["stops_after"], workers = INDEXING, threading.local()
+        index = self._store.index
+        return index.built_by(self._index_all, self.samples.stamp) if index else {}
 
-            def add(order: Order) -> None:
-                order.wait_for_rows()
-                workers.own = getattr(workers, "own", None) or Worker(self._store)
-                workers.own.index(jobs.records, Part(order.indices, order.draws, self._places(order), []))
+    def _index_all(self) -> None:
+        self.stop_epoch()
+        jobs = Jobs(self._store, [()], ((0.0,) * 3, (1.0,) * 3), any_shape=True)
+        jobs.records["stops_after"], workers = INDEXING, threading.local()
 
-            def start(order: Order) -> Pending:
-                return Pending([self._submit(add, order)], lambda: (None, order.indices))
+        def add(request: Request) -> None:
+            request.wait_for_rows()
+            workers.own = getattr(workers, "own", None) or Worker(self._store)
+            workers.own.index(jobs.records, Part(request.indices, request.draws, self._places(request), []))
 
-            batches = [order[span] for span in spans(len(order), self.batch_size)][: len(self)]
-            with Bar("Indexing", len(order)) as bar:
-                for _, indices in self._made_by(start, batches, 0, self.settings.workers):
-                    bar.update(len(indices))
-            index.was_built(self.samples.stamp, seconds := time.perf_counter() - began)
-        return {"index_s": seconds, "index_bytes": size} if (size := index.disk_bytes) else {}
+        def start(request: Request) -> Pending:
+            return Pending([self._submit(add, request)], lambda: (None, request.indices))
+
+        with Bar("Indexing", self.order.count()) as bar:
+            for _, indices in self._made_by(start, self.order.batches_from(Place()), self.settings.workers):
+                bar.update(len(indices))
 
     def _release(self) -> None:
+        super()._release()
         for threads in filter(None, (self._threads, self._readers)):
             threads.shutdown()
         self._tasks.clear()
@@ -165,7 +173,7 @@ class ThreadedLoader(ChunkAware):
         self._ring = None
 
 
-def _collected(pending: Pending) -> Batch:
+def _collected(pending: Pending) -> Made:
     for task in reversed(pending.tasks):  # the last ends last, so this thread wakes only once
         task.exception()
     for task in pending.tasks:

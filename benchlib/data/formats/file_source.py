@@ -66,4 +66,4 @@ def open_whole(format: Format, path: Path, **options: Any) -> Samples:
     """Opens every sample of a file, or of a folder of shards, whatever lies beside it."""
     files = sorted(path.iterdir()) if format.list_shards and path.is_dir() else [path]
     parts = _parts(format, path, [Part(file) for file in files], (), True)
-    return samples_of_split(parts, SourceOptions("all", **options))
+    return samples_of_split(parts, SourceOptions(split="all", **options))

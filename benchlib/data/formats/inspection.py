@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from benchlib.base import display
-from benchlib.base.errors import check_names, counted
+from benchlib.base.errors import counted
+from benchlib.base.signatures import takes_options_of
 from benchlib.data.formats.hdf5.advice import how_it_is_stored
 from benchlib.data.formats.hdf5.read import Hdf5Images
 from benchlib.data.formats.location import Source
 from benchlib.data.formats.source import open_source
 from benchlib.data.joined import Joined
-from benchlib.data.options import SOURCE_OPTIONS
+from benchlib.data.options import SourceArguments
 from benchlib.data.rows import Rows
 from benchlib.data.samples import Samples
 from benchlib.order.quality import shuffle_quality
@@ -88,22 +89,14 @@ def _storage_of(samples: Samples) -> dict[str, Any]:
     }
 
 
-def inspect(path: Source, *, x: str | None = None, y: Any = None, **options: Any) -> Inspection:
+@takes_options_of(SourceArguments)
+def inspect(path: Source, **options: Any) -> Inspection:
     """Reports how a source stores its images, what a shuffled read costs, and what to change.
 
     Args:
         path: Whatever `load` takes.
-        split: train, val, test or all.
-        root: Where a table's images are, or where a named dataset is kept.
-        x: The column, dataset or field with the images, where several could be.
-        y: The one with the labels, a list of columns, or a second file.
-        unlabelled: Takes every image as one class.
-        target: class, multilabel or float. By default it follows from the labels.
-        axes: nhwc or nchw, for an array whose shape does not tell.
-        storage_options: For a URL: a dictionary of fsspec's options, such as its credentials.
     """
-    check_names("option", options, ["split", "root", "storage_options", *SOURCE_OPTIONS])
-    with closing(open_source(path, x=x, y=y, **options)) as samples:
+    with closing(open_source(path, **options)) as samples:
         kinds: dict[str, Any] = {
             "dtype": samples.dtype.name,
             "target": samples.targets.kind,

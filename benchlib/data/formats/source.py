@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from benchlib.base.errors import BenchlibError
+from benchlib.base.signatures import parsed
 from benchlib.data.bad_files import without_bad_files
 from benchlib.data.band_files import as_bands_if_no_pictures
 from benchlib.data.datasets import OPAQUE, Opaque, files_of
@@ -16,7 +17,7 @@ from benchlib.data.formats.coco import COCO, coco_parts
 from benchlib.data.formats.file_source import file_parts
 from benchlib.data.formats.files import FILES
 from benchlib.data.formats.hugging_face import ARROW, dataset_parts
-from benchlib.data.formats.location import Location, Source, locate
+from benchlib.data.formats.location import Location, locate
 from benchlib.data.formats.table import FORMATS
 from benchlib.data.formats.voc import VOC, voc_parts
 from benchlib.data.formats.yolo import yolo_parts
@@ -27,7 +28,7 @@ from benchlib.data.meaning.decide import carved, samples_of_split
 from benchlib.data.meaning.labels import with_classes
 from benchlib.data.meaning.other_splits import SourceParts
 from benchlib.data.meaning.parts import Part, parts_and_siblings
-from benchlib.data.options import SourceOptions
+from benchlib.data.options import SourceArguments, SourceOptions
 from benchlib.data.remote.connect import connected
 from benchlib.data.rows import Rows
 from benchlib.data.samples import Samples
@@ -95,16 +96,12 @@ def _open(where: Location, options: SourceOptions) -> Samples:
     return as_bands_if_no_pictures(samples) if isinstance(samples, ImageFiles) else samples
 
 
-def open_source(
-    source: Any, split: str | None = None, *, root: Source | None = None, **given: Any
-) -> Samples:
-    """Returns the labelled samples of one split. `given` has `SourceOptions` and `storage_options`."""
-    source, given = connected(source, {**given, "root": root})
-    where = locate(source, given.pop("root"))
-    options = replace(SourceOptions(split, **given), is_frame=where.is_frame)
+def read_source(where: Location, options: SourceOptions) -> Samples:
+    """Returns the labelled samples of one split of a source that has been located."""
+    options = replace(options, is_frame=where.is_frame)
     if where.format == OPAQUE:
         opaque = Opaque(where.given)
-        opaque.split = split or "train"
+        opaque.split = options.split or "train"
         return opaque
     samples = _open(where, options)
     if options.axes and not isinstance(samples, Rows):
@@ -114,5 +111,12 @@ def open_source(
     check_bits(samples, options.bits)
     check_floats(samples)
     if options.val_fraction:
-        samples = carved(samples, split, options.val_fraction)
+        samples = carved(samples, options.split, options.val_fraction)
     return without_bad_files(samples) if options.on_error == "skip" else samples
+
+
+def open_source(source: Any, split: str | None = None, **given: Any) -> Samples:
+    """Returns the labelled samples of one split. `given` are the fields of `SourceArguments`."""
+    source, given = connected(source, given)
+    arguments = parsed(SourceArguments, {**given, "split": split})
+    return read_source(locate(source, arguments.root), arguments.for_reader())

@@ -11,7 +11,7 @@ from PIL import Image
 from benchlib.base.errors import BenchlibError, check_bool, check_choice, check_int
 from benchlib.data.decoding.decode import is_plain_jpeg, with_channels
 from benchlib.data.samples import Samples
-from benchlib.order.epoch import shuffled
+from benchlib.order.shuffle import listed_permutation
 
 RESIZERS = {
     "nearest": Image.Resampling.NEAREST,
@@ -117,7 +117,7 @@ class ImageStorage(Storage):
         return describe(self.size, self.encoding) if samples.are_pictures else samples.reads
 
     def rows(self, count: int) -> np.ndarray:
-        return shuffled(np.arange(count), self.preshuffle_seed, 0) if self.preshuffle else np.arange(count)
+        return listed_permutation(count, self.preshuffle_seed, 0) if self.preshuffle else np.arange(count)
 
     def fitted(self, image: Image.Image) -> Image.Image:
         image = with_channels(image, self.channels)

@@ -10,7 +10,7 @@ from torch.utils.data import default_collate
 from benchlib.data.samples import Samples
 from benchlib.loading.settings import Settings
 from benchlib.loading.transfer import each_array, to_device
-from benchlib.order.epoch import sample_seeds
+from benchlib.order.shuffle import sample_seeds
 
 
 def captions_in(

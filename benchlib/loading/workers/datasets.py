@@ -13,15 +13,15 @@ from torch.utils.data import DataLoader, default_collate, default_convert, get_w
 from benchlib.base.errors import BenchlibError
 from benchlib.base.randomness import callers_randomness_kept, seed_all
 from benchlib.data.datasets import Opaque
+from benchlib.loading.batch import Batches, LastSteps, Turn
 from benchlib.loading.description import OWN_CODE, StepList
 from benchlib.loading.engine import Engine
-from benchlib.loading.epochs import START, Batches, Place
-from benchlib.loading.own_sampler import EpochTeller
-from benchlib.loading.settings import Settings
-from benchlib.loading.transfer import CudaSender
+from benchlib.loading.orders.order import Place
+from benchlib.loading.orders.own_sampler import EpochTeller
+from benchlib.loading.orders.planned import PlannedBatches
+from benchlib.loading.pool import PREFETCH_FACTOR, Pool, start_worker
+from benchlib.loading.setup import Setup
 from benchlib.loading.workers.loader import InProcesses, WorkerOptions
-from benchlib.loading.workers.pool import PREFETCH_FACTOR, start_worker
-from benchlib.order.epoch import sample_seeds
 from benchlib.transforms.pipeline_generators import PipelineGenerators
 
 Collate = Callable[[list[Any]], Any]
@@ -77,13 +77,14 @@ def _start_stream_worker(fetch: Fetch, on_start: Callable[[int], None] | None, w
 
 
 class DatasetLoader(Engine):
-    samples: Opaque
-    _takes_any_key = True
+    """Runs a map-style Dataset in worker processes, and leaves its batches as they are."""
 
-    def __init__(
-        self, samples: Opaque, settings: Settings, options: WorkerOptions, collate: Collate | None
-    ) -> None:
-        super().__init__(samples, settings)
+    samples: Opaque
+    _pool: Pool
+
+    def __init__(self, setup: Setup[Opaque], options: WorkerOptions, collate: Collate | None) -> None:
+        settings = setup.settings
+        super().__init__(setup)
         processes = InProcesses(settings.workers, options, self.device.type == "cuda")
         self._pool, self.collate_fn = (
             processes.pool,
@@ -103,27 +104,21 @@ class DatasetLoader(Engine):
     def steps(self) -> StepList:
         return StepList([f"{self.samples.path}: {OWN_CODE}"])
 
-    def _batches(self, batches: list[np.ndarray], epoch: int) -> Batches:
-        seeds = map(partial(sample_seeds, seed=self.settings.seed, epoch=epoch), self._draws(batches))
-        tasks = (
-            ("batch", self.keys_of(indices), some.tolist())
-            for indices, some in zip(batches, seeds, strict=True)
-        )
+    def keys_of(self, indices: np.ndarray) -> list[Any]:
+        return self.order.keys_of(indices) or indices.tolist()
+
+    def _batches(self, batches: PlannedBatches, epoch: int) -> Batches:
+        seeded = batches.with_seeds(self.settings.seed, epoch)
+        tasks = (("batch", self.keys_of(indices), seeds.tolist()) for indices, seeds in seeded)
         return self._pool.results(self._new_worker, tasks, self.worker_seed(epoch))
 
-    def restart_workers(self) -> None:
-        self._pool.stop()
-
-    def _as_tensors(self, batch: Any) -> Any:
-        return batch
+    def _as_tensors(self, made: Any) -> Any:
+        return made
 
     _finished = _as_tensors
 
-    def _release(self) -> None:
-        self._pool.stop()
-
-    def _restart_after_fork(self) -> None:
-        self._pool.leave_to_parent()
+    def _completed(self, made: Any, indices: np.ndarray, turn: Turn) -> Any:
+        return LastSteps(self.settings, self.origin, self.device).for_user(made, indices, turn)
 
 
 class StreamLoader(DatasetLoader):
@@ -131,14 +126,14 @@ class StreamLoader(DatasetLoader):
 
     is_stream = True
 
-    def __init__(
-        self, samples: Opaque, settings: Settings, options: WorkerOptions, collate: Collate | None
-    ) -> None:
+    def __init__(self, setup: Setup[Opaque], options: WorkerOptions, collate: Collate | None) -> None:
+        samples, settings = setup.samples, setup.settings
         if settings.with_index or not settings.selection.is_everything:
             raise BenchlibError(
                 "An IterableDataset has no indices. Leave out subset, sampling and with_index."
             )
-        super().__init__(samples, settings, options, collate)
+        super().__init__(setup, options, collate)
+        self.order.can_be_shared_anew = False
         self._teller = EpochTeller(samples.dataset)
         self._arguments: dict[str, Any] = {"num_workers": settings.workers, "drop_last": settings.drop_last}
         if settings.workers:
@@ -168,22 +163,17 @@ class StreamLoader(DatasetLoader):
     def __bool__(self) -> bool:
         return True
 
-    def _has_ended(self, batches: int) -> bool:
+    def _has_ended(self, place: Place) -> bool:
         return False
 
-    def _begin(self, resume: Place = START) -> Iterator[Any]:
-        epoch, self._next_epoch = self._next_epoch, self._next_epoch + 1
-        return self._stream(epoch, resume.batches if resume.epoch == epoch else 0)
+    def _begin(self) -> Iterator[Any]:
+        return self._stream(self.bookmark.begin_epoch())
 
-    def _stream(self, epoch: int, first: int) -> Iterator[Any]:
-        self._teller.tell(epoch)
-        batches: Iterator[Any] = islice(self._dataloader(epoch), first, None)
-        if self.device.type == "cuda":
-            batches = CudaSender(self.device, self._finished, pins_anew=True).one_ahead(batches)
-        for number, batch in enumerate(batches, first):
-            self._position = Place(epoch, number + 1)
-            yield self._completed(batch, np.empty(0, np.int64), epoch, number)
-        self._position = Place(epoch + 1, 0)
+    def _stream(self, start: Place) -> Iterator[Any]:
+        self._teller.tell(start.epoch)
+        batches: Iterator[Any] = islice(self._dataloader(start.epoch), start.batches, None)
+        yield from self._delivered(self._on_device(batches), iter(()), start)
+        self.bookmark.position = Place(start.epoch + 1)
 
     def __repr__(self) -> str:
         return f"<{self.backend} loader: a {self.samples.path}, in batches of {self.batch_size}>"

@@ -11,15 +11,17 @@ import numpy as np
 from benchlib.base.errors import check_choice, check_int
 from benchlib.base.parallel import start_method_of
 from benchlib.data.samples import Samples
-from benchlib.loading.backend import Options
+from benchlib.loading.batch import Batches
 from benchlib.loading.engine import Engine
-from benchlib.loading.epochs import Batches
+from benchlib.loading.options import Options
+from benchlib.loading.orders.order import Order
+from benchlib.loading.orders.planned import PlannedBatches
+from benchlib.loading.pool import PREFETCH_FACTOR, Pool, Task
 from benchlib.loading.settings import Settings
+from benchlib.loading.setup import Setup
 from benchlib.loading.stages import Stages, StageTimer, time_stages
 from benchlib.loading.workers.assemble import Assembler, Hook
-from benchlib.loading.workers.pool import PREFETCH_FACTOR, Pool, Task
 from benchlib.loading.workers.portable import Portable
-from benchlib.order.epoch import sample_seeds
 from benchlib.transforms.as_torchvision import in_torchvision
 
 
@@ -90,12 +92,16 @@ def assembler_for(
 
 
 class DataLoaderBackend(Engine):
-    compiles, _transforms_targets = False, True
+    """An engine whose worker processes each make whole batches, as a DataLoader's do."""
 
-    def __init__(self, samples: Samples, settings: Settings, options: WorkerOptions) -> None:
-        super().__init__(samples, settings)
+    compiles, _transforms_targets = False, True
+    _pool: Pool
+
+    def __init__(self, setup: Setup, options: WorkerOptions, order: Order | None = None) -> None:
+        samples, settings = setup.samples, setup.settings
+        super().__init__(setup, order)
         processes = InProcesses(settings.workers, options, self.device.type == "cuda")
-        self._pool, self._start_method = processes.pool, options.start_method
+        self._pool = processes.pool
         self.batches_ahead, self.batches_per_cycle = processes.pace
         self.assembler = assembler_for(samples, settings, processes, self._recipe_transform())
 
@@ -106,12 +112,11 @@ class DataLoaderBackend(Engine):
         return Worker(self.assembler)
 
     def _results(self, tasks: Iterable[Task]) -> Batches:
-        return self._pool.results(self._worker, tasks, self.worker_seed(self._position[0]))
+        return self._pool.results(self._worker, tasks, self.worker_seed(self.bookmark.position.epoch))
 
-    def _batches(self, batches: list[np.ndarray], epoch: int) -> Batches:
+    def _batches(self, batches: PlannedBatches, epoch: int) -> Batches:
         # The pool keeps the tasks. If they referred to this loader, dropping it would not end its workers.
-        seed, pairs = self.settings.seed, zip(batches, self._draws(batches), strict=True)
-        return self._results(("batch", indices, sample_seeds(draws, seed, epoch)) for indices, draws in pairs)
+        return self._results(("batch", *both) for both in batches.with_seeds(self.settings.seed, epoch))
 
     def stages(self) -> Stages:
         samples, assembler = self.samples, self.assembler
@@ -132,12 +137,3 @@ class DataLoaderBackend(Engine):
                 timer("augment", self.finish, batch)  # normalises what came as uint8
 
         return time_stages(one_batch, len(samples), self.batch_size)
-
-    def restart_workers(self) -> None:
-        self._pool.stop()
-
-    def _release(self) -> None:
-        self._pool.stop()
-
-    def _restart_after_fork(self) -> None:
-        self._pool.leave_to_parent()

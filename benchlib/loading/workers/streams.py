@@ -12,14 +12,17 @@ import numpy as np
 import torch
 
 from benchlib.base.errors import ShortEpoch
-from benchlib.data.samples import Samples
+from benchlib.loading.batch import Batches
 from benchlib.loading.engine import Engine
-from benchlib.loading.epochs import Batches
+from benchlib.loading.orders.order import Order
+from benchlib.loading.orders.planned import PlannedBatches
+from benchlib.loading.pool import PREFETCH_FACTOR, Pool, start_worker
 from benchlib.loading.settings import Settings
+from benchlib.loading.setup import Setup
 from benchlib.loading.workers.assemble import Assembler
 from benchlib.loading.workers.loader import InProcesses, WorkerOptions, assembler_for
-from benchlib.loading.workers.pool import PREFETCH_FACTOR, start_worker
-from benchlib.order.epoch import sample_seeds
+from benchlib.order.sequences import listed
+from benchlib.order.shuffle import sample_seeds
 
 Items = Sequence[tuple[int, bytes]]  # each sample's row and its bytes
 
@@ -40,6 +43,11 @@ class Collate:
         return self.batch(items, self.seed, self.epoch)
 
 
+def stream_count(settings: Settings) -> int:
+    """Returns how many streams a rank reads: one for each worker, unless their order must be kept."""
+    return max(1, settings.workers) if settings.shuffle else 1
+
+
 class StreamingLoader(Engine):
     """An engine for a library that streams its samples, and so decides their order.
 
@@ -47,15 +55,16 @@ class StreamingLoader(Engine):
     Without one there is a single stream, which keeps the order, and the workers only decode.
     """
 
-    compiles, fully_random, _transforms_targets = False, False, True
+    compiles, _transforms_targets = False, True
+    _pool: Pool
 
-    def __init__(self, samples: Samples, settings: Settings, options: WorkerOptions) -> None:
-        super().__init__(samples, settings)
+    def __init__(self, setup: Setup, options: WorkerOptions, order: Order) -> None:
+        samples, settings = setup.samples, setup.settings
+        super().__init__(setup, order)
         processes = InProcesses(settings.workers, options, pin_memory=False)
         self._assembler, self._pool = assembler_for(samples, settings, processes), processes.pool
         self.batches_ahead, self.batches_per_cycle = processes.pace
         self._decodes_apart = settings.workers > 1 and not settings.shuffle
-        self.streams = 1 if self._decodes_apart else max(1, settings.workers)
         self._dataloader_options: dict[str, Any] = {"num_workers": 0}
         if settings.workers and not self._decodes_apart:
             self._dataloader_options = {
@@ -88,23 +97,14 @@ class StreamingLoader(Engine):
         tasks = (("batch", items, collate.seed, epoch) for items in batches)
         return self._pool.results(lambda: collate, tasks, self.worker_seed(epoch))
 
-    def _batches(self, batches: list[np.ndarray], epoch: int) -> Batches:
+    def _batches(self, batches: PlannedBatches, epoch: int) -> Batches:
         self.samples.close()
-        self.samples.check_files_of(self._indices)
-        done, count = len(self) - len(batches), 0
+        self.samples.check_files_of(listed(self.order.indices))
+        done, count = batches.first, 0
         for images, labels, rows in self._collated(epoch, done):
             self.samples.check_files_of(np.asarray(rows))
             count += len(rows)
             yield images, labels
-        expected = min(self._count(), len(self) * self.batch_size) - done * self.batch_size
+        expected = min(self.order.count(), len(self) * self.batch_size) - done * self.batch_size
         if count < expected:
             raise ShortEpoch(f"{self.backend} delivered {count:,} of {expected:,} samples in an epoch.")
-
-    def restart_workers(self) -> None:
-        self._pool.stop()
-
-    def _release(self) -> None:
-        self._pool.stop()
-
-    def _restart_after_fork(self) -> None:
-        self._pool.leave_to_parent()

@@ -32,7 +32,7 @@ from benchlib.data.formats.outputs import check_may_replace, mark_untouched, pro
 from benchlib.data.formats.record import Record, hashes_in, packed_hashes, read_record
 from benchlib.data.local_files import open_bytes
 from benchlib.data.samples import name_hashes
-from benchlib.order.epoch import shuffled
+from benchlib.order.shuffle import listed_permutation
 
 RECHUNKING = {"chunk", "compression", "preshuffle", "preshuffle_seed"}
 _BLOCK_BYTES = 256e6
@@ -97,7 +97,7 @@ def _shuffled_copy(
     count = len(source[images[0]])
     if len(images) > 1:
         raise BenchlibError(f"Several datasets in {source.filename} could be the images. Choose with x=.")
-    order = shuffled(np.arange(count), check_int("seed", options.get("preshuffle_seed", 0), 0), 0)
+    order = listed_permutation(count, check_int("seed", options.get("preshuffle_seed", 0), 0), 0)
     per_row = [
         path
         for path, item in walk(source)

@@ -11,6 +11,9 @@ from benchlib.base.parallel import over_spans
 from benchlib.data.annotations.cells import OBJECTS
 from benchlib.data.samples import Samples
 from benchlib.loading.annotated.reader import Reader, header_of
+from benchlib.loading.orders.order import Leg, Order
+from benchlib.loading.settings import Settings
+from benchlib.order.sequences import Indices, listed
 
 _EDGES = 2 ** np.array([-2 / 3, -1 / 3, -0.01, 0.01, 1 / 3, 2 / 3])  # between groups, as width over height
 _PER_TASK = 256
@@ -52,3 +55,18 @@ def grouped(order: np.ndarray, groups: np.ndarray, size: int) -> np.ndarray:
         left.append(places[whole:])
     full = np.concatenate(runs)
     return order[np.concatenate([full[full[:, -1].argsort()].ravel(), *left])]
+
+
+class AspectOrder(Order):
+    """The order for `group_by_aspect`, in which the ranks' batches of one step are all of one group."""
+
+    def __init__(self, settings: Settings, samples: Samples) -> None:
+        super().__init__(settings, len(samples))
+        self._groups = shape_groups(samples)
+
+    def _share_of(self, order: Indices, epoch: int) -> Indices:
+        size = self.settings.batch_size * self.world_size
+        return super()._share_of(grouped(listed(order), self._groups, size), epoch)
+
+    def _without(self, order: Indices, leg: Leg, epoch: int) -> Indices:
+        return grouped(listed(order), self._groups, leg.batch_size * leg.world_size)[leg.samples :]

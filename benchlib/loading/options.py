@@ -1,0 +1,44 @@
+"""The base of the options that each backend declares."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any, Literal, Self, get_args, get_origin, get_type_hints
+
+from benchlib.base.errors import check_choice
+from benchlib.data.samples import Samples
+
+
+@dataclass(frozen=True)
+class Options:
+    """A backend's own arguments of `load`, as fields. One that is a `Literal` has those choices."""
+
+    @classmethod
+    def choices(cls) -> dict[str, tuple[Any, ...]]:
+        """For each option. Empty where any value may do."""
+        hints = get_type_hints(cls)
+        return {
+            field.name: tuple(
+                value
+                for part in (hints[field.name], *get_args(hints[field.name]))
+                if get_origin(part) is Literal
+                for value in get_args(part)
+            )
+            for field in fields(cls)
+        }
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any]) -> Self:
+        return cls(**given)
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if value is not None and (choices := self.choices().get(name)):
+                check_choice(name, value, choices)
+
+    @property
+    def follows_writer(self) -> bool:
+        """Whether the source is read while it grows."""
+        return False
+
+    def reads(self, samples: Samples) -> str:
+        return samples.reads

@@ -1,0 +1,1 @@
+"""Which stored samples make each of a rank's batches."""
