@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from benchlib.native.agreement import agrees
-from benchlib.native.program import first_unsupported
+from benchlib.native.instructions import first_unsupported
 from benchlib.native.single_image import ImageProgram
 from benchlib.transforms import colour, geometry
 from benchlib.transforms.reading.of_torchvision import Unknown

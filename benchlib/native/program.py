@@ -1,24 +1,21 @@
 """Turns steps into what the kernels run: the fields of a job, and a program for what those cannot say."""
 
-import math
-from collections.abc import Iterable
-from dataclasses import dataclass, field
-from functools import cache
-from statistics import NormalDist
-from typing import Any, NamedTuple
+import zlib
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
+from benchlib.native.given_steps import GivenCrop, GivenWindow
+from benchlib.native.instructions import CHANCE, Argument, Between, Choice, Code, Instruction, Table, code_of
 from benchlib.native.kernels import layout
+from benchlib.native.kernels.library import compiled
 from benchlib.transforms import geometry
-from benchlib.transforms.chance import RandomChoice
-from benchlib.transforms.changes import MOVES, Change
-from benchlib.transforms.colour import GaussianBlur
-from benchlib.transforms.erasing import NOISES, RandomErasing
-from benchlib.transforms.geometry import INTERPOLATIONS, Colour
+from benchlib.transforms.changes import Change
+from benchlib.transforms.geometry import INTERPOLATIONS
 from benchlib.transforms.steps import Step, Steps, first_out_of_place, sides
 
-_PADDINGS = ("constant", "edge", "reflect", "symmetric")
 _OF_A_WINDOW = (
     "top",
     "left",
@@ -29,185 +26,78 @@ _OF_A_WINDOW = (
     "rows_skipped",
     "columns_skipped",
 )
+_KEYS = 1 << 24
 _IN_ONE_PASS = ((geometry.PaddedCrop,), (geometry.Flip,), (geometry.Rotate,))
 
 
-class _Between(NamedTuple):
-    low: float
-    high: float
-
-
-# A number, anything between two, or one of a tuple of them. Each is drawn anew for each sample.
-_Argument = float | _Between | tuple[float, ...]
-_Code = list[float]
-_CHANCE = _Between(0, 1)
-
-
-@dataclass(frozen=True)
-class GivenCrop(geometry.CenterCrop):
-    """A first step whose place in the image is set in the job, for each image anew."""
-
-
-@dataclass(frozen=True)
-class GivenWindow(geometry.CenterCrop):
-    """A first step that resizes a box of the image, and keeps `size` of that after the pixels `skipped`."""
-
-    box: tuple[int, int, int, int]  # top, left, height and width
-    resized: tuple[int, int]
-    skipped: tuple[int, int]
-    interpolation: str
-
-
-@dataclass(frozen=True)
-class GivenAffine(geometry.RandomAffine):
-    """An affine step that shifts by so many pixels. Each of its ranges holds one value."""
-
-    shift: tuple[float, float] = (0, 0)
-
-
-class _Unsupported(Exception):
-    pass
-
-
-@cache
-def _normal_values() -> tuple[float, ...]:
-    return tuple(NormalDist().inv_cdf((n + 0.5) / layout.NORMAL_VALUES) for n in range(layout.NORMAL_VALUES))
-
-
-def _filter(name: str) -> _Argument:
-    return (layout.BILINEAR, layout.BICUBIC) if name == "random" else INTERPOLATIONS.index(name)
-
-
-@dataclass
 class _Writer:
-    tables: list[float] = field(default_factory=list)
+    """Writes instructions as the numbers of a program, which `layout` describes."""
+
+    def __init__(self) -> None:
+        self.tables: list[float] = []
+        self._keys, self._counts = set[int](), Counter[str]()
+        self._step = ""  # whose instructions are being written
+
+    def _first_draw(self) -> int:
+        """Returns the first random number of the next instruction. Steps of other kinds do not shift it."""
+        self._counts[self._step] += 1
+        key = zlib.crc32(f"{self._step} {self._counts[self._step]}".encode()) % _KEYS
+        while key in self._keys:
+            key = (key + 1) % _KEYS
+        self._keys.add(key)
+        return (2 * key + 1) * layout.PER_INSTRUCTION
 
     def _table(self, values: Iterable[float]) -> int:
         start = len(self.tables)
         self.tables += values
         return start
 
-    def instruction(self, operation: int, *arguments: _Argument) -> _Code:
-        code: _Code = [operation, len(arguments)]
+    def _instruction(self, function: int, arguments: Sequence[Argument]) -> list[float]:
+        numbers: list[float] = [function, self._first_draw(), len(arguments)]
         for argument in arguments:
-            if isinstance(argument, _Between):
-                code += [*argument, 0]
+            if isinstance(argument, Table):
+                numbers += [start := self._table(argument.values), start, 0]
+            elif isinstance(argument, Between):
+                numbers += [*argument, 0]
             elif isinstance(argument, tuple):
-                code += [self._table(argument), 0, len(argument)]
+                numbers += [self._table(argument), 0, len(argument)]
             else:
-                code += [argument, argument, 0]
-        return code
+                numbers += [argument, argument, 0]
+        return numbers
 
-    def _maybe(self, probability: float, code: _Code) -> _Code:
-        return self.instruction(layout.SKIP_UNLESS, _CHANCE, probability, len(code)) + code
-
-    def _choice(self, options: tuple[Steps, ...], weights: tuple[float, ...]) -> _Code:
-        """From the last option backwards, since each must know how far to skip."""
-        rest, left = self.code(options[-1]), weights[-1]
-        for option, weight in zip(options[-2::-1], weights[-2::-1], strict=True):
+    def _choice(self, choice: Choice) -> list[float]:
+        """Writes a choice from its last option backwards, since each must know how far to skip."""
+        rest, left = self.numbers(choice.options[-1]), choice.weights[-1]
+        for option, weight in zip(choice.options[-2::-1], choice.weights[-2::-1], strict=True):
             left += weight
-            past_the_rest = self.instruction(layout.SKIP_UNLESS, 1, 0, len(rest))
-            rest = self._maybe(weight / left if left else 0, self.code(option) + past_the_rest) + rest
+            own = self.numbers(option) + self._instruction(layout.SKIP_UNLESS, (1, 0, len(rest)))
+            chosen = CHANCE, weight / left if left else 0, len(own)
+            rest = self._instruction(layout.SKIP_UNLESS, chosen) + own + rest
         return rest
 
-    def _crop(self, size: Any, padding: Any, where: int, mode: str, fill: Colour) -> _Code:
-        """A `size` of 0 takes the whole padded image."""
-        place = where, _CHANCE, _CHANCE
-        return self.instruction(layout.CROP, *sides(size), *padding, *place, _PADDINGS.index(mode), *fill)
-
-    def _warp(self, step: Change | geometry.RandomAffine, **given: _Argument) -> _Code:
-        still: dict[str, _Argument] = {
-            **dict.fromkeys(("clockwise", "shift_x", "shift_y", "share_x", "share_y"), 0),
-            **{"rounding": layout.EXACT, "scale": 1, "shear_x": 0, "shear_y": 0, "centre": 0.5},
-        }
-        return self.instruction(
-            layout.WARP, *(still | given).values(), _filter(step.interpolation), *step.fill
-        )
-
-    def _change(self, step: Change) -> _Code:
-        what, amounts = step.what, step.amounts
-        if what not in MOVES:
-            operation = getattr(layout, "GRAYSCALE" if what == "gray" else what.upper())
-            return self.instruction(operation, _Between(*amounts) if step.between else amounts)
-        if what == "rotate":
-            return self._warp(step, clockwise=tuple(-degrees for degrees in amounts))
-        if what.startswith("shear"):
-            return self._warp(step, centre=0, **{what: tuple(math.degrees(math.atan(a)) for a in amounts)})
-        rounding = layout.WHOLE_PIXELS if what.startswith("whole") else layout.EXACT
-        return self._warp(step, rounding=rounding, **{what.removeprefix("whole_"): amounts})
-
-    def _step(self, step: Step) -> _Code:
-        match step:
-            case RandomChoice(options, weights):
-                return self._choice(options, weights or (1,) * len(options))
-            case Change():
-                return self._change(step)
-            case geometry.RandomResizedCrop(size, scale, ratio, mode):
-                return self.instruction(layout.RESIZED_CROP, *sides(size), _filter(mode), *scale, *ratio)
-            case geometry.Resize(size, mode):
-                both = (size, 0) if isinstance(size, int) else size
-                return self.instruction(layout.RESIZE, *both, _filter(mode))
-            case geometry.CenterCrop(size):
-                return self._crop(size, [0] * 4, layout.CENTRED, "constant", geometry.BLACK)
-            case geometry.Pad(padding, fill, mode):
-                return self._crop(0, padding, layout.CENTRED, mode, fill)
-            case geometry.RandomCrop(size, padding, fill, mode, pads):
-                return self._crop(
-                    size, padding, layout.ANYWHERE_PADDED if pads else layout.ANYWHERE, mode, fill
+    def numbers(self, code: Code) -> list[float]:
+        numbers: list[float] = []
+        for part in code:
+            if isinstance(part, Choice):
+                numbers += self._choice(part)
+            else:
+                kernel = compiled(f"steps.{part.kernel}")
+                assert set(kernel.arguments) == part.arguments.keys(), part.kernel
+                numbers += self._instruction(
+                    kernel.address, [part.arguments[name] for name in kernel.arguments]
                 )
-            case geometry.Flip(probability):
-                return self._maybe(probability, self.instruction(layout.MIRROR))
-            case geometry.RandomVerticalFlip(probability):
-                return self._maybe(probability, self.instruction(layout.UPEND))
-            case GivenAffine(degrees, _, scale, shear):
-                moves = {
-                    "shift_x": step.shift[0],
-                    "shift_y": step.shift[1],
-                    "shear_x": shear[0],
-                    "shear_y": shear[2],
-                }
-                return self._warp(step, clockwise=degrees[0], scale=scale[0], **moves)
-            case geometry.RandomAffine(degrees, (right, down), scale, shear):
-                return self._warp(
-                    step,
-                    clockwise=_Between(*degrees),
-                    share_x=_Between(-right, right),
-                    share_y=_Between(-down, down),
-                    rounding=layout.NEAREST_PIXEL,
-                    scale=_Between(*scale),
-                    shear_x=_Between(*shear[:2]),
-                    shear_y=_Between(*shear[2:]),
-                )
-            case GaussianBlur(sizes, sigma):
-                return self.instruction(layout.BLUR, *sizes, _Between(*sigma))
-            case RandomErasing(probability, scale, ratio, value, noise, counts):
-                values = (
-                    NOISES.index(noise),
-                    self._table(_normal_values() * (noise != "none")),
-                    *(value * 3)[:3],
-                )
-                return self._maybe(
-                    probability, self.instruction(layout.ERASE, counts, *scale, *ratio, *values)
-                )
-        if (simpler := step.simpler()) is None:
-            raise _Unsupported
-        return self.code(simpler)
+        return numbers
 
-    def code(self, steps: Iterable[Step]) -> _Code:
-        return [number for step in steps for number in self._step(step)]
-
-
-def first_unsupported(steps: Steps) -> Step | None:
-    for step in steps:
-        try:
-            _Writer().code([step])
-        except _Unsupported:
-            return step
-    return None
+    def steps(self, steps: Iterable[Step]) -> list[float]:
+        numbers: list[float] = []
+        for step in steps:
+            self._step = step.what if isinstance(step, Change) else type(step).__name__
+            numbers += self.numbers(code_of(step))
+        return numbers
 
 
 def _opening(steps: Steps) -> tuple[dict[str, float], Steps]:
-    """The first step is done straight from the stored image, if it resizes or is a given crop."""
+    """Returns the fields for a first step that is done straight from the stored image, and the others."""
     size: Any
     match steps:
         case (geometry.RandomResizedCrop(size, scale, ratio, mode), *rest):
@@ -252,7 +142,9 @@ class Compiled:
             rest = rest[1:]
         if rest or any_shape:
             writer = _Writer()
-            code = writer.code([*[Change("gray")] * gray, *(step for step in rest if not step.on_floats)])
-            code += writer.instruction(layout.FINISH) + writer.code(step for step in rest if step.on_floats)
+            early = [step for step in rest if not step.on_floats]
+            code = writer.steps([Change("gray"), *early] if gray else early)
+            code += writer.numbers([Instruction("finish", {})])
+            code += writer.steps(step for step in rest if step.on_floats)
             self._arrays = np.array([*code, layout.STOP], np.float64), np.array(writer.tables, np.float64)
             self.fields |= {"program": self._arrays[0].ctypes.data, "tables": self._arrays[1].ctypes.data}

@@ -7,10 +7,10 @@ import numpy as np
 
 from benchlib.data.extents import coding_of
 from benchlib.native.caller import caller
+from benchlib.native.given_steps import GivenCrop
 from benchlib.native.jobs import Jobs
 from benchlib.native.kernels import layout
 from benchlib.native.photo import Box, Photo
-from benchlib.native.program import GivenCrop
 from benchlib.transforms import geometry
 from benchlib.transforms.steps import Steps, shape_after, sides
 

@@ -9,6 +9,8 @@ import threading
 
 import psutil
 import pytest
+import torch
+from torchvision.transforms import v2
 
 import benchlib
 from benchlib import BenchlibError
@@ -16,7 +18,7 @@ from benchlib.native.kernels import library
 from benchlib.native.worker import Worker
 from benchlib.results.records import CaseResult, Method
 from benchlib.results.store import RunFile
-from tests.support import ROOT, SMALL, eventually, require_backend
+from tests.support import ROOT, SMALL, all_images, eventually, require_backend
 
 BACKENDS = ["pytorch", "hdf5", "ffcv", "dali-cpu", "native"]
 
@@ -95,11 +97,31 @@ def test_two_runs_at_once_keep_their_own_results(tmp_path):
 )
 def test_damaged_machine_code_is_never_run(tmp_path, monkeypatch, damage):
     made = iter([b"\x7fELF first", b"\x7fELF second"])
-    monkeypatch.setattr(library, "_compile", lambda: next(made))
-    assert library._kept_in(tmp_path) == library._kept_in(tmp_path) == b"\x7fELF first"
+    monkeypatch.setattr(library, "_compile", lambda name: next(made))
+    assert library._kept_in(tmp_path, "batch") == library._kept_in(tmp_path, "batch") == b"\x7fELF first"
     (kept,) = tmp_path.glob("*.bin")
     kept.write_bytes(damage(kept.read_bytes()))
-    assert library._kept_in(tmp_path) == b"\x7fELF second"
+    assert library._kept_in(tmp_path, "batch") == b"\x7fELF second"
+
+
+def test_a_step_is_compiled_from_its_own_modules_alone():
+    of_fill, of_blur = (
+        {name.partition("kernels.")[2] for name in library.modules_of(one)} for one in ("batch", "steps.blur")
+    )
+    assert {"jpeg.huffman", "resize_rows", "simd"} <= of_fill
+    assert {"steps.blur", "pixels", "simd"} <= of_blur
+    assert not {name for name in of_fill | of_blur if name.startswith("steps.")} - {"steps.blur"}
+    assert "benchlib.data.extents" in library.modules_of("batch")
+
+
+def test_another_step_leaves_a_steps_random_numbers_as_they_are(varied_tree):
+    def images(*first):
+        transform = v2.Compose([v2.Resize((16, 16)), *first, v2.ColorJitter(0.5), v2.PILToTensor()])
+        with benchlib.load(varied_tree, backend="native", transform=transform, seed=0) as loader:
+            assert "own code" not in str(loader.steps)
+            return all_images(loader)
+
+    assert torch.equal(images(v2.RandomVerticalFlip(0), v2.RandomInvert(0)), images())
 
 
 def test_nothing_linux_only_is_needed_at_import():

@@ -9,7 +9,7 @@ from benchlib.loading.backend import Backend
 from benchlib.loading.orders.choice import ChunkOptions
 from benchlib.loading.workers.datasets import Collate
 from benchlib.loading.workers.loader import WorkerOptions
-from benchlib.native.program import first_unsupported
+from benchlib.native.instructions import first_unsupported
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from torchvision.transforms.functional import _compute_resized_output_size
 
 from benchlib.compiled.paired.pending_image import PendingImage
 from benchlib.compiled.paired.pending_mask import PendingMask
-from benchlib.native.program import GivenAffine
+from benchlib.native.given_steps import GivenAffine
 from benchlib.transforms.changes import Change
 from benchlib.transforms.colour import GaussianBlur
 from benchlib.transforms.reading.of_torchvision import colour_of, floats, interpolation_of, require

@@ -7,8 +7,8 @@ from typing import Literal
 import numpy as np
 
 from benchlib.compiled.paired.span import Span
+from benchlib.native.given_steps import GivenWindow
 from benchlib.native.photo import Photo
-from benchlib.native.program import GivenWindow
 from benchlib.native.single_image import Allocate, ImageProgram, MeanStd, Pixels
 from benchlib.transforms import geometry
 from benchlib.transforms.geometry import Colour

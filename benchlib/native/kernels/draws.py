@@ -21,7 +21,6 @@ from benchlib.native.kernels.simd import inlined, kernel
 
 FLIP, ANGLE, RIGHT, DOWN, LEFT, TOP, _ATTEMPTS = range(7)  # which of a sample's random numbers
 _FILTER = 26
-PER_INSTRUCTION = 32  # the numbers that the first step, and each place in a program, may use
 
 
 class Axis(NamedTuple):

@@ -20,7 +20,8 @@ FILTERED = 4  # a further CODING, and so are the next three: a PNG's rows in mem
 # many images libjpeg-turbo has decoded.
 SLOTS_FILE, RECORDS_FILE, TAKES_RECORDS, BY_TURBO = range(4)
 NEW_THREAD = (-1, -1, 0, 0)
-SLOT_BYTES = 16
+SLOT_BYTES, SIZE_BITS = 16, 24  # see `jpeg.slots`
+BY_CONTENT = -1  # in place of the number that the index knows a sample by
 
 # What became of a sample. A positive outcome is the size of scratch memory that it needs.
 DONE, UNUSUAL, CUT_SHORT, OTHER_SHAPE, TOO_SMALL = 0, -1, -2, -3, -4
@@ -29,15 +30,16 @@ BILINEAR, BICUBIC, NEAREST, EITHER, LANCZOS = range(5)  # in the order of `geome
 # How a job starts. It decodes only what this needs.
 AS_STORED, RANDOM_BOX, SHORT_SIDE, STRETCHED, GIVEN_BOX, GIVEN_WINDOW = range(6)
 
-# A *program* has the steps after that, as float64. An instruction is an operation, the number of its
-# arguments, and three numbers for each: (low, high, 0) for anything between the two, or (start, 0, count)
-# for one of `count` values in the job's `tables`. `native.program` says what the arguments are.
+# A *program* has the steps after that, as float64. An instruction is the address of a step's function, the
+# first of its random numbers, how many arguments it has, and three numbers for each: (low, high, 0) for
+# anything between the two, or (start, 0, count) for one of `count` values in the job's `tables`.
+STOP, SKIP_UNLESS = range(2)  # in place of an address
+PER_INSTRUCTION = 32  # the random numbers that a step may use. Those of its arguments come next
+ARGUMENT_BYTES = 128  # at most, of a step's arguments
 (
-    FINISH, STOP, SKIP_UNLESS, ERASE,
-    RESIZE, RESIZED_CROP, CROP, MIRROR, UPEND, WARP,
-    BRIGHTNESS, CONTRAST, SATURATION, HUE, GRAYSCALE, POSTERIZE, SOLARIZE, SOLARIZE_ADD, INVERT,
-    HSV_SATURATION, HSV_VALUE, AUTOCONTRAST, EQUALIZE, SHARPNESS, BLUR,
-) = range(25)  # fmt: skip
+    BRIGHTNESS, CONTRAST, SATURATION, HUE, GRAY, POSTERIZE, SOLARIZE, SOLARIZE_ADD, INVERT, HSV_SATURATION,
+    HSV_VALUE, AUTOCONTRAST, EQUALIZE,
+) = range(13)  # fmt: skip
 CONSTANT, EDGE, REFLECT, SYMMETRIC = range(4)  # what padding holds
 CENTRED, ANYWHERE, ANYWHERE_PADDED = range(3)  # where a crop lies. The last pads an image that is too small
 EXACT, NEAREST_PIXEL, WHOLE_PIXELS = range(3)  # how a shift is rounded

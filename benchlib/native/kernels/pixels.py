@@ -71,6 +71,12 @@ def after(canvas: Canvas) -> int:
 
 
 @inlined
+def target_of(job: Any, dest: int) -> Target:
+    """Returns the image of the job's batch that lies at `dest`."""
+    return Target(dest, job.height * job.width, job.channels, job.planar, job.dtype, job.streams, job.terms)
+
+
+@inlined
 def as_target(canvas: Canvas) -> Target:
     zero: Any = np.int64(0)  # Numba would compile each callee again for a literal
     return Target(canvas.address, canvas.height * canvas.width, zero + 3, zero, zero + UINT8, zero, zero)
@@ -234,3 +240,8 @@ def write_pixels(target: Target, line: int, count: int, position: int, spare: in
             store(spare + at, values)
         terms = target.terms + (1 + channel) * _TERMS_BYTES
         _write_values(target, spare, count, channel * target.pixels + position, terms)
+
+
+@inlined
+def blended(plain: np.float32, level: np.uint8, factor: np.float32) -> np.uint8:
+    return cut_to_level(plain + factor * (np.float32(np.int32(level)) - plain))

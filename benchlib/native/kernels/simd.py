@@ -72,6 +72,26 @@ def job_at(typing: Any, address: Any) -> Any:
     return numba.from_dtype(JOB)(types.int64), emit
 
 
+@intrinsic
+def address_of(typing: Any, job: Any) -> Any:
+    return types.int64(job), lambda context, builder, signature, args: builder.ptrtoint(args[0], _LONG)
+
+
+def several_doubles(count: int) -> Any:
+    """Returns a function that gives the `count` float64 at an address, as a tuple."""
+
+    @intrinsic
+    def load(typing: Any, address: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            start = builder.inttoptr(args[0], ir.DoubleType().as_pointer())
+            values = [builder.load(builder.gep(start, [_LONG(number)])) for number in range(count)]
+            return context.make_tuple(builder, signature.return_type, values)
+
+        return types.BaseTuple.from_types([types.float64] * count)(types.int64), emit
+
+    return load
+
+
 def _vector_functions(lanes: int) -> tuple[Any, Any]:
     vector = ir.VectorType(_FLOAT, lanes)
 

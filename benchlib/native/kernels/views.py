@@ -10,11 +10,11 @@ from benchlib.native.kernels.layout import CROPPING, DONE, JOB, OTHER_SHAPE
 from benchlib.native.kernels.pixels import (
     Canvas,
     Picture,
-    Target,
     after,
     as_target,
     canvas_bytes,
     item_bytes,
+    target_of,
 )
 from benchlib.native.kernels.resize import resize, resize_bytes
 from benchlib.native.kernels.shift_rotate import shift_and_rotate, shift_rotate_bytes
@@ -27,7 +27,7 @@ class Task(NamedTuple):
     """One sample on its way into a batch."""
 
     jobs: int
-    sample: int  # its index in the source
+    sample: int  # what the JPEG index knows it by
     draws: int  # what its random numbers follow from
     dests: int  # the address of each view's first image
     slot: int
@@ -84,7 +84,7 @@ def _draw(
     job: Any, sample: int, picture: Picture, down: Axis, across: Axis, dest: int, scratch: int, end: int
 ) -> int:
     height, width, mirrored = down.count, across.count, uniform(job, sample, FLIP) < job.flip
-    target = Target(dest, job.height * job.width, job.channels, job.planar, job.dtype, job.streams, job.terms)
+    target = target_of(job, dest)
     canvas, shifts = Canvas(scratch, height, width), job.pad != 0 or job.rotate != 0
     work = max(resize_bytes(down, across), shift_rotate_bytes(width) if shifts else 0)
     last = scratch + work + (canvas_bytes(height, width) if shifts or job.program else 0)
@@ -102,7 +102,7 @@ def _draw(
     else:
         resize(picture, down, across, np.bool_(mirrored and not shifts), as_target(canvas), after(canvas))
     if job.program:
-        return interpreter.run(job, sample, canvas, target, end)
+        return interpreter.run(job, sample, canvas, dest, end)
     shift_and_rotate(job, sample, canvas.address, mirrored, target, after(canvas))
     return DONE
 

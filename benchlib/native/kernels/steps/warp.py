@@ -1,15 +1,22 @@
-"""Crops, flips and affine warps. Each writes a new canvas, and works in the memory after that."""
+"""The step that rotates, shifts, scales and shears."""
 
 import math
 from typing import Any
 
 import numpy as np
 
-from benchlib.native.kernels.layout import BICUBIC, CONSTANT, EDGE, NEAREST, REFLECT
-from benchlib.native.kernels.pixels import Canvas, after, canvas_bytes, floats_bytes, to_levels
+from benchlib.native.kernels import layout
+from benchlib.native.kernels.call import Call, Result, next_canvas
+from benchlib.native.kernels.cropping import crop
+from benchlib.native.kernels.layout import BICUBIC, EDGE, NEAREST
+from benchlib.native.kernels.pixels import (
+    Canvas,
+    after,
+    canvas_bytes,
+    floats_bytes,
+    to_levels,
+)
 from benchlib.native.kernels.simd import (
-    bytes_at,
-    copy,
     floats_at,
     four_pixels,
     inlined,
@@ -28,51 +35,8 @@ _BORDER = 2  # pixels that a bicubic filter reads beyond the edge
 _F = np.float32
 
 
-@inlined
-def folded(position: int, length: int, padding: int) -> int:
-    """The pixel that padding of that kind repeats, or -1 for the fill."""
-    if 0 <= position < length:
-        return position
-    if padding == CONSTANT:
-        return -1
-    if padding == EDGE or length == 1:
-        return min(max(position, 0), length - 1)
-    period = 2 * length - 2 if padding == REFLECT else 2 * length
-    position %= period
-    return position if position < length else period - position - (padding != REFLECT)
-
-
 @kernel
-def crop(source: Canvas, top: int, left: int, padding: int, fill: Any, out: Canvas) -> None:
-    """The crop may reach beyond the source."""
-    for y in range(out.height):
-        row, dest = folded(top + y, source.height, padding), out.address + 3 * y * out.width
-        start = min(max(-left, 0), out.width)
-        stop = start if row < 0 else max(start, min(source.width - left, out.width))
-        origin = source.address + 3 * row * source.width
-        copy(dest + 3 * start, origin + 3 * (left + start), 3 * (stop - start))
-        for outside in range(out.width - (stop - start)):
-            x = outside if outside < start else outside + stop - start
-            column = folded(left + x, source.width, padding)
-            for channel in range(3):
-                level = fill[channel] if min(row, column) < 0 else bytes_at(origin)[3 * column + channel]
-                bytes_at(dest)[3 * x + channel] = np.uint8(level)
-
-
-@kernel
-def flip(source: Canvas, mirrors: bool, out: Canvas) -> None:
-    step = 3 * source.width
-    for y in range(source.height):
-        dest = out.address + y * step
-        if mirrors:  # four bytes at a time; the next pixel overwrites the last of them
-            for x in range(0, step, 3):
-                ints_at(dest + x)[0] = ints_at(source.address + (y + 1) * step - 3 - x)[0]
-        else:
-            copy(dest, source.address + (source.height - 1 - y) * step, step)
-
-
-@kernel
-def inverse_matrix(centre: Any, degrees: float, shift: Any, scale: float, shear: Any) -> Any:
+def _inverse_matrix(centre: Any, degrees: float, shift: Any, scale: float, shear: Any) -> Any:
     """From a place in the result to one in the source, for the arguments of torchvision's `affine`."""
     turn, slant_x, slant_y = math.radians(degrees), math.tan(math.radians(shear[0])), math.radians(shear[1])
     a, c = math.cos(turn - slant_y) / math.cos(slant_y), math.sin(turn - slant_y) / math.cos(slant_y)
@@ -83,7 +47,7 @@ def inverse_matrix(centre: Any, degrees: float, shift: Any, scale: float, shear:
 
 
 @inlined
-def warp_bytes(height: int, width: int) -> int:
+def _warp_bytes(height: int, width: int) -> int:
     return canvas_bytes(height + 2 * _BORDER, width + 2 * _BORDER) + 14 * floats_bytes(width)
 
 
@@ -129,7 +93,7 @@ def _linear(corner: int, step: int, right: np.float32, down: np.float32) -> Any:
 
 
 @kernel
-def warp(source: Canvas, matrix: Any, filter: int, fill: Any, out: Canvas) -> None:
+def _warp(source: Canvas, matrix: Any, filter: int, fill: Any, out: Canvas) -> None:
     width, line_bytes = source.width, floats_bytes(source.width)
     framed = Canvas(after(out), source.height + 2 * _BORDER, width + 2 * _BORDER)
     offsets, step = after(framed), 3 * framed.width
@@ -165,3 +129,37 @@ def warp(source: Canvas, matrix: Any, filter: int, fill: Any, out: Canvas) -> No
                 )
             store(line + 12 * x, level)
         to_levels(line, 3 * width, 1e-3, out.address + 3 * y * width)  # so that 254.9999 is not cut to 254
+
+
+@inlined
+def _shift(pixels: float, rounding: float) -> float:
+    return np.rint(pixels) if rounding == layout.NEAREST_PIXEL else np.trunc(pixels) if rounding else pixels
+
+
+@kernel
+def run(
+    call: Call,
+    clockwise: float,
+    shift_x: float,
+    shift_y: float,
+    share_x: float,
+    share_y: float,
+    rounding: float,
+    scale: float,
+    shear_x: float,
+    shear_y: float,
+    centre: float,
+    filter: float,
+    red: float,
+    green: float,
+    blue: float,
+) -> Result:
+    """Warps as torchvision's `affine` does. It shifts by so many pixels and by so large a share of a side."""
+    height, width = call.canvas.height, call.canvas.width
+    out = next_canvas(call.canvas, height, width)
+    if after(out) + _warp_bytes(height, width) > call.end:
+        return after(out) + _warp_bytes(height, width), out
+    shift = _shift(shift_x + share_x * width, rounding), _shift(shift_y + share_y * height, rounding)
+    matrix = _inverse_matrix((centre * width, centre * height), clockwise, shift, scale, (shear_x, shear_y))
+    _warp(call.canvas, matrix, int(filter), (int(red), int(green), int(blue)), out)
+    return layout.DONE, out

@@ -1,15 +1,15 @@
-"""Sharpness and blur. Each writes a new canvas, and works in the memory after that."""
+"""The step that blurs with a Gaussian."""
 
 import math
 
 import numpy as np
 
-from benchlib.native.kernels.colours import blended
+from benchlib.native.kernels import layout
+from benchlib.native.kernels.call import Call, Result, next_canvas
+from benchlib.native.kernels.cropping import folded
 from benchlib.native.kernels.layout import REFLECT
-from benchlib.native.kernels.moves import folded
 from benchlib.native.kernels.pixels import Canvas, after, floats_bytes, to_levels
 from benchlib.native.kernels.simd import (
-    bytes_at,
     copy,
     floats_at,
     inlined,
@@ -18,7 +18,6 @@ from benchlib.native.kernels.simd import (
     load16,
     longs_at,
     plus,
-    shorts_at,
     splat16,
     store,
     times,
@@ -28,29 +27,8 @@ from benchlib.native.kernels.simd import (
 _SIGMAS = 4  # beyond so many, a Gaussian's weights change no level
 
 
-@kernel
-def sharpen(source: Canvas, factor: float, out: Canvas) -> None:
-    """Away from Pillow's smoothing, which leaves the outermost pixels as they are."""
-    step, sums = 3 * source.width, shorts_at(after(out))
-    copy(out.address, source.address, step * source.height)
-    for y in range(1, source.height - 1):
-        at = source.address + y * step
-        above, row, below, dest = (
-            bytes_at(at - step),
-            bytes_at(at),
-            bytes_at(at + step),
-            bytes_at(out.address + y * step),
-        )
-        for i in range(step):
-            sums[i] = above[i] + row[i] + below[i]
-        for i in range(3, step - 3):
-            total = np.int32(sums[i - 3] + sums[i] + sums[i + 3] + np.uint16(4) * row[i])
-            smooth = np.int32(np.float32(total) * np.float32(1 / 13) + np.float32(0.5))
-            dest[i] = blended(np.float32(smooth), row[i], np.float32(factor))
-
-
 @inlined
-def blur_bytes(width: int, size: int) -> int:
+def _blur_bytes(width: int, size: int) -> int:
     return 2 * floats_bytes(3 * (width + size)) + 4 * floats_bytes(2 * size)
 
 
@@ -67,7 +45,7 @@ def _gaussian(size: int, sigma: float, weights: int) -> int:
 
 
 @kernel
-def blur(source: Canvas, across_size: int, down_size: int, sigma: float, out: Canvas) -> None:
+def _blur(source: Canvas, across_size: int, down_size: int, sigma: float, out: Canvas) -> None:
     """The image is reflected at its edges."""
     height, width, step, size = source.height, source.width, 3 * source.width, max(across_size, down_size)
     line_bytes, table_bytes = floats_bytes(3 * (width + size)), floats_bytes(2 * size)
@@ -101,3 +79,14 @@ def blur(source: Canvas, across_size: int, down_size: int, sigma: float, out: Ca
                 total = times_plus(pair, splat16(across[tap]), total)
             store(result + at, total)
         to_levels(result, step, 0.5, out.address + y * step)
+
+
+@kernel
+def run(call: Call, width: float, height: float, sigma: float) -> Result:
+    """Blurs with a filter of that width and height."""
+    out = next_canvas(call.canvas, call.canvas.height, call.canvas.width)
+    last = after(out) + _blur_bytes(out.width, int(max(width, height)))
+    if last > call.end:
+        return last, out
+    _blur(call.canvas, int(width), int(height), sigma, out)
+    return layout.DONE, out

@@ -1,23 +1,19 @@
-"""Changes of colour, in place, with Pillow's arithmetic."""
+"""The step that changes colours, in place, with Pillow's arithmetic."""
 
 import numpy as np
 
 from benchlib.native.kernels import layout
-from benchlib.native.kernels.pixels import Canvas, after, cut_to_level
+from benchlib.native.kernels.call import Call, Result
+from benchlib.native.kernels.pixels import after, blended, cut_to_level
 from benchlib.native.kernels.simd import bytes_at, inlined, ints_at, kernel
 
-WORK_BYTES = 3 * 256 * 4  # what they may use after the canvas
+_WORK_BYTES = 3 * 256 * 4  # that it may use after the canvas
 _F = np.float32
 
 
 @inlined
 def _luminance(red: np.uint8, green: np.uint8, blue: np.uint8) -> np.int32:
     return np.int32(np.int32(red) * 19595 + np.int32(green) * 38470 + np.int32(blue) * 7471 + 0x8000) >> 16
-
-
-@inlined
-def blended(plain: np.float32, level: np.uint8, factor: np.float32) -> np.uint8:
-    return cut_to_level(plain + factor * (_F(np.int32(level)) - plain))
 
 
 @kernel
@@ -118,7 +114,7 @@ def _by_histogram(address: int, pixels: int, equalises: bool, tables: int) -> No
     for i in range(0, 3 * pixels, 3):
         for channel in range(3):
             entries[256 * channel + data[i + channel]] += 1
-    for table in range(tables, tables + WORK_BYTES, 1024):  # each histogram becomes its look-up table
+    for table in range(tables, tables + _WORK_BYTES, 1024):  # each histogram becomes its look-up table
         counts, low, high = ints_at(table), 0, 255
         while not counts[low]:
             low += 1
@@ -151,13 +147,16 @@ def _scale_hsv(address: int, pixels: int, is_value: bool, gain: np.float32) -> N
 
 
 @kernel
-def change(canvas: Canvas, operation: int, amount: float) -> None:
+def run(call: Call, change: float, amount: float) -> Result:
+    canvas, operation = call.canvas, int(change)
+    if after(canvas) + _WORK_BYTES > call.end:
+        return after(canvas) + _WORK_BYTES, canvas
     address, pixels = canvas.address, canvas.height * canvas.width
     if operation == layout.BRIGHTNESS:
         _towards_gray(address, pixels, _F(0), _F(amount))
     elif operation == layout.CONTRAST:
         _towards_gray(address, pixels, _mean_luminance(address, pixels), _F(amount))
-    elif operation == layout.SATURATION or operation == layout.GRAYSCALE:  # whose amount is 0
+    elif operation == layout.SATURATION or operation == layout.GRAY:  # whose amount is 0
         _saturate(address, pixels, _F(amount))
     elif operation == layout.HUE:
         _turn_hue(address, pixels, np.int32(amount * 255))
@@ -167,3 +166,4 @@ def change(canvas: Canvas, operation: int, amount: float) -> None:
         _by_histogram(address, pixels, operation == layout.EQUALIZE, after(canvas))
     else:
         _by_level(address, 3 * pixels, operation, amount)
+    return layout.DONE, canvas
