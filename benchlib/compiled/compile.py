@@ -23,7 +23,7 @@ from benchlib.compiled.torchvision_parts import run_parts
 from benchlib.compiled.undecoded.arrays import Region, UndecodedArray, Watcher
 from benchlib.compiled.undecoded.tensors import UndecodedTensor
 from benchlib.data.decoding.decode import to_array
-from benchlib.native.jpeg_index import IndexByContent
+from benchlib.native.jpeg_index import JpegIndex
 from benchlib.native.kernels.library import compiled_fill
 from benchlib.native.photo import Box, Photo
 from benchlib.transforms.pipeline_generators import PipelineGenerators
@@ -91,7 +91,7 @@ class CompiledTransform:
 
     @cached_property
     def _context(self) -> OwnLoaderContext:
-        return OwnLoaderContext(IndexByContent.named("benchlib.compile") if self._keeps_index else None)
+        return OwnLoaderContext(JpegIndex.named("benchlib.compile") if self._keeps_index else None)
 
     @cached_property
     def _generators(self) -> PipelineGenerators:

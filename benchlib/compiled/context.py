@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
-from benchlib.native.jpeg_index import IndexByContent
+from benchlib.native.jpeg_index import JpegIndex
 from benchlib.transforms.pipeline_generators import is_users
 
 T = TypeVar("T")
@@ -36,7 +36,7 @@ def users_line() -> str:
 class Context:
     """The plain context: results get fresh memory, and every step may draw its own random numbers."""
 
-    def __init__(self, jpeg_index: IndexByContent | None = None) -> None:
+    def __init__(self, jpeg_index: JpegIndex | None = None) -> None:
         self.jpeg_index = jpeg_index
         self.notes: dict[str, None] | None = None  # the lines of `loader.steps`, if they are wanted
         # The libraries whose random steps must run as they are, each with the reason.

@@ -10,7 +10,7 @@ import torch
 from benchlib.base.errors import BenchlibError
 from benchlib.compiled.context import Context
 from benchlib.native.buffers import Buffers
-from benchlib.native.jpeg_index import IndexByContent
+from benchlib.native.jpeg_index import JpegIndex
 
 _MOST_KEPT = 256  # results, which is a large batch of them
 
@@ -24,7 +24,7 @@ class OwnLoaderContext(Context):
 
     _last: ClassVar[tuple[int, bool]] = (-1, False)  # a call's first draw, and whether it was compiled
 
-    def __init__(self, jpeg_index: IndexByContent | None) -> None:
+    def __init__(self, jpeg_index: JpegIndex | None) -> None:
         super().__init__(jpeg_index)
         self._buffers = Buffers(_MOST_KEPT)
 

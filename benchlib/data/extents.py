@@ -40,7 +40,7 @@ class Extents:
     @classmethod
     def nowhere(cls, count: int, read_rows: Callable[[int, np.ndarray], None] | None = None) -> "Extents":
         """For encoded images that only their source can fetch."""
-        return cls(np.full(count, -1), 0, read_rows=read_rows)
+        return cls(np.broadcast_to(-1, count), 0, read_rows=read_rows)
 
     def close(self) -> None:
         if self.file:

@@ -42,12 +42,10 @@ class Caller:
             index.open_for(self._indexes[index])
         return self._indexes[index]
 
-    def call(
-        self, place: Place, dest: int = 0, draws: int = 0, index: JpegIndex | None = None, slot: int = 0
-    ) -> int:
+    def call(self, place: Place, dest: int = 0, draws: int = 0, index: JpegIndex | None = None) -> int:
         """Runs the job, and returns its outcome. Without a `dest`, the kernel writes to `found`."""
         at, files = self._words_at, self._files_of(index).ctypes.data
-        self._words[:_OUTCOME] = [*place, slot, draws, dest or at + 8 * _FOUND]
+        self._words[:_OUTCOME] = [*place, layout.BY_CONTENT, draws, dest or at + 8 * _FOUND]
         sample = self._job_at, at, at + 8 * _SAMPLE, at + 8 * _DRAWS
         while True:
             memory = at + 8 * _DEST, self._scratch_at, len(self._scratch), at + 8 * _OUTCOME

@@ -1,14 +1,12 @@
 """The files in which `native` keeps where to start decoding in each JPEG. `kernels.jpeg.index` fills them.
 
-`records` only grows, and `slots` has the offset and size of each sample's record. Threads, processes and
+`records` only grows, and `slots` is a hash table with the place of each record. Threads, processes and
 ranks share both without a lock, since a record proves by its checksum that it is whole and fits its JPEG.
 """
 
 import os
-import struct
 import time
 import weakref
-import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -19,33 +17,39 @@ from benchlib.base.cache import cache_dir, growing, has_room, read_note, write_n
 from benchlib.base.digest import digest
 from benchlib.base.errors import BenchlibError
 from benchlib.data.remote.disk_cache import downloads_folder
-from benchlib.data.samples import Samples
 from benchlib.native.kernels import layout
 
-_VERSION = 1
+_VERSION = 2
+_MOST_SUMMED_BYTES = 64 << 20  # of slots. An index with more is never searched for stale records
 _STALE_BYTES = 1 << 20  # of records that serve no more, beyond as many as those that do
-_BUCKET, _TIERS = 8, (1 << 9, 1 << 12, 1 << 15, 1 << 18)  # tags in a bucket, and buckets in each tier
-_TAGS, _TAGGED_BYTES = struct.Struct(f"<{_BUCKET}Q"), 1024
 
 
 class JpegIndex:
+    """The index of one source's JPEGs, in a folder of the cache."""
+
     def __init__(self, folder: Path, source: str) -> None:
         self._folder = growing(folder.with_suffix(".jpeg-index"), source=source)
         self.files = self._folder / "slots", self._folder / "records"
         with suppress(OSError):
-            in_use = np.fromfile(self.files[0], np.int64)[1::2].sum()
-            if self.files[1].stat().st_size > 2 * in_use + _STALE_BYTES:
+            if self._is_mostly_stale():
                 for file in self.files:
                     file.unlink()
 
+    def _is_mostly_stale(self) -> bool:
+        slots_bytes, records_bytes = (file.stat().st_size for file in self.files)
+        if slots_bytes > _MOST_SUMMED_BYTES:
+            return False
+        sizes = np.fromfile(self.files[0], np.int64)[1::2] & (1 << layout.SIZE_BITS) - 1
+        return records_bytes > 2 * sizes.sum() + _STALE_BYTES
+
     @classmethod
-    def of(cls, samples: Samples) -> "JpegIndex | None":
-        """Returns the index of a source, or None for a cache that cannot be written to."""
+    def named(cls, name: str, *identity: object, is_remote: bool = False) -> "JpegIndex | None":
+        """Returns the index with this name and identity, or None for a cache that cannot be written to."""
+        if os.name != "posix":
+            return None
         with suppress(BenchlibError, OSError):
-            ends = samples.key(0), samples.key(len(samples) - 1)
-            home = downloads_folder() if samples.is_remote else cache_dir("indexes")
-            name = digest(_VERSION, str(samples.path), samples.x, len(samples), *ends)
-            return cls(home / name, str(samples.path))
+            home = downloads_folder() if is_remote else cache_dir("indexes")
+            return cls(home / digest(_VERSION, name, *identity), name)
         return None
 
     def open_for(self, thread: np.ndarray) -> None:
@@ -74,43 +78,3 @@ class JpegIndex:
             note |= {"stamp": stamp, "build_s": time.perf_counter() - began}
             write_note(self._folder, note)
         return {"index_s": note["build_s"], "index_bytes": size} if (size := self.disk_bytes) else {}
-
-
-class IndexByContent(JpegIndex):
-    """An index of JPEGs that have no number, such as those that a user's own code opens.
-
-    A third file, `tags`, is a hash table whose places are the slots. It has tiers of growing size, and a
-    JPEG takes the first that has room in its bucket. So a few photos make only small files.
-    """
-
-    def __init__(self, folder: Path, source: str) -> None:
-        super().__init__(folder, source)
-        self._tags = os.open(self._folder / "tags", os.O_RDWR | os.O_CREAT, 0o666)
-        weakref.finalize(self, os.close, self._tags)
-
-    @classmethod
-    def named(cls, name: str, *identity: object) -> "IndexByContent | None":
-        """Returns the index with this name and identity, or None for a cache that cannot be written to."""
-        if os.name != "posix":
-            return None
-        with suppress(BenchlibError, OSError):
-            return cls(cache_dir("indexes") / digest(_VERSION, name, *identity), name)
-        return None
-
-    def slot_of(self, jpeg: bytes) -> int | None:
-        """Returns the JPEG's slot, or None if there is no room for it."""
-        middle = len(jpeg) // 2
-        checksum = zlib.crc32(jpeg[middle : middle + _TAGGED_BYTES])
-        tag, first_bucket = len(jpeg) << 32 | checksum, 0
-        with suppress(OSError):
-            for buckets in _TIERS:
-                first = _BUCKET * (first_bucket + checksum % buckets)
-                tags = _TAGS.unpack(os.pread(self._tags, _TAGS.size, 8 * first).ljust(_TAGS.size, b"\0"))
-                if tag in tags:
-                    return first + tags.index(tag)
-                if 0 in tags:
-                    slot = first + tags.index(0)
-                    os.pwrite(self._tags, tag.to_bytes(8, "little"), 8 * slot)
-                    return slot
-                first_bucket += buckets
-        return None

@@ -8,7 +8,7 @@ import numpy as np
 from benchlib.data.extents import ENCODED
 from benchlib.native.caller import Caller, caller
 from benchlib.native.jobs import shared_fields
-from benchlib.native.jpeg_index import IndexByContent
+from benchlib.native.jpeg_index import JpegIndex
 from benchlib.native.kernels import layout
 
 UPRIGHT, _FIRST_SIDEWAYS = 1, 5  # by EXIF's numbers
@@ -40,11 +40,11 @@ class Photo(NamedTuple):
     width: int
     channels: int
     exif_orientation: int  # below 1 where libraries may read the tag differently
-    jpeg_index: IndexByContent | None
+    jpeg_index: JpegIndex | None
     orientation: int = UPRIGHT  # how it is to be turned
 
     @classmethod
-    def checked(cls, data: bytes, index: IndexByContent | None) -> "Photo | None":
+    def checked(cls, data: bytes, index: JpegIndex | None) -> "Photo | None":
         """Returns the photo in a file's bytes, or None for a small, damaged or other kind of file."""
         if len(data) < _LEAST_BYTES or not data.startswith(b"\xff\xd8\xff"):
             return None
@@ -74,10 +74,7 @@ class Photo(NamedTuple):
         """Runs the caller's job on this photo, and returns the outcome."""
         kernel.job["orientation"] = self.orientation
         place = layout.IN_MEMORY, self.address, len(self.data), ENCODED, 0, 0
-        slot = self.jpeg_index.slot_of(self.data) if self.jpeg_index else None
-        if slot is None:
-            return kernel.call(place, dest, draws)
-        return kernel.call(place, dest, draws, self.jpeg_index, slot)
+        return kernel.call(place, dest, draws, self.jpeg_index)
 
     def crop(self, box: Box) -> np.ndarray | None:
         """Returns libjpeg's RGB pixels of a box, or None where the data is damaged.

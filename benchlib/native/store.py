@@ -1,26 +1,25 @@
 """Tells the kernel where each sample is, from a source's extents."""
 
 import os
+import zlib
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from benchlib.data.extents import ENCODED, Extents, coding_of
+from benchlib.data.image_files import ImageFiles
 from benchlib.data.samples import Samples
 from benchlib.native.jpeg_index import JpegIndex
 from benchlib.native.kernels.layout import (
     AT,
-    CODING,
     FILTERED,
-    HEIGHT,
     IN_FILE,
     IN_MEMORY,
     MEDIUM,
     NAMED,
     PLACE_COLUMNS,
     SIZE,
-    WIDTH,
     WITHIN,
 )
 
@@ -36,8 +35,13 @@ def _places(count: int, *columns: Any) -> np.ndarray:
     return places
 
 
+def _of_each(column: Any, indices: Any) -> Any:
+    """Returns a column of `Extents` at those indices. It may be one number for all samples."""
+    return column[indices] if isinstance(column, np.ndarray) else column
+
+
 def in_memory(rows: np.ndarray, positions: np.ndarray, planar: bool = False) -> np.ndarray:
-    """Of some of `rows`: arrays of encoded bytes, or contiguous pixels as `coding_of` takes them."""
+    """Returns the places of some `rows`: arrays of encoded bytes, or pixels as `coding_of` takes them."""
     if rows.dtype == object:
         chosen = rows[positions]
         return _places(
@@ -48,42 +52,57 @@ def in_memory(rows: np.ndarray, positions: np.ndarray, planar: bool = False) -> 
 
 
 def filtered_rows(rows: np.ndarray, pixel_bytes: int) -> np.ndarray:
-    """The place of one PNG."""
+    """Returns the place of one PNG's filtered rows."""
     shape = len(rows), (rows.shape[1] - 1) // pixel_bytes
     return _places(1, IN_MEMORY, rows.ctypes.data, rows.size, FILTERED + pixel_bytes - 1, *shape)
 
 
 class Store:
-    """Any thread may call `places`."""
+    """Tells the kernel where a source's samples lie. Any thread may ask."""
 
     def __init__(self, samples: Samples, keeps_index: bool = False) -> None:
         # Without extents every sample is empty, so the kernel leaves it to `Samples.image`.
-        nothing = Extents(np.zeros(len(samples), np.int64), 0, memory=np.empty(0))
+        nothing = Extents(np.broadcast_to(0, len(samples)), 0, memory=np.empty(0))
         self.samples, self.extents = samples, samples.extents() or nothing
         extents, blocks = self.extents, samples.blocks()
         self._row_shape = blocks and blocks.row_shape
         self.folder = os.path.join(os.fsencode(extents.folder), b"") if extents.folder else b""
-        self._table, self._start = None, 0 if extents.memory is None else extents.memory.ctypes.data
-        if not extents.folder:  # whose table would take more memory than its names
-            medium = IN_FILE if extents.memory is None else IN_MEMORY
-            self._table = _places(
-                len(samples), medium, extents.offsets + self._start, extents.sizes, *extents.shapes
+        self._start = 0 if extents.memory is None else extents.memory.ctypes.data
+        self._medium = IN_FILE if extents.memory is None else IN_MEMORY
+        self._is_out_of_reach = self._medium == IN_FILE and (samples.is_remote or not READS_FILES)
+        is_encoded = bool(extents.folder) or np.any(extents.shapes[0] == ENCODED)
+        self._names_remotely = isinstance(samples, ImageFiles) and samples.is_remote
+        self.index = self._index() if keeps_index and is_encoded else None
+
+    def _index(self) -> JpegIndex | None:
+        """Returns the source's JPEG index. Samples without names share one only with the very same rows."""
+        samples = self.samples
+        identity: tuple[object, ...] = (samples.x,)
+        if not (self.extents.folder or self._names_remotely):
+            identity += len(samples), samples.key(0), samples.key(len(samples) - 1)
+        return JpegIndex.named(str(samples.path), *identity, is_remote=samples.is_remote)
+
+    def index_numbers(self, indices: np.ndarray) -> np.ndarray:
+        """Returns the int64 that the JPEG index knows samples by, unless the kernel has their names."""
+        if self._names_remotely:
+            return np.array(
+                [zlib.crc32(os.fsencode(self.samples.key(i))) for i in indices.tolist()], np.int64
             )
-            if medium == IN_FILE and (samples.is_remote or not READS_FILES):
-                self._table[:, AT] = -1
-        self._direct = self._table is None or bool((self._table[:, AT] >= 0).all())
-        is_encoded = self._table is None or (self._table[:, CODING] == ENCODED).any()
-        self.index = JpegIndex.of(samples) if keeps_index and is_encoded and READS_FILES else None
+        return np.ascontiguousarray(indices, np.int64)
 
     def places(self, indices: np.ndarray, staging: Staging) -> np.ndarray:
-        if self._table is None:
-            starts, sizes = self.extents.offsets[indices], np.take(self.extents.sizes, indices)
-            within = [column[indices] for column in self.extents.within or ()]
+        """Returns where the kernel finds those samples. Those that it cannot read are read into `staging`."""
+        extents = self.extents
+        starts, sizes = extents.offsets[indices], _of_each(extents.sizes, indices)
+        if extents.folder:
+            within = [column[indices] for column in extents.within or ()]
             return _places(
                 len(indices), WITHIN if within else NAMED, self._start + starts, sizes, ENCODED, *within
             )
-        places = self._table.take(indices, axis=0)
-        if self._direct or not len(elsewhere := np.flatnonzero(places[:, AT] < 0)):
+        shapes = (_of_each(column, indices) for column in extents.shapes)
+        places = _places(len(indices), self._medium, self._start + starts, sizes, *shapes)
+        elsewhere = np.arange(len(indices)) if self._is_out_of_reach else np.flatnonzero(starts < 0)
+        if not len(elsewhere):
             return places
         fetched = indices[elsewhere].tolist()
         if self._row_shape and self.extents.read_rows:
@@ -105,9 +124,9 @@ class Store:
         return self.samples.image(index).convert("RGB").tobytes() if data is None else data
 
     def shape_of(self, index: int) -> tuple[int, int]:
-        if self._table is None or self._table[index, CODING] == ENCODED:
-            return self.samples.image(index).size[::-1]
-        return int(self._table[index, HEIGHT]), int(self._table[index, WIDTH])
+        """Returns a sample's height and width."""
+        coding, height, width = (int(_of_each(column, index)) for column in self.extents.shapes)
+        return self.samples.image(index).size[::-1] if coding == ENCODED else (height, width)
 
     def close(self) -> None:
         self.extents.close()

@@ -66,7 +66,7 @@ class Worker:
         return self._staged[:size].reshape(count, *shape)
 
     def _call(self, job: np.ndarray, part: Part, places: np.ndarray, outcomes: np.ndarray) -> int:
-        indices, draws = (np.ascontiguousarray(numbers, np.int64) for numbers in (part.indices, part.draws))
+        indices, draws = self._store.index_numbers(part.indices), np.ascontiguousarray(part.draws, np.int64)
         outs = np.array([out.ctypes.data for out in part.outs])
         *samples, own, dests, at_outcomes = (
             a.ctypes.data for a in (job, places, indices, draws, self._own, outs, outcomes)

@@ -22,7 +22,7 @@ from benchlib import Recipe
 from benchlib.base.cache import cache_dir
 from benchlib.data.decoding.decode import from_array, to_array
 from benchlib.native.kernels import layout
-from benchlib.native.kernels.jpeg.index import _checksum
+from benchlib.native.kernels.jpeg.slots import checksum as checksum_at
 from benchlib.results.summary import conclusion
 from tests.backends.kernel_calls import made
 from tests.support import all_images, encoded, put, real_data
@@ -143,18 +143,19 @@ def test_a_mutated_file_never_crashes_and_the_index_changes_no_pixel(index):
 
 @numba.njit
 def checksum(file, body):
-    of_file = _checksum(np.uint64(0), np.int64(file.ctypes.data), len(file))
-    return _checksum(of_file, np.int64(body.ctypes.data), len(body))
+    of_file = checksum_at(np.uint64(0), np.int64(file.ctypes.data), len(file))
+    return checksum_at(of_file, np.int64(body.ctypes.data), len(body))
 
 
 def test_a_mutated_index_changes_no_pixel_and_a_forged_one_never_crashes(index):
     (thread, slots, records), rng, forged = index, np.random.default_rng(0), 0
     data = encoded(scene(200, 260), quality=95, restart_marker_blocks=50)
     records.write_bytes(b"")
+    slots.write_bytes(b"")
     expected = made(data, CROP, True, thread=thread)
     slot, record = slots.read_bytes(), records.read_bytes()
     for number in range(MUTATIONS // 2):
-        slots.write_bytes(mutated(slot, rng, 16) if number % 5 == 0 else slot)
+        slots.write_bytes(slot[:-16] + mutated(slot[-16:], rng, 16) if number % 5 == 0 else slot)
         records.write_bytes(mutated(record, rng, len(record)))
         assert torch.equal(made(data, CROP, True, thread=thread), expected)
 
@@ -200,6 +201,14 @@ def test_the_first_epoch_builds_an_index_that_others_share_and_that_can_be_clear
     assert {file: file.read_bytes() for file in photos.rglob("*.*")} == before
     assert benchlib.clear_cache(photos) >= size
     assert index_bytes() == 0
+
+
+def test_a_new_file_adds_only_its_own_record(photos):
+    epoch(photos)
+    size, count = index_bytes(), len(list(photos.rglob("*.jpg")))
+    shutil.copy(photos / "0" / "0.jpg", photos / "0" / "!first.jpg")
+    assert torch.equal(epoch(photos), epoch(photos, jpeg_index=False))
+    assert size < index_bytes() < size + 2 * size / count
 
 
 def test_the_index_never_serves_a_file_that_has_changed(photos):

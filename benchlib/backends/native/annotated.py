@@ -24,15 +24,15 @@ from benchlib.loading.annotated.reader import Example, Stored
 from benchlib.loading.description import StepList
 from benchlib.loading.settings import Settings
 from benchlib.loading.setup import Setup
-from benchlib.native.jpeg_index import IndexByContent
+from benchlib.native.jpeg_index import JpegIndex
 from benchlib.native.photo import UPRIGHT, Box, Photo
 from benchlib.order.shuffle import sample_seeds
 
 _INDEXED_PER_TASK = 256
 
 
-def _index_of(samples: Samples) -> IndexByContent | None:
-    return IndexByContent.named(str(samples.path), len(samples))
+def _index_of(samples: Samples) -> JpegIndex | None:
+    return JpegIndex.named(str(samples.path))
 
 
 def _add_to_index(samples: Samples, indices: range) -> None:

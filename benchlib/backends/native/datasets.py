@@ -16,7 +16,7 @@ from benchlib.loading.description import OWN_CODE, StepList
 from benchlib.loading.setup import Setup
 from benchlib.loading.workers.datasets import DatasetLoader, Fetch, StreamLoader
 from benchlib.loading.workers.loader import InProcesses
-from benchlib.native.jpeg_index import IndexByContent
+from benchlib.native.jpeg_index import JpegIndex
 from benchlib.native.kernels.library import compiled_fill
 from benchlib.order.sequences import Counting, Indices
 
@@ -26,13 +26,13 @@ _SAMPLES_DESCRIBED = 8
 class CompiledFetch(Fetch):
     """Makes a Dataset's batches in a worker process, whose libraries it changes on first use."""
 
-    def __init__(self, plain: Fetch, index_name: tuple[Any, ...] | None) -> None:
+    def __init__(self, plain: Fetch, index_name: str | None) -> None:
         super().__init__(plain.dataset, plain.collate, plain.is_unbatched)
         self._index_name = index_name
 
     @cached_property
     def _context(self) -> WorkerContext:
-        return WorkerContext(IndexByContent.named(*self._index_name) if self._index_name else None)
+        return WorkerContext(JpegIndex.named(self._index_name) if self._index_name else None)
 
     @cached_property
     def _interception(self) -> Interception:
@@ -88,7 +88,7 @@ class CompiledDatasetLoader(DatasetLoader):
         # A stream may never come back to a photo, and so would fill an index for nothing.
         samples, settings = setup.samples, setup.settings
         is_indexed = options.jpeg_index and not self.is_stream
-        self._index_name = (str(samples.path), len(samples)) if is_indexed else None
+        self._index_name = str(samples.path) if is_indexed else None
         super().__init__(setup, options, options.collate_fn)
         if settings.workers:
             compiled_fill()  # once, and not in each worker

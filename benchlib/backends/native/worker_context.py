@@ -15,13 +15,13 @@ from benchlib.base.randomness import scrambled
 from benchlib.base.system import swapped
 from benchlib.compiled.context import Context
 from benchlib.loading.transfer import each_array
-from benchlib.native.jpeg_index import IndexByContent
+from benchlib.native.jpeg_index import JpegIndex
 
 
 class WorkerContext(Context):
     """Call `start_batch`, make the samples, collate within `stacking`, drop them, and call `finished`."""
 
-    def __init__(self, jpeg_index: IndexByContent | None) -> None:
+    def __init__(self, jpeg_index: JpegIndex | None) -> None:
         super().__init__(jpeg_index)
         self._shared, self._thread = SharedBatches(), threading.get_ident()
         self._knows_samples = False

@@ -6,9 +6,12 @@ there is room, and otherwise returns the address up to which it needs it.
 
 from typing import Any
 
+import numpy as np
+
 from benchlib.data.extents import ENCODED, GRAY, PLANAR, RGB
 from benchlib.native.kernels import png, views
 from benchlib.native.kernels.jpeg import photo
+from benchlib.native.kernels.jpeg.slots import checksum
 from benchlib.native.kernels.layout import (
     AT,
     CODING,
@@ -23,12 +26,13 @@ from benchlib.native.kernels.layout import (
     PLACE_COLUMNS,
     READING,
     SIZE,
+    START,
     UNUSUAL,
     WIDTH,
 )
 from benchlib.native.kernels.pixels import Picture, aligned, interleave
 from benchlib.native.kernels.reading import read_ahead, read_exactly, read_named
-from benchlib.native.kernels.simd import copy, fence, job_at, kernel, longs_at
+from benchlib.native.kernels.simd import copy, fence, int64, job_at, kernel, longs_at
 from benchlib.native.kernels.views import Task
 
 _LARGEST_FILE = 1 << 28  # a larger one is left to Pillow, which looks at its header first
@@ -101,7 +105,10 @@ def fill(
         read_ahead(job, longs_at(places + 8 * PLACE_COLUMNS * slot), scratch)
     for slot in range(count):
         place = longs_at(places + 8 * PLACE_COLUMNS * slot)
-        task = Task(jobs, longs_at(samples)[slot], longs_at(draws)[slot], dests, slot)
+        sample = longs_at(samples)[slot]
+        if place[MEDIUM] >= NAMED:  # by its name, which stays when other files come or go
+            sample = int64(checksum(np.uint64(place[START]), place[AT], place[SIZE]) >> np.uint64(1))
+        task = Task(jobs, sample, longs_at(draws)[slot], dests, slot)
         if place[CODING] == ENCODED:
             outcome = _from_encoded(task, longs_at(thread), place, scratch, end)
         elif place[CODING] >= FILTERED:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from benchlib.native.kernels.jpeg.huffman import FAILED
-from benchlib.native.kernels.jpeg.index import Index, cursor_before
+from benchlib.native.kernels.jpeg.index import Index, cursor_before, noting_to
 from benchlib.native.kernels.jpeg.markers import STEPS, Header
 from benchlib.native.kernels.jpeg.planes import scale_down, widen
 from benchlib.native.kernels.jpeg.scan import Scan, read_to, skip_to, unit_bytes
@@ -54,8 +54,8 @@ def _to_levels(scan: Scan, component: int, blocks: int, shape: Any, dest: int) -
 
 
 @kernel
-def _fill_planes(header: Header, scan: Scan, index: Index, units: Any, factor: int, planes: int) -> bool:
-    """At full size, colours keep their own size. Scaled down, all planes have one size."""
+def _fill_planes(header: Header, scan: Scan, index: Index, units: Any, factor: int, planes: int) -> Any:
+    """Decodes the units, and returns the cursor after them. Only at full size do colours keep their own."""
     (first_row, column, rows, count), (_, columns, plane, strip_bytes) = units, _sizes(header, units, factor)
     strip = planes + 3 * plane
     sums, blocks = strip + strip_bytes, strip + 2 * strip_bytes
@@ -64,11 +64,15 @@ def _fill_planes(header: Header, scan: Scan, index: Index, units: Any, factor: i
     cursor = cursor_before(index, int64(0))
     for row in range(rows):
         start = (first_row + row) * scan.columns + column
-        nearest = cursor_before(index, start)
-        cursor = skip_to(scan, nearest if nearest[0] > cursor[0] else cursor, start)
-        cursor = read_to(scan, cursor, start + count, blocks) if cursor[1] != FAILED else cursor
+        if index.is_new:
+            cursor = noting_to(scan, index, cursor, start, int64(0))
+            cursor = noting_to(scan, index, cursor, start + count, blocks)
+        else:
+            nearest = cursor_before(index, start)
+            cursor = skip_to(scan, nearest if nearest[0] > cursor[0] else cursor, start)
+            cursor = read_to(scan, cursor, start + count, blocks) if cursor[1] != FAILED else cursor
         if cursor[1] == FAILED:
-            return False
+            return cursor
         for component in range(scan.components):
             down, across = (1, 1) if component else (header.down, header.across)
             dest, step = planes + component * plane, 8 * across * count
@@ -78,7 +82,7 @@ def _fill_planes(header: Header, scan: Scan, index: Index, units: Any, factor: i
             for y in range(8 * down // tall if factor > 1 else 0):
                 out = dest + (row * 8 * down // tall + y) * columns
                 scale_down(strip + y * tall * step, step, tall, wide, columns, sums, out)
-    return True
+    return cursor
 
 
 @inlined
@@ -94,10 +98,8 @@ def _colour_row(header: Header, units: Any, plane: int, y: int, sums: int, dest:
 
 
 @kernel
-def decode(
-    header: Header, scan: Scan, index: Index, box: Any, factor: int, dest: int
-) -> tuple[bool, Picture]:
-    """`box` counts in the picture that is `factor` times smaller. It fails where the data is damaged."""
+def decode(header: Header, scan: Scan, index: Index, box: Any, factor: int, dest: int) -> tuple[Any, Picture]:
+    """Returns the cursor after the box, and its pixels. `box` counts in a picture `factor` times smaller."""
     (top, left, bottom, right), units = box, _units_of(header, box, factor)
     (_, columns, plane, strip_bytes), planes = (
         _sizes(header, units, factor),
@@ -105,8 +107,9 @@ def decode(
     )
     first_y, first_x = units[0] * 8 * header.down // factor, units[1] * 8 * header.across // factor
     picture = Picture(dest - 3 * (top * columns + left), 3 * columns)
-    if not _fill_planes(header, scan, index, units, factor, planes):
-        return False, picture
+    cursor = _fill_planes(header, scan, index, units, factor, planes)
+    if cursor[1] == FAILED:
+        return cursor, picture
     spare, skipped, step = planes + 3 * plane, left - first_x, strip_bytes + _SLACK
     for y in range(top, bottom):
         luma, out = planes + (y - first_y) * columns, dest + 3 * columns * (y - top)
@@ -119,4 +122,4 @@ def decode(
             red = _colour_row(header, units, planes + 2 * plane, y, spare, spare + 2 * step)
         for x in range(skipped, skipped + right - left, CONVERTED_PIXELS):
             to_rgb(luma + x, blue + x, red + x, out + 3 * (x - skipped))
-    return True, picture
+    return cursor, picture

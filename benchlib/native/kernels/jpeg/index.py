@@ -11,18 +11,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from benchlib.native.kernels.draws import mixed
+from benchlib.native.kernels.jpeg import slots
 from benchlib.native.kernels.jpeg.huffman import FAILED
-from benchlib.native.kernels.jpeg.scan import Scan, prepare_to_race, race_to, skip_to
+from benchlib.native.kernels.jpeg.scan import Scan, prepare_to_race, race_to, read_to, skip_to, unit_bytes
+from benchlib.native.kernels.jpeg.slots import checksum
 from benchlib.native.kernels.layout import (
+    BY_CONTENT,
     INDEXING,
     RECORDS_FILE,
-    SLOT_BYTES,
     SLOTS_FILE,
     TAKES_RECORDS,
 )
 from benchlib.native.kernels.reading import read_exactly
 from benchlib.native.kernels.simd import (
-    bytes_at,
     call_for_long,
     inlined,
     int64,
@@ -30,7 +31,6 @@ from benchlib.native.kernels.simd import (
     kernel,
     longs_at,
     shorts_at,
-    word_at,
 )
 
 _LEAST_SCAN_BYTES = 4096  # below that, fetching a record costs what it saves
@@ -43,14 +43,17 @@ class Index(NamedTuple):
     record: int  # its address
     apart: int  # units from one cursor to the next
     count: int  # type: ignore[assignment]
+    tag: int  # of the slot that it is to be kept under, or 0 if it need not be
+    of_file: np.uint64  # the JPEG's checksum
+    is_new: Any  # whether its cursors have yet to be found, as the scan is walked
 
 
 @kernel
 def index_for(scan: Scan, is_kept: bool, record: int) -> Index:
-    """Where it is not kept, it has only the scan's start."""
+    """Returns the layout of a scan's index. Where that is not kept, it has only the scan's start."""
     apart = max(-(-_BYTES_APART * scan.units // scan.size), scan.columns // _MOST_PER_ROW)
     apart = apart if is_kept and scan.size >= _LEAST_SCAN_BYTES else scan.units
-    return Index(record, apart, -(-scan.units // apart))
+    return Index(record, apart, -(-scan.units // apart), int64(0), np.uint64(0), np.bool_(False))
 
 
 @inlined
@@ -60,7 +63,7 @@ def record_bytes(index: Index) -> int:
 
 @inlined
 def cursor_before(index: Index, unit: int) -> Any:
-    """The last at or before it."""
+    """Returns the index's last cursor at or before that unit."""
     number, zero = unit // index.apart, int64(0)
     if number == 0:
         return zero, zero, zero, zero, zero
@@ -72,66 +75,64 @@ def cursor_before(index: Index, unit: int) -> Any:
 
 
 @inlined
-def _stirred(state: np.uint64, address: int) -> np.uint64:
-    state = (state ^ word_at(address)) * np.uint64(0x9E3779B97F4A7C15)
-    return state << np.uint64(29) | state >> np.uint64(35)
-
-
-@kernel
-def _checksum(seed: np.uint64, address: int, size: int) -> np.uint64:
-    a, b, c, d, whole = seed, mixed(seed + np.uint64(1)), np.uint64(size), np.uint64(1), size - size % 32
-    for at in range(address, address + whole, 32):
-        a, b, c, d = _stirred(a, at), _stirred(b, at + 8), _stirred(c, at + 16), _stirred(d, at + 24)
-    a = mixed(mixed(mixed(mixed(a) + b) + c) + d)
-    for at in range(whole, size):
-        a = mixed(a + np.uint64(bytes_at(address)[at]))
-    return a
-
-
-@inlined
 def _of_record(of_file: np.uint64, index: Index) -> np.int64:
-    return int64(_checksum(of_file, index.record + 8, record_bytes(index) - 8))
+    return int64(checksum(of_file, index.record + 8, record_bytes(index) - 8))
 
 
 @kernel
-def _build(scan: Scan, index: Index) -> bool:
-    cursor, races = cursor_before(index, int64(0)), scan.size >= _WORTH_A_RACE_BYTES
-    if races:
-        prepare_to_race(scan)
-    for number in range(index.count):
-        dcs = shorts_at(index.record + 8 + 4 * index.count + 6 * number)
-        ints_at(index.record + 8)[number] = cursor[1]
-        dcs[0], dcs[1], dcs[2] = np.uint16(cursor[2]), np.uint16(cursor[3]), np.uint16(cursor[4])
-        stop = min(scan.units, cursor[0] + index.apart)
-        cursor = race_to(scan, cursor, stop) if races else skip_to(scan, cursor, stop)
-        if cursor[1] == FAILED:
-            return False
-    return True
-
-
-@kernel
-def fetch_or_build(job: Any, thread: Any, sample: int, jpeg: int, scan: Scan, index: Index) -> bool:
-    """False if the scan is damaged. The `SLOT_BYTES` before the record are its to use."""
+def fetched(job: Any, thread: Any, sample: int, jpeg: int, scan: Scan, index: Index) -> Index:
+    """Returns the index with its record read, or else marked as new. It uses a bucket before the record."""
     if index.count == 1:
-        return True
-    slot, size, at_slot = index.record - SLOT_BYTES, record_bytes(index), SLOT_BYTES * sample
-    of_file = _checksum(np.uint64(0), jpeg, scan.stored_end)
+        return index
+    of_file = checksum(np.uint64(0), jpeg, scan.stored_end)
+    tag = int64(of_file if sample == BY_CONTENT else mixed(np.uint64(sample) + np.uint64(1))) | 1
+    _, offset, size = slots.look_up(job, thread[SLOTS_FILE], tag, index.record - slots.BUCKET_BYTES)
     is_kept = (
-        read_exactly(job, thread[SLOTS_FILE], at_slot, int64(SLOT_BYTES), slot)
-        and longs_at(slot)[1] == size
-        and read_exactly(job, thread[RECORDS_FILE], longs_at(slot)[0], size, index.record)
+        size == record_bytes(index)
+        and read_exactly(job, thread[RECORDS_FILE], offset, size, index.record)
         and longs_at(index.record)[0] == _of_record(of_file, index)
     )
-    if is_kept and job.stops_after != INDEXING:  # which is timed, and so does all the work
+    is_new = not is_kept or job.stops_after == INDEXING  # which is timed, and so does all the work
+    if is_new and scan.size >= _WORTH_A_RACE_BYTES:
+        prepare_to_race(scan)
+    return Index(index.record, index.apart, index.count, int64(0) if is_kept else tag, of_file, is_new)
+
+
+@kernel
+def noting_to(scan: Scan, index: Index, cursor: Any, stop: int, dest: int) -> Any:
+    """Returns the cursor at `stop`, and notes those on the way in a new index.
+
+    Unless `dest` is 0, it gets the coefficients as in `read_to`.
+    """
+    while cursor[0] < stop and cursor[1] != FAILED:
+        number, start = cursor[0] // index.apart, cursor[0]
+        if start == number * index.apart:
+            dcs = shorts_at(index.record + 8 + 4 * index.count + 6 * number)
+            ints_at(index.record + 8)[number] = cursor[1]
+            dcs[0], dcs[1], dcs[2] = np.uint16(cursor[2]), np.uint16(cursor[3]), np.uint16(cursor[4])
+        end = min(stop, (number + 1) * index.apart)
+        if dest:
+            cursor, dest = read_to(scan, cursor, end, dest), dest + (end - start) * unit_bytes(scan)
+        elif scan.size >= _WORTH_A_RACE_BYTES:
+            cursor = race_to(scan, cursor, end)
+        else:
+            cursor = skip_to(scan, cursor, end)
+    return cursor
+
+
+@kernel
+def completed(job: Any, thread: Any, scan: Scan, index: Index, cursor: Any) -> bool:
+    """Walks a new index from the cursor to the scan's end, and keeps it. Returns False for a damaged scan."""
+    if not index.is_new:
         return True
-    if not _build(scan, index):
+    if noting_to(scan, index, cursor, scan.units, int64(0))[1] == FAILED:
         return False
-    if is_kept or not thread[TAKES_RECORDS]:
+    if not (index.tag and thread[TAKES_RECORDS]):
         return True
-    longs_at(index.record)[0] = _of_record(of_file, index)
-    thread[TAKES_RECORDS] = call_for_long(job.write, (thread[RECORDS_FILE], index.record, size)) == size
+    size, file = record_bytes(index), thread[RECORDS_FILE]
+    longs_at(index.record)[0] = _of_record(index.of_file, index)
+    thread[TAKES_RECORDS] = call_for_long(job.write, (file, index.record, size)) == size
     if thread[TAKES_RECORDS]:
-        longs_at(slot)[0] = call_for_long(job.lseek, (thread[RECORDS_FILE], 0, _HERE)) - size
-        longs_at(slot)[1] = size
-        call_for_long(job.pwrite, (thread[SLOTS_FILE], slot, SLOT_BYTES, at_slot))
+        offset = call_for_long(job.lseek, (file, 0, _HERE)) - size
+        slots.enter(job, thread[SLOTS_FILE], index.tag, offset, size, index.record - slots.BUCKET_BYTES)
     return True

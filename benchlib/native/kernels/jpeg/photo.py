@@ -5,17 +5,18 @@ from typing import Any
 from benchlib.native.kernels import views
 from benchlib.native.kernels.draws import axes_of
 from benchlib.native.kernels.jpeg import baseline, turbo
-from benchlib.native.kernels.jpeg.index import fetch_or_build, index_for, record_bytes
+from benchlib.native.kernels.jpeg.huffman import FAILED
+from benchlib.native.kernels.jpeg.index import completed, cursor_before, fetched, index_for, record_bytes
 from benchlib.native.kernels.jpeg.markers import ADDRESSES_BYTES, Header, read_header
 from benchlib.native.kernels.jpeg.orientation import UNSURE, as_stored, moves_of, upright
 from benchlib.native.kernels.jpeg.scan import open_scan, scan_bytes
+from benchlib.native.kernels.jpeg.slots import BUCKET_BYTES
 from benchlib.native.kernels.layout import (
     BY_TURBO,
     CHECKING,
     DONE,
     INDEXING,
     NEAREST,
-    SLOT_BYTES,
     SLOTS_FILE,
     UNUSUAL,
 )
@@ -68,7 +69,7 @@ def _by_itself(
     task: Task, thread: Any, header: Header, orientation: int, jpeg: int, size: int, addresses: int, end: int
 ) -> int:
     job, free = job_at(task.jobs), addresses + aligned(ADDRESSES_BYTES)
-    record = free + scan_bytes(header, size) + SLOT_BYTES
+    record = free + scan_bytes(header, size) + BUCKET_BYTES
     if record > end:
         return record
     scan = open_scan(header, jpeg, size, addresses, free)
@@ -91,12 +92,13 @@ def _by_itself(
     kept, used = baseline.decode_bytes(header, box, sides.factor)
     if pixels + used > end:
         return pixels + used
-    if not fetch_or_build(job, thread, task.sample, jpeg, scan, index):
-        return UNUSUAL
+    index = fetched(job, thread, task.sample, jpeg, scan, index)
     if job.stops_after == INDEXING:
-        return DONE
-    sound, picture = baseline.decode(header, scan, index, box, sides.factor, pixels)
-    return _draw(task, orientation, sides, picture, pixels + kept, end) if sound else UNUSUAL
+        return DONE if completed(job, thread, scan, index, cursor_before(index, int64(0))) else UNUSUAL
+    cursor, picture = baseline.decode(header, scan, index, box, sides.factor, pixels)
+    if cursor[1] == FAILED or not completed(job, thread, scan, index, cursor):
+        return UNUSUAL
+    return _draw(task, orientation, sides, picture, pixels + kept, end)
 
 
 @kernel
