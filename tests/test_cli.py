@@ -71,8 +71,8 @@ def test_every_link_in_the_copied_notebooks_and_manual_leads_somewhere(tmp_path)
 @pytest.mark.parametrize(
     ("command", "flag"),
     [
-        ("bench", r"--sample +Of a larger.*\(default: 2048\)"),
-        ("diagnose", r"--batch-size +Images in a batch. \(default: 64\)"),
+        ("bench", r"--sample \[X\] +Of a larger[^(]*\(default:\s+2048\)"),
+        ("diagnose", r"--batch-size \[X\] +Images in a batch. \(default: 64\)"),
         ("recommend", r"--epochs .*\(default: 90\)"),
         ("convert", r"--shuffle .*\(default: false\)"),
         ("split", r"--test-fraction .*\(default: 0.2\)"),

@@ -1,62 +1,84 @@
-"""A function's arguments as flags: reading them, and listing them for `--help`."""
+"""A command whose flags are the arguments of a public function."""
 
+import argparse
 import inspect
-import shutil
-import textwrap
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import benchlib
 from benchlib.base.errors import BenchlibError, check_names
-from benchlib.base.signatures import defaults, explanations
+from benchlib.base.signatures import defaults, explanations, keywords
 from benchlib.base.typed_values import argument_of
 
-# What cannot be typed, and what a command takes by its place.
-_NO_FLAGS = (
-    "transform", "target_transform", "batch_transform", "sampler", "source", "dest", "path", "out_dir", "old",
-    "new",
-)  # fmt: skip
-_INDENT = 24
+_CANNOT_BE_TYPED = (
+    "transform",
+    "target_transform",
+    "batch_transform",
+    "sampler",
+    "batch_sampler",
+    "generator",
+)
+_OF_A_FLAG = "option:"  # starts the name under which argparse keeps it
 
 
-def options_in(flags: Sequence[str], function: Callable[..., Any] | None) -> dict[str, Any]:
-    """`--batch-size 32`, `--workers=1,2`, and `--overwrite` for true."""
-    texts: dict[str, Any] = {}
-    name = None
-    for word in flags:
-        if word.startswith("--"):
-            flag, equals, value = word[2:].partition("=")
-            texts[name := flag.replace("-", "_")] = value if equals else True
-        elif name is not None and texts[name] is True:
-            texts[name] = word
-        else:
+class Command(argparse.ArgumentParser):
+    """Looks up its function's flags only once it is chosen, since that may import PyTorch."""
+
+    function = ""  # its name in `benchlib`
+    own_defaults: Mapping[str, Any] = {}
+
+    def _add_flag(self, name: str, text: str, default: Any = None) -> None:
+        if default not in (None, ()) and "default" not in text:
+            text += f" (default: {str(default).lower() if isinstance(default, bool) else default})"
+        how: dict[str, Any] = {
+            "nargs": "?",
+            "const": True,
+            "default": argparse.SUPPRESS,
+            "dest": _OF_A_FLAG + name,
+        }
+        flag = f"--{name.replace('_', '-')}"
+        self.add_argument(flag, metavar="X", help=text.replace("`", "").replace("%", "%%"), **how)
+        if "_" in name:
+            self.add_argument(f"--{name}", help=argparse.SUPPRESS, **how)
+
+    def _flags(self) -> list[str]:
+        return [action.dest.removeprefix(_OF_A_FLAG) for action in self._actions]
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        if not self.function:
+            return super().parse_known_args(args, namespace)
+        function = getattr(benchlib, self.function)
+        usual = defaults(function) | dict(self.own_defaults)
+        by_place = inspect.signature(function).parameters.keys() - keywords(function)
+        for name, text in explanations(function).items():
+            if name not in (*by_place, *_CANNOT_BE_TYPED):
+                self._add_flag(name, text, usual.get(name))
+        if "plugin" in self._flags():  # whose backends have options of their own
+            from benchlib.loading.planning import option_names
+            from benchlib.loading.registry import import_plugins
+
+            import_plugins(super().parse_known_args(args)[0].plugin)
+            for name in option_names():
+                if name not in self._flags():
+                    self._add_flag(name, argparse.SUPPRESS)
+        found, unknown = super().parse_known_args(args, namespace)
+        self._refuse(unknown)
+        return found, []
+
+    def _refuse(self, words: Sequence[str]) -> None:
+        names = [word[2:].partition("=")[0].replace("-", "_") for word in words if word.startswith("--")]
+        check_names("option", names, list(dict.fromkeys(self._flags())))
+        if words:
             raise BenchlibError(
-                f"Cannot place {word!r}. Give options as --name value, and lists with commas."
+                f"Cannot place {words[0]!r}. Give options as --name value, and lists with commas."
             )
-    parameters = inspect.signature(function).parameters.values() if function else []
-    if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
-        check_names("option", texts, [p.name for p in parameters if p.kind is p.KEYWORD_ONLY])
+
+
+def options_in(args: argparse.Namespace) -> dict[str, Any]:
+    """Returns the flags that were given, as the arguments of the command's function."""
+    texts = {
+        name.removeprefix(_OF_A_FLAG): text
+        for name, text in vars(args).items()
+        if name.startswith(_OF_A_FLAG)
+    }
     return {name: argument_of(name, text) for name, text in texts.items()}
-
-
-def listing(function: Callable[..., Any], own_defaults: Mapping[str, Any]) -> str:
-    """Each flag with its meaning, and its default where its text does not say that."""
-    usual, width = defaults(function) | dict(own_defaults), min(shutil.get_terminal_size().columns, 120) - 2
-    lines = ["flags (a list is written 1,2):"]
-    for name, text in explanations(function).items():
-        if name not in _NO_FLAGS:
-            value = usual.get(name)
-            default = (
-                ""
-                if value in (None, ()) or "default" in text
-                else f" (default: {str(value).lower() if isinstance(value, bool) else value})"
-            )
-            flag = f"  --{name.replace('_', '-')} ".ljust(_INDENT)
-            lines.append(
-                textwrap.fill(
-                    text.replace("`", "") + default,
-                    width,
-                    initial_indent=flag,
-                    subsequent_indent=" " * _INDENT,
-                )
-            )
-    return "\n".join(lines)

@@ -9,32 +9,18 @@ from typing import Any
 
 import benchlib
 from benchlib.base.errors import BenchlibError, printable
-from benchlib.cli.flags import listing, options_in
+from benchlib.cli.flags import Command, options_in
 from benchlib.cli.notebook_files import copy_notebooks
 
 _OF_BENCH = {"baseline": True, "sample": 2048}
 
 
-class _Parser(argparse.ArgumentParser):
-    """Looks up its function's flags only for `--help`, since that may import PyTorch."""
-
-    function, example = "", ""
-
-    def format_help(self) -> str:
-        own = _OF_BENCH if self.function == "run" else {}
-        flags = [listing(getattr(benchlib, self.function), own)] if self.function else []
-        example = [f"example:\n  {self.prog} {self.example}".rstrip()] * (" " in self.prog)
-        return "\n\n".join([super().format_help().rstrip(), *flags, *example]) + "\n"
-
-
-def _bench(args: argparse.Namespace, flags: Sequence[str]) -> int:
+def _bench(args: argparse.Namespace) -> int:
     from benchlib.bench.runner import check_something_ran
     from benchlib.loading.ranks import rank_and_world_size, under_torchrun
-    from benchlib.loading.registry import import_plugins
     from benchlib.results import summary
 
-    import_plugins(args.plugin)
-    options = {"source": args.source, **_OF_BENCH, **options_in(flags, benchlib.run)}
+    options = {"source": args.source, **_OF_BENCH, **options_in(args)}
     table = benchlib.run(**{"ranks": "torchrun" if under_torchrun() else 1, **options})
     check_something_ran(table, {"backend": "usual", **options})
     if rank_and_world_size()[0] == 0:
@@ -44,21 +30,17 @@ def _bench(args: argparse.Namespace, flags: Sequence[str]) -> int:
     return int((table["status"] == "failed").any())
 
 
-def _diagnose(args: argparse.Namespace, flags: Sequence[str]) -> int:
-    from benchlib.loading.registry import import_plugins
+def _diagnose(args: argparse.Namespace) -> int:
 
-    import_plugins(args.plugin)
-    found = benchlib.diagnose(args.source, **options_in(flags, benchlib.diagnose))
+    found = benchlib.diagnose(args.source, **options_in(args))
     print(found.readable().to_string(index=False), "", printable(found), sep="\n")
     return 0
 
 
-def _recommend(args: argparse.Namespace, flags: Sequence[str]) -> int:
-    from benchlib.loading.registry import import_plugins
+def _recommend(args: argparse.Namespace) -> int:
 
-    import_plugins(args.plugin)
     with warnings.catch_warnings(record=True) as raised:
-        advice = benchlib.recommend(args.source, **options_in(flags, benchlib.recommend))
+        advice = benchlib.recommend(args.source, **options_in(args))
     for warning in raised:
         if str(warning.message) not in advice.warnings:  # which it prints itself
             print(f"benchlib: {printable(warning.message)}", file=sys.stderr)
@@ -66,30 +48,28 @@ def _recommend(args: argparse.Namespace, flags: Sequence[str]) -> int:
     return 0
 
 
-def _convert(args: argparse.Namespace, flags: Sequence[str]) -> int:
-    print(printable(benchlib.convert(args.source, args.dest, **options_in(flags, benchlib.convert))))
+def _convert(args: argparse.Namespace) -> int:
+    print(printable(benchlib.convert(args.source, args.dest, **options_in(args))))
     return 0
 
 
-def _split(args: argparse.Namespace, flags: Sequence[str]) -> int:
+def _split(args: argparse.Namespace) -> int:
     print(
-        *map(
-            printable, benchlib.split_hdf5(args.file, args.folder, **options_in(flags, benchlib.split_hdf5))
-        ),
+        *map(printable, benchlib.split_hdf5(args.file, args.folder, **options_in(args))),
         sep="\n",
     )
     return 0
 
 
-def _inspect(args: argparse.Namespace, flags: Sequence[str]) -> int:
-    print(benchlib.inspect(args.file, **options_in(flags, benchlib.inspect)))
+def _inspect(args: argparse.Namespace) -> int:
+    print(benchlib.inspect(args.file, **options_in(args)))
     return 0
 
 
-def _compare(args: argparse.Namespace, flags: Sequence[str]) -> int:
+def _compare(args: argparse.Namespace) -> int:
     from benchlib.results import changes
 
-    options = options_in(flags, benchlib.compare)
+    options = options_in(args)
     table = benchlib.compare(args.old, args.new, **options)
     print(changes.readable(table).to_string(index=False), "", *changes.conclusion(table), sep="\n")
     for dest in args.export:
@@ -102,32 +82,39 @@ def _compare(args: argparse.Namespace, flags: Sequence[str]) -> int:
     return 0
 
 
-def _doctor(args: argparse.Namespace, flags: Sequence[str]) -> int:
+def _doctor(args: argparse.Namespace) -> int:
     from benchlib.cli.doctor import findings
 
-    options_in(flags, None)
     for well, what, details in findings():
         print(f"{'ok' if well else '--'}  {what:<17} {details}", flush=True)
     return 0
 
 
-def _notebooks(args: argparse.Namespace, flags: Sequence[str]) -> int:
-    options_in(flags, None)
+def _notebooks(args: argparse.Namespace) -> int:
     print(*map(printable, copy_notebooks(Path(args.folder).expanduser(), args.overwrite)), sep="\n")
     return 0
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = _Parser("benchlib", description="Compare PyTorch data loaders on your own data.")
+    parser = argparse.ArgumentParser("benchlib", description="Compare PyTorch data loaders on your own data.")
     parser.add_argument("--version", action="version", version=benchlib.__version__)
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND", parser_class=Command)
 
     def command(work: Callable[..., int], function: str, text: str, example: str, **positional: str) -> Any:
-        one = commands.add_parser(work.__name__[1:], help=text, description=text, allow_abbrev=False)
-        one.function, one.example = function, example
+        name = work.__name__[1:]
+        one = commands.add_parser(
+            name,
+            help=text,
+            description=f"{text}. A list is written 1,2.",
+            epilog=f"example:\n  benchlib {name} {example}",
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        )
+        one.usage = " ".join(["%(prog)s", *map(str.upper, positional), "[FLAGS]"])
+        one.function, one.own_defaults = function, _OF_BENCH if function == "run" else {}
         one.set_defaults(work=work)
-        for name, meaning in positional.items():
-            one.add_argument(name, help=meaning)
+        for place, meaning in positional.items():
+            one.add_argument(place, help=meaning)
         return one
 
     data, run = (
@@ -149,7 +136,8 @@ def _parser() -> argparse.ArgumentParser:
         ),
     ):
         one.usage = "%(prog)s [SOURCE] [FLAGS]"
-        one.add_argument("--source", default="demo", help=f"{data}; also as the first word (default: demo)")
+        one.add_argument("source", nargs="?", default=argparse.SUPPRESS, help=f"{data} (default: demo)")
+        one.add_argument("--source", default="demo", help="the same")
         one.add_argument("--plugin", action="append", default=[], help="a module that registers a backend")
     text = "write a dataset as HDF5, beton, tar or Parquet"
     command(
@@ -179,12 +167,9 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Exits with 1 for a failed case or a regression, and with 2 for bad input."""
-    words = list(sys.argv[1:] if argv is None else argv)
-    if words[1:] and words[0] in ("bench", "diagnose", "recommend") and not words[1].startswith("-"):
-        words[1] = f"--source={words[1]}"  # argparse cannot tell it from the value of a flag that it lacks
-    args, flags = _parser().parse_known_args(words)
     try:
-        return args.work(args, flags)
+        args = _parser().parse_args(argv)
+        return args.work(args)
     except BenchlibError as error:
         print(f"benchlib: {error}", file=sys.stderr)
         return 2
