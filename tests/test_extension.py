@@ -7,10 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 import torch
+from torchvision.ops import box_convert
 
 import benchlib
 from benchlib import Recipe
 from benchlib.base.errors import Unavailable
+from benchlib.data.annotations.cells import OBJECTS
+from benchlib.data.annotations.kinds import ANNOTATED_KINDS, AnnotatedKind
 from benchlib.data.arrays import Arrays
 from benchlib.data.columns import Column, Columns
 from benchlib.data.decoding.decode import to_array
@@ -18,12 +21,13 @@ from benchlib.data.formats.format import Format
 from benchlib.data.formats.storage import ImageStorage
 from benchlib.data.formats.table import FORMATS
 from benchlib.data.listing import Listing
+from benchlib.loading.annotated.objects import Boxes
 from benchlib.loading.backend import Backend
 from benchlib.loading.engine import Engine
 from benchlib.loading.registry import BACKENDS
 from benchlib.transforms.geometry import Flip, Rotate
 from benchlib.transforms.steps import Step
-from tests.support import COUNT, CPU_BACKENDS, SMALL, all_images, epoch_of, require_backend, stored
+from tests.support import COUNT, CPU_BACKENDS, SMALL, all_images, epoch_of, real_data, require_backend, stored
 
 
 def list_npz(path, options):
@@ -125,3 +129,22 @@ def test_a_backend_is_declared_without_its_library():
     libraries = {"ffcv", "nvidia.dali", "numba", "llvmlite"}
     script = f"import sys, benchlib.loading.registry; print({libraries} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
+
+
+class Centres(Boxes):
+    def delivered(self, target, size):
+        boxes = super().delivered(target, size)["boxes"]
+        return (boxes[:, :2] + boxes[:, 2:]) / 2
+
+
+@pytest.mark.parametrize("backend", ["native", "pytorch"])
+def test_a_kind_of_target_is_one_class_and_one_line(monkeypatch, backend):
+    monkeypatch.setitem(ANNOTATED_KINDS, "centres", AnnotatedKind((OBJECTS,), f"{__name__}:Centres"))
+    source = real_data("coco-50") / "annotations" / "instances_train2017.json"
+    options = {"backend": backend, "recipe": "ssd", "seed": 0, "workers": 0, "batch_size": 4}
+    (_, centres), (_, objects) = (
+        next(iter(benchlib.load(source, target=kind, **options))) for kind in ("centres", "boxes")
+    )
+    assert len({len(one) for one in centres}) > 1
+    for one, other in zip(centres, objects, strict=True):
+        assert torch.allclose(one, box_convert(other["boxes"], "xyxy", "cxcywh")[:, :2])

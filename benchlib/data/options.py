@@ -7,9 +7,10 @@ from numbers import Real
 from typing import Any
 
 from benchlib.base.errors import BenchlibError, check_bool, check_choice, check_int
+from benchlib.data.annotations.kinds import ANNOTATED_KINDS
 from benchlib.data.class_names import checked_classes
 from benchlib.data.split_words import SPLITS
-from benchlib.data.targets import ANNOTATED_KINDS, KINDS
+from benchlib.data.targets import kinds_of_target
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,7 +57,7 @@ class _Reading:
         if self.split is not None:
             check_choice("split", self.split, (*SPLITS, "all"))
         check_choice("on_error", self.on_error, ("raise", "skip"))
-        check_choice("target", self.target, (None, *KINDS))
+        check_choice("target", self.target, (None, *kinds_of_target()))
         check_choice("axes", self.axes, (None, "nhwc", "nchw"))
         check_bool("allow_outside", self.allow_outside)
         if self.bits is not None:

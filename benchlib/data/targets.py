@@ -9,10 +9,13 @@ from numpy.typing import ArrayLike
 
 from benchlib.base.errors import BenchlibError, counted
 from benchlib.data.annotations.cells import Annotations, JoinedCells
+from benchlib.data.annotations.kinds import ANNOTATED_KINDS
 from benchlib.data.tag_rows import TagRows, ones_at
 
-ANNOTATED_KINDS = ("mask", "boxes", "instances", "text")
-KINDS = ("class", "multilabel", "float", *ANNOTATED_KINDS)
+
+def kinds_of_target() -> tuple[str, ...]:
+    """Returns the values of `target=`."""
+    return ("class", "multilabel", "float", *ANNOTATED_KINDS)
 
 
 def _whole_rows(values: np.ndarray) -> np.ndarray:
@@ -22,7 +25,7 @@ def _whole_rows(values: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Targets:
-    """Batches, files and checks take their type and shape from `values`, which has a row per sample."""
+    """The targets of all samples. Batches, files and checks take their type and shape from `values`."""
 
     values: np.ndarray  # or `TagRows`, which stand in for one
     classes: list[str]  # for several labels, one for each column. Floats have none
@@ -46,7 +49,7 @@ class Targets:
     @property
     def follow_geometry(self) -> bool:
         """Whether they are masks or objects, which must be cropped and flipped with their image."""
-        return self.annotated_kind not in ("", "text")
+        return bool(self.annotated_kind and ANNOTATED_KINDS[self.annotated_kind].follows_with)
 
     @property
     def stamp(self) -> bytes:

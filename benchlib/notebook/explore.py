@@ -20,7 +20,7 @@ from benchlib.bench.cases import as_list, chosen_backends
 from benchlib.bench.runner import Request
 from benchlib.bench.watcher import Progress
 from benchlib.data.formats.source import open_source
-from benchlib.data.targets import KINDS
+from benchlib.data.targets import kinds_of_target
 from benchlib.loading.registry import BACKENDS
 from benchlib.loading.settings import DTYPES
 from benchlib.notebook import code_for_fastest
@@ -63,7 +63,7 @@ def _controls(given: Mapping[str, Any]) -> dict[str, widgets.Widget]:
         "source": widgets.Text(given["source"], placeholder="a folder, a file or a dataset's name"),
         "root": widgets.Text(given.get("root", ""), placeholder="for a table's images, or a named dataset"),
         "masks": widgets.Text(given.get("masks", ""), placeholder="for segmentation: their folder or column"),
-        "target": one_of("target", ("auto", *KINDS), "auto"),
+        "target": one_of("target", ("auto", *kinds_of_target()), "auto"),
         "unlabelled": widgets.Checkbox(given.get("unlabelled", False)),
         "split": one_of("split", ("train", "val", "test", "all"), "train"),
         "on_error": one_of("on_error", ("raise", "skip"), "raise"),

@@ -20,7 +20,7 @@ from benchlib.compiled.undecoded.arrays import Region, UndecodedArray, Watcher
 from benchlib.data.decoding.decode import check_intact, to_array
 from benchlib.data.samples import Samples
 from benchlib.loading.annotated.batches import AnnotatedBatches
-from benchlib.loading.annotated.reader import Example, Stored
+from benchlib.loading.annotated.example import Example, Stored
 from benchlib.loading.description import StepList
 from benchlib.loading.settings import Settings
 from benchlib.loading.setup import Setup

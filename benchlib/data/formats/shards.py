@@ -15,6 +15,7 @@ from benchlib.base.digest import digest
 from benchlib.base.errors import BenchlibError
 from benchlib.base.parallel import ordered_map, spans
 from benchlib.base.progress import ConversionBar
+from benchlib.data.annotations.kinds import ANNOTATED_KINDS
 from benchlib.data.columns import Columns
 from benchlib.data.decoding.decode import open_image
 from benchlib.data.formats.outputs import check_whole_sets
@@ -25,7 +26,7 @@ from benchlib.data.local_files import FileVersions, open_bytes
 from benchlib.data.options import SourceOptions
 from benchlib.data.samples import Samples, file_stamp
 from benchlib.data.tables import Table
-from benchlib.data.targets import ANNOTATED_KINDS, Targets
+from benchlib.data.targets import Targets
 
 _IMAGES_PER_TASK = 32
 _LEAST_SHARDS, _SHARD_BYTES = 8, 128 << 20

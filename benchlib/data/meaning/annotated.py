@@ -21,14 +21,13 @@ from benchlib.data.annotations.cells import (
     PackedCells,
     captions_cell,
 )
+from benchlib.data.annotations.kinds import ANNOTATED_KINDS, kinds_read_from
 from benchlib.data.image_files import ImageFiles
 from benchlib.data.meaning.label_column import only_other_column, words_of
 from benchlib.data.meaning.listed import Listed
 from benchlib.data.meaning.repeated_images import check_splits_apart
-from benchlib.data.targets import ANNOTATED_KINDS, Targets
+from benchlib.data.targets import Targets
 
-_USUAL_KIND = {MASK_FILES: "mask", OBJECTS: "boxes", CAPTIONS: "text"}
-_KINDS_FROM = {MASK_FILES: ("mask",), OBJECTS: ("boxes", "instances", "mask"), CAPTIONS: ("text",)}
 _CAPTION_WORDS = {"txt", "text", "caption", "captions", "title", "sentence", "sentences", "prompt"}
 NOUNS = {MASK_FILES: "mask", OBJECTS: "annotation", CAPTIONS: "caption"}
 
@@ -41,7 +40,7 @@ def annotated_kind(one: Listed) -> str | None:
     if options.target:
         raise BenchlibError(f"{one.columns.where} has {stored.holds}, and no target={options.target!r}.")
     recorded = one.listing.samples.record.get("target") if one.listing.samples else None
-    return recorded if recorded in ANNOTATED_KINDS else _USUAL_KIND[stored.holds]
+    return recorded if recorded in ANNOTATED_KINDS else kinds_read_from(stored.holds)[0]
 
 
 def _local_files(one: Listed, wanted: str) -> ImageFiles:
@@ -144,10 +143,10 @@ def _annotations_of(one: Listed, kind: str, wanted: np.ndarray) -> tuple[Annotat
 
 
 def _check_gives(annotations: Annotations, kind: str, where: str) -> None:
-    if kind not in _KINDS_FROM[annotations.holds]:
-        choices = " or ".join(map(repr, _KINDS_FROM[annotations.holds]))
+    if kind not in kinds_read_from(annotations.holds):
+        choices = " or ".join(map(repr, kinds_read_from(annotations.holds)))
         raise BenchlibError(f"{where} has {annotations.holds}, and no target={kind!r}. Give {choices}.")
-    if annotations.holds == OBJECTS and kind != "boxes":
+    if annotations.holds == OBJECTS and kind in ("instances", "mask"):
         if not (annotations.has_outlines or (kind == "instances" and annotations.mirrored_keypoints)):
             raise BenchlibError(f"The objects in {where} have no outlines. Give target='boxes'.")
         if kind == "mask" and annotations.classes[0]:

@@ -12,12 +12,10 @@ from torchvision.transforms import v2
 
 from benchlib.base.errors import BenchlibError
 from benchlib.base.randomness import callers_randomness_kept, seed_all, seeded
-from benchlib.data.annotations.objects import Objects
 from benchlib.data.samples import Samples
-from benchlib.loading.annotated import with_torchvision
+from benchlib.loading.annotated.example import Example, Stored, geometric_target, plain
 from benchlib.loading.annotated.mosaic import mosaic
-from benchlib.loading.annotated.reader import Example, Reader, Stored, header_of
-from benchlib.loading.annotated.with_albumentations import through_pipeline
+from benchlib.loading.annotated.reader import Reader, header_of
 from benchlib.loading.finish import AsGiven
 from benchlib.loading.settings import Settings
 from benchlib.transforms.paired_recipes import in_torchvision
@@ -28,34 +26,13 @@ from benchlib.transforms.reading.parts import flattened
 _PROBED_SIZES = ((600, 900), (1100, 700), (640, 640))
 
 
-def _within_image(target: dict[str, Any], height: int, width: int) -> dict[str, Any]:
-    """Cuts boxes off at the edges, drops objects that have no area left, and hides keypoints outside."""
-    boxes = target["boxes"].numpy().clip(0, np.array([width, height] * 2, np.float32))
-    target["boxes"] = torch.from_numpy(boxes.astype(np.float32))
-    if "keypoints" in target:
-        points = target["keypoints"].numpy()
-        is_seen = (points[..., 2] > 0) & ((points[..., :2] >= 0) & (points[..., :2] <= (width, height))).all(
-            2
-        )
-        target["keypoints"] = torch.from_numpy(np.where(is_seen[..., None], points, np.float32(0)))
-    if (has_area := (boxes[:, 2:] > boxes[:, :2]).all(1)).all():
-        return target
-    of_each = {
-        name for name, value in target.items() if torch.is_tensor(value) and value.shape[:1] == (len(boxes),)
-    }
-    return {
-        name: torch.from_numpy(value.numpy()[has_area]) if name in of_each else value
-        for name, value in target.items()
-    }
-
-
 class AnnotatedBatches:
     """Makes batches with Pillow and the transform itself. It is what other backends must agree with."""
 
     def __init__(self, samples: Samples, settings: Settings) -> None:
         assert settings.paired
         self.samples, self.settings, self.paired = samples, settings, settings.paired
-        self.reader = Reader(samples, settings.given_exif)
+        self.reader, self.kind = Reader(samples, settings.given_exif), geometric_target(samples.targets)
         self.transform = self.paired.transform
         if self.transform is None:
             self.transform = in_torchvision(self.paired, settings.augment, settings.dtype != "uint8")
@@ -98,56 +75,36 @@ class AnnotatedBatches:
         return self.reader.example(index, self._stored(index, data or self.samples.encoded(index) or b""))
 
     def _through_v2(self, transform: Any, example: Example, picture: Any = None) -> tuple[Any, Any]:
-        if example.objects and example.objects.keypoints is not None:
-            transform = with_torchvision.keeping_track_of_rows(transform)
-        picture = self._picture(example) if picture is None else picture
-        result = self._call(transform, picture, with_torchvision.target_of(example))
-        if not (isinstance(result, tuple | list) and len(result) == 2):
-            raise BenchlibError(
-                f"The transform returned a {type(result).__name__}. Return the image and its target."
-            )
-        if example.objects is None:
-            return result[0], with_torchvision.plain(result[1])
-        return result[0], with_torchvision.objects_after(
-            result[1], example, self.reader.annotations.mirrored_keypoints
-        )
+        def call(transform: Any, target: Any) -> Any:
+            result = self._call(transform, self._picture(example) if picture is None else picture, target)
+            if not (isinstance(result, tuple | list) and len(result) == 2):
+                raise BenchlibError(
+                    f"The transform returned a {type(result).__name__}. Return the image and its target."
+                )
+            return result
+
+        return self.kind.through_torchvision(transform, call, example)
 
     def transformed(self, example: Example, picture: Image.Image | None = None) -> tuple[torch.Tensor, Any]:
         """Returns the image as (C, H, W), and its mask or a dict of its objects."""
         if isinstance(self.transform, OnPictures):
-            pipeline, mirrored = self.transform.pipeline, self.reader.annotations.mirrored_keypoints
-            image, target = through_pipeline(
-                pipeline, partial(self._call_pipeline, pipeline, example), example, mirrored
-            )
+            pipeline = self.transform.pipeline
+            call = partial(self._call_pipeline, pipeline, example)
+            image, target = self.kind.through_albumentations(pipeline, call, example)
         else:
             image, target = self._through_v2(self.transform, example, picture)
         if isinstance(image, Image.Image):
             image = v2.functional.pil_to_tensor(image)
             image = image if self.settings.dtype == "uint8" else image / 255
-        image = with_torchvision.plain(image)
+        image = plain(image)
         if self.settings.dtype_is_given and image.dtype != self.settings.torch_dtype:
             image = v2.functional.to_dtype(image, self.settings.torch_dtype, scale=True)
-        return image, _within_image(target, *image.shape[-2:]) if isinstance(target, dict) else target
+        return image, self.kind.delivered(target, image.shape[-2:])
 
     def blank(self, height: int, width: int, boxes: Sequence[Sequence[float]]) -> Example:
         """Returns an example of that size, for finding out what the transform does."""
         stored, picture = Stored(b"", height, width, 1), partial(Image.new, "RGB", (width, height))
-        if self.samples.targets.kind == "mask":
-            return Example(
-                stored, False, (height, width), picture, np.zeros((height, width), np.uint8), None, 0
-            )
-        objects = Objects(np.array(boxes, np.float32), np.arange(1, len(boxes) + 1), None, None)
-        has_points = self.samples.targets.kind == "instances" and self.reader.annotations.mirrored_keypoints
-        points = np.zeros((len(boxes), len(has_points or ()), 3), np.float32)
-        return Example(
-            stored,
-            False,
-            (height, width),
-            picture,
-            None,
-            objects._replace(keypoints=points if has_points else None),
-            0,
-        )
+        return Example(stored, False, (height, width), picture, *self.kind.blank((height, width), boxes), 0)
 
     def _probe_sizes(self) -> bool:
         """Returns True if the steps give one size, whatever the image's."""
@@ -184,17 +141,14 @@ class AnnotatedBatches:
         return default_collate([mask.long() for mask in masks])
 
     def _collated(self, images: list[torch.Tensor], targets: list[Any]) -> tuple[Any, Any]:
-        is_mask, hook = self.samples.targets.kind == "mask", self.settings.target_transform
         if self.has_one_size and len({image.shape for image in images}) > 1:
             raise BenchlibError(
                 "The transform gives one size for most images, but not for all. End it with a resize."
             )
-        stacked = default_collate(images) if self.has_one_size else images
-        if is_mask and self.has_one_size and not hook:
-            return AsGiven(stacked), self._stacked_masks(targets)
-        targets = [target.long() for target in targets] if is_mask else targets
-        targets = [*map(hook, targets)] if hook else targets
-        return AsGiven(stacked), default_collate(targets) if is_mask and self.has_one_size else targets
+        stacked, stack = (
+            (default_collate(images), self._stacked_masks) if self.has_one_size else (images, None)
+        )
+        return AsGiven(stacked), self.kind.collated(targets, self.settings.target_transform, stack)
 
     def batch(
         self, indices: np.ndarray, seeds: np.ndarray, files: Iterable[bytes | None] | None = None

@@ -8,7 +8,7 @@ import torch
 from PIL import Image
 
 from benchlib.data.annotations.objects import Objects
-from benchlib.loading.annotated.reader import Example
+from benchlib.loading.annotated.example import Example
 from benchlib.transforms.paired import GRAY
 from benchlib.transforms.paired_recipes import Tile
 

@@ -1,44 +1,20 @@
 """Reads one image with its mask or its objects, and checks that they fit each other."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
-import numpy as np
 from PIL import ExifTags
 
 from benchlib.base.errors import BadImage, BenchlibError
 from benchlib.data import mask_files
 from benchlib.data.annotations.cells import MASK_FILES, Annotations
-from benchlib.data.annotations.objects import Objects, Scene, decode_scene, mask_of_classes, objects_in
+from benchlib.data.annotations.objects import Scene, decode_scene
 from benchlib.data.decoding.decode import decode, naming_errors, open_image
 from benchlib.data.samples import Samples
+from benchlib.loading.annotated.example import Example, Stored, geometric_target
 
 _FIRST_SIDEWAYS = 5  # of EXIF's orientations
-
-
-class Stored(NamedTuple):
-    """An image's file, whose header has been read."""
-
-    data: bytes
-    height: int  # this and the width as they are stored
-    width: int
-    orientation: int
-    photo: Any = None  # a backend's own form of it
-
-
-class Example(NamedTuple):
-    """A sample before any step. It has a mask or objects."""
-
-    stored: Stored
-    is_turned: bool  # whether the annotations are for the upright image
-    size: tuple[int, int]  # of the image that they are for
-    decode: Callable[[], Any]  # gives that image, as Pillow's
-    mask: np.ndarray | None
-    objects: Objects | None
-    image_id: int | str
-    name: str = ""
 
 
 def header_of(data: bytes, name: str) -> Stored:
@@ -103,14 +79,7 @@ class Reader:
         if scene is None:
             return Example(stored, is_turned, size, picture, mask, None, row, name)
         try:
-            return Example(stored, is_turned, size, picture, *self._drawn(scene, *size), scene.image_id, name)
+            geometry = geometric_target(samples.targets).read(scene, size)
+            return Example(stored, is_turned, size, picture, *geometry, scene.image_id, name)
         except (ValueError, TypeError, KeyError, msgspec.MsgspecError) as error:
             raise BadImage(f"Cannot read the outlines or keypoints of {name}: {error}.") from error
-
-    def _drawn(self, scene: Scene, height: int, width: int) -> tuple[np.ndarray | None, Objects | None]:
-        kind = self.samples.targets.kind
-        if kind == "mask":
-            return mask_of_classes(scene, height, width), None
-        with_masks = kind == "instances" and self.annotations.has_outlines
-        keypoints = len(self.annotations.mirrored_keypoints) if kind == "instances" else 0
-        return None, objects_in(scene, height, width, with_masks=with_masks, keypoints=keypoints)

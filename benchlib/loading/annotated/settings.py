@@ -5,6 +5,8 @@ from typing import Any
 
 from benchlib.base.errors import BenchlibError
 from benchlib.data.samples import Samples
+from benchlib.data.targets import Targets
+from benchlib.loading.annotated.example import geometric_target
 from benchlib.loading.settings import Settings
 from benchlib.transforms.paired import PAIRED_RECIPES, PairedTransform
 from benchlib.transforms.recipe import resolve_recipe
@@ -14,13 +16,13 @@ def is_paired_recipe(recipe: Any) -> bool:
     return isinstance(recipe, str) and recipe.lower() in PAIRED_RECIPES
 
 
-def _paired(settings: Settings, kind: str, recipe: Any, image_size: Any) -> PairedTransform:
+def _paired(settings: Settings, targets: Targets, recipe: Any, image_size: Any) -> PairedTransform:
     if settings.users:
         if recipe is not None or image_size is not None:
             raise BenchlibError("With masks or objects, transform does all. Leave out recipe and image_size.")
         return PairedTransform(transform=settings.users.whole)
     if recipe is None:
-        recipe = "segmentation" if kind == "mask" else "flip"
+        recipe = geometric_target(targets).usual_recipe
     if not is_paired_recipe(recipe) and recipe != "none":
         raise BenchlibError(
             f"That recipe changes only the image, so its annotations would not fit. Give one of "
@@ -36,7 +38,7 @@ def for_targets(settings: Settings, source: Samples, recipe: Any, image_size: An
         raise source.no_pictures(f"target={targets.kind!r}")
     if targets.follow_geometry:
         return replace(
-            settings, paired=_paired(settings, targets.kind, recipe, image_size), users=None, recipe=None
+            settings, paired=_paired(settings, targets, recipe, image_size), users=None, recipe=None
         )
     if is_paired_recipe(recipe) or settings.group_by_aspect:
         asked = f"recipe={recipe!r}" if is_paired_recipe(recipe) else "group_by_aspect"

@@ -1,4 +1,4 @@
-"""An example as an albumentations pipeline takes it, and the target in what that returns."""
+"""Objects as an albumentations pipeline takes them, and in what that returns."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from benchlib.base.errors import BenchlibError
-from benchlib.loading.annotated.reader import Example
+from benchlib.loading.annotated.example import Example, as_planes
 
 
 def _parameters(pipeline: Any, what: str, needed: str) -> Any:
@@ -26,12 +26,6 @@ def _boxes_converted(boxes: np.ndarray, formats: tuple[str, str], size: Sequence
     if len(boxes) and formats[1] != "albumentations":
         boxes = bbox_utils.convert_bboxes_from_albumentations(boxes, formats[1], size)
     return boxes
-
-
-def _as_tensor(image: Any) -> torch.Tensor:
-    return (
-        image if isinstance(image, torch.Tensor) else torch.from_numpy(np.atleast_3d(image)).permute(2, 0, 1)
-    )
 
 
 def _keypoints_in(pipeline: Any, points: np.ndarray) -> np.ndarray:
@@ -58,10 +52,9 @@ def _keypoints_out(moved: np.ndarray, points: np.ndarray, mirrored: Sequence[int
 def through_pipeline(
     pipeline: Any, call: Callable[[dict[str, Any]], Any], example: Example, mirrored: Sequence[int]
 ) -> tuple[torch.Tensor, Any]:
-    """Returns the image as (C, H, W), and its mask or objects. `call` adds the image, and runs the steps."""
-    if (objects := example.objects) is None:
-        result = call({"mask": example.mask})
-        return _as_tensor(result["image"]), torch.as_tensor(result["mask"])
+    """Returns the image as (C, H, W), and its objects. `call` adds the image, and runs the steps."""
+    objects = example.objects
+    assert objects
     parameters = _parameters(pipeline, "bboxes", "bbox_params=A.BboxParams('pascal_voc')")
     numbered = np.column_stack([objects.boxes, np.arange(len(objects.boxes))]).astype(np.float32)
     data: dict[str, Any] = {
@@ -73,7 +66,7 @@ def through_pipeline(
     if objects.keypoints is not None:
         data["keypoints"] = _keypoints_in(pipeline, objects.keypoints)
     result = call(data)
-    image, boxes = _as_tensor(result["image"]), np.asarray(result["bboxes"], np.float32).reshape(-1, 5)
+    image, boxes = as_planes(result["image"]), np.asarray(result["bboxes"], np.float32).reshape(-1, 5)
     boxes = _boxes_converted(boxes, (parameters.format, "pascal_voc"), image.shape[1:])
     rows = boxes[:, 4].astype(np.int64)
     target = {"boxes": boxes[:, :4].astype(np.float32), "labels": objects.labels[rows]}

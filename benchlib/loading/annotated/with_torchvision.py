@@ -1,4 +1,4 @@
-"""An example as a v2 transform takes it, and the target in what that returns."""
+"""Objects as a v2 transform takes them, and in what that returns."""
 
 import copy
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 from benchlib.base.errors import BenchlibError
-from benchlib.loading.annotated.reader import Example
+from benchlib.loading.annotated.example import Example, plain
 
 # For keypoints, which torchvision neither drops with their boxes nor swaps in a mirror: each object's row
 # before any step, and three points that show whether the image has been mirrored.
@@ -19,9 +19,9 @@ _ROWS, _CORNER = "object_rows", "corner_points"
 
 
 def target_of(example: Example) -> Any:
-    """Returns the example's mask, or a dict of its objects, with `tv_tensors`."""
-    if (objects := example.objects) is None:
-        return torch.from_numpy(example.mask).as_subclass(tv_tensors.Mask)
+    """Returns a dict of the example's objects, with `tv_tensors`."""
+    objects = example.objects
+    assert objects
     target = {
         "boxes": tv_tensors.BoundingBoxes(
             torch.from_numpy(objects.boxes), format="XYXY", canvas_size=example.size
@@ -60,10 +60,6 @@ def keeping_track_of_rows(transform: Any) -> Any:
         transform = copy.copy(transform)
         transform._labels_getter = partial(_with_rows, transform._labels_getter)
     return transform
-
-
-def plain(value: Any) -> Any:
-    return value.as_subclass(torch.Tensor) if isinstance(value, tv_tensors.TVTensor) else value
 
 
 def objects_after(target: dict[str, Any], example: Example, mirrored: Sequence[int]) -> dict[str, Any]:
