@@ -67,4 +67,5 @@ dependencies:
       - albumentations>=2,<3
       - pillow-heif>=1,<2
       - pillow>=11,<13  # or pillow-heif would replace it with a later one
+      - pyftpdlib>=2,<3  # for tests
       - tables>=3.10,<4  # for tests; the wheel brings its own HDF5, and so does not hold back h5py's

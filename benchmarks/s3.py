@@ -23,7 +23,7 @@ BUCKET = "data"
 _START_S = 120
 _SLOW_DOWN = b"<Error><Code>SlowDown</Code><Message>Please reduce your request rate.</Message></Error>"
 
-Fault = Literal["throttle", "drop", "short"] | None
+Fault = Literal["throttle", "drop", "short", "stall"] | None
 
 
 @dataclass(frozen=True)
@@ -132,8 +132,14 @@ class _Connection(socketserver.BaseRequestHandler):
                     if data.startswith((b"GET ", b"HEAD ")):
                         fault = proxy.fault_for(data.decode("latin-1"))
                         if fault == "throttle":
-                            head = f"HTTP/1.1 503 Slow Down\r\nContent-Length: {len(_SLOW_DOWN)}\r\n\r\n"
+                            lines = (
+                                f"Retry-After: {proxy.retry_after_s}",
+                                f"Content-Length: {len(_SLOW_DOWN)}",
+                            )
+                            head = "\r\n".join(["HTTP/1.1 503 Slow Down", *lines, "", ""])
                             self.request.sendall(head.encode() + _SLOW_DOWN)
+                            continue
+                        if fault == "stall":
                             continue
                         if fault == "drop":
                             return
@@ -149,6 +155,7 @@ class Proxy(socketserver.ThreadingTCPServer):
     """Holds each request back for `latency_s`. `fault_for` gets its head, and may choose a fault for it."""
 
     daemon_threads, request_queue_size = True, 1024
+    retry_after_s = 0  # that it asks for when it throttles
 
     def __init__(
         self, upstream: int, latency_s: float = 0.0, fault_for: Callable[[str], Fault] = lambda head: None

@@ -7,7 +7,7 @@ import pandas as pd
 
 from benchlib.base import display
 from benchlib.base.errors import BenchlibError, check_int, check_positive, counted
-from benchlib.data.remote.client import IN_FLIGHT
+from benchlib.data.remote.transport import IN_FLIGHT
 from benchlib.results.summary import label
 
 _CACHE_SHARE = 0.8  # of the memory

@@ -20,6 +20,7 @@ from benchlib.data.folder import has_image_extension, subfolders
 from benchlib.data.image_files import ImageFiles
 from benchlib.data.listing import Folders, Listing
 from benchlib.data.options import SourceOptions
+from benchlib.data.remote.client import Refused
 from benchlib.data.remote.path import RemotePath, is_remote
 from benchlib.data.split_words import says_only_a_split, side_of, sides_in
 from benchlib.data.tables import Table, is_frame, read_table
@@ -27,6 +28,7 @@ from benchlib.data.targets import Targets
 
 ROBOFLOW_TABLE = "_classes.csv"
 _PROBED_ROWS, _PROBED_FOLDERS = 20, 100
+_USUAL_ENDINGS = (".jpg", ".png", ".jpeg", ".JPEG", ".webp")
 
 
 class _FolderNames:
@@ -134,14 +136,55 @@ class _Finder:
         return [name or self.find(id) for name, id in zip(found, ids, strict=False)]
 
 
+class _Prober:
+    """Finds files below a URL whose folders cannot be listed, by asking the server for each name."""
+
+    def __init__(self, root: RemotePath) -> None:
+        self.root: Any = root
+        self._endings = list(_USUAL_ENDINGS)
+
+    def find_all(self, ids: list[str]) -> list[str | None]:
+        found: dict[str, str] = {}
+        for ending in ["", *self._endings]:
+            wanted = {
+                id: id + ending for id in ids if id and id not in found and has_image_extension(id + ending)
+            }
+            wanted = {id: name for id, name in wanted.items() if not (ending and has_image_extension(id))}
+            self.root.bucket.look_up_all(
+                [(self.root / name).key for name in wanted.values()], may_be_refused=True
+            )
+            if here := {id: name for id, name in wanted.items() if (self.root / name).is_file()}:
+                found |= here
+                self._endings.sort(key=lambda other: other != ending)
+        return [*map(found.get, ids)]
+
+    def find(self, id: str, loosely: bool = True) -> str | None:
+        return self.find_all([id])[0]
+
+
+Finder = _Finder | _Prober
+
+
+def _finder_in(root: Path) -> Finder:
+    if isinstance(root, RemotePath):
+        with suppress(Refused):
+            if any(root.iterdir()):
+                return _Finder(root)
+        return _Prober(root)
+    return _Finder(root)
+
+
 def _ids(table: Table, column: str) -> list[str]:
     return table.text(column).str.replace("\\", "/", regex=False).tolist()
 
 
-def _places(table: Table, columns: Sequence[str], roots: Sequence[Path]) -> list[tuple[_Finder, str]]:
+def _places(table: Table, columns: Sequence[str], roots: Sequence[Path]) -> list[tuple[Finder, str]]:
     """The folders and columns with which the first rows lead to the most files."""
     first = Table(table.frame[:: -(-len(table) // _PROBED_ROWS)], table.where)
-    ids, finders = {column: set(_ids(first, column)) for column in columns}, [*map(_Finder, roots)]
+    ids, finders = {column: set(_ids(first, column)) for column in columns}, [*map(_finder_in, roots)]
+    for finder in finders:
+        if isinstance(finder, _Prober):  # so that its requests go out together
+            finder.find_all([id for some in ids.values() for id in some])
     for loosely in (False, True):
         hits = {(f, c): sum(bool(f.find(id, loosely)) for id in ids[c]) for f in finders for c in columns}
         if most := max(hits.values(), default=0):
@@ -149,7 +192,7 @@ def _places(table: Table, columns: Sequence[str], roots: Sequence[Path]) -> list
     return []
 
 
-def _find_images(table: Table, options: SourceOptions, home: Path, is_root: bool) -> tuple[_Finder, str]:
+def _find_images(table: Table, options: SourceOptions, home: Path, is_root: bool) -> tuple[Finder, str]:
     """Unless `home` is given as the root, the images may also be up to two folders below it."""
     every = table.columns()
     named = {every.name_of("y", y) for y in np.atleast_1d(options.y or ()).tolist() if every.has(y)}

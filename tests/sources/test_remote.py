@@ -1,15 +1,20 @@
 """Sources in a real S3 server, behind a proxy that counts requests and injects faults, and on the web."""
 
 import http.server
+import json
 import pickle
 import re
 import shutil
+import signal
+import subprocess
 import sys
 import tarfile
 import threading
+import time
 import traceback
 from collections import Counter
 from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
 
@@ -22,7 +27,7 @@ import torch
 
 import benchlib
 from benchlib.base.cache import cache_dir, size_of
-from benchlib.data.remote import client
+from benchlib.data.remote import client, s3, transport
 from benchlib.data.remote.bucket import Piece, merged
 from benchlib.notebook.serving import as_class_folders, behind_urls
 from benchmarks.s3 import BUCKET, HOST, Proxy, seaweedfs
@@ -34,6 +39,7 @@ from tests.support import (
     coded_picture,
     encoded,
     epoch_of,
+    eventually,
     label_of,
     require,
     require_backend,
@@ -215,11 +221,21 @@ def test_many_requests_are_in_flight(bucket):
     assert not together.broken
 
 
-def test_a_listing_of_over_a_thousand_keys_is_complete(server, bucket):
+def test_a_listing_of_over_a_thousand_keys_is_complete(server):
     picture = encoded(coded_picture(0, 8, 8))
     server.files.pipe({f"{BUCKET}/many/{int(n > 1010)}/{n}.jpg": picture for n in range(1030)}, batch_size=16)
-    with bucket.load("many") as loader:
-        assert Counter(loader.samples.labels.tolist()) == {0: 1011, 1: 19}
+    pages = []
+
+    def fail_a_later_page_once(head):
+        if "list-type" in head and "prefix=many" in head and "max-keys=1" not in head:
+            pages.append("continuation-token" in head)
+            return "throttle" if pages.count(True) == 1 and pages[-1] else None
+        return None
+
+    with Proxy(server.port, fault_for=fail_a_later_page_once) as proxy:
+        loader = benchlib.load(f"s3://{BUCKET}/many", storage_options=server.options(proxy.port))
+    assert Counter(loader.samples.labels.tolist()) == {0: 1011, 1: 19}
+    assert pages[pages.index(True) :][:2] == [True, True]  # it does not start again
 
 
 @pytest.mark.parametrize(("gb", "fetched_again"), [(1, 0), (10.5 * 4096e-9, COUNT - 10)])
@@ -236,11 +252,12 @@ def test_the_disk_cache_serves_later_epochs_within_its_limit(bucket, gb, fetched
     assert not list(cache_dir("remote").glob("*.pieces"))
 
 
-@pytest.mark.parametrize("fault", ["throttle", "drop", "short"])
+@pytest.mark.parametrize("fault", ["throttle", "drop", "short", "stall"])
 def test_a_passing_fault_is_retried_and_a_lasting_one_names_the_object(bucket, fault, monkeypatch):
     monkeypatch.setattr(client, "_FIRST_PAUSE_S", 0.001)
+    if fault == "stall":
+        monkeypatch.setattr(transport, "SILENCE_S", 0.5)
     with bucket.load("set/files", backend="native") as loader:
-        monkeypatch.setattr(loader.samples.path.bucket._client._system, "retries", 1)
         faults = [fault] * 3
         bucket.fault_for = lambda head: faults.pop() if faults and "/07.jpg" in head else None
         assert (sorted(epoch_of(loader)), faults) == (list(range(COUNT)), [])
@@ -248,7 +265,9 @@ def test_a_passing_fault_is_retried_and_a_lasting_one_names_the_object(bucket, f
         bucket.fault_for = lambda head: fault if "/07.jpg" in head else None
         with pytest.raises(benchlib.BenchlibError, match=r"s3://data/set/files/Zebra/07\.jpg in 5 attempts"):
             epoch_of(loader)
-    assert sum("/07.jpg" in head for head in bucket.gets) <= 4 * client.ATTEMPTS
+    assert (
+        sum("/07.jpg" in head for head in bucket.gets) <= 2 * client.ATTEMPTS
+    )  # aiohttp repeats one on a stale connection
 
 
 @pytest.mark.parametrize("change", ["changed", "cut short", "deleted"])
@@ -401,7 +420,7 @@ def test_a_file_url_is_a_local_path(tree):
     assert not benchlib.load(Path(tree).as_uri(), **OPTIONS).samples.is_remote
 
 
-def test_loaders_of_one_bucket_share_their_threads_and_connections(server):
+def test_loaders_of_one_bucket_share_their_connections(server):
     def ports():
         return {c.laddr.port for c in psutil.Process().net_connections() if c.raddr == (HOST, proxy.port)}
 
@@ -410,4 +429,52 @@ def test_loaders_of_one_bucket_share_their_threads_and_connections(server):
             with Bucket(server, proxy).load("set/files", backend="native") as loader:
                 assert len(epoch_of(loader)) == COUNT
         assert 0 < len(ports()) <= 2 * COUNT
-    assert sum(thread.name.startswith("benchlib-s3") for thread in threading.enumerate()) <= client.IN_FLIGHT
+
+
+def test_s3s_retry_after_is_heeded_and_a_first_failure_does_not_end_obstore(server, monkeypatch):
+    monkeypatch.setattr(s3, "_PAUSE_S", 0.5)
+    with Proxy(server.port) as proxy:
+        bucket, times, proxy.retry_after_s = Bucket(server, proxy), [], 1
+        with bucket.load("set/files", backend="native") as loader:
+            bucket.fault_for = lambda head: (
+                "throttle" if times.append(time.monotonic()) or len(times) < 3 else None
+            )
+            for _ in range(2):
+                loader.samples.encoded(0)
+    assert times[2] - times[1] >= 1
+    assert ["botocore" in head for head in bucket.gets] == [False, True, True, False]
+
+
+def test_credentials_that_fail_to_renew_once(server, tmp_path, monkeypatch):
+    keys = {"Version": 1, "AccessKeyId": server.key, "SecretAccessKey": server.secret}
+    soon = (datetime.now(UTC) + timedelta(minutes=4)).isoformat()  # so that each request renews them
+    (tmp_path / "keys").write_text(json.dumps(keys | {"Expiration": soon}))
+    script = f"cd {tmp_path}; if [ -e fail ]; then rm fail; exit 1; fi; cat keys"
+    (tmp_path / "config").write_text(f'[profile renewed]\ncredential_process = sh -c "{script}"\n')
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    options = {
+        "profile": "renewed",
+        "endpoint_url": server.options()["endpoint_url"],
+        "requester_pays": False,
+    }
+    with benchlib.load(f"s3://{BUCKET}/set/one.tar", storage_options=options, **OPTIONS) as loader:
+        (tmp_path / "fail").touch()
+        assert len(epoch_of(loader)) == COUNT
+    assert not (tmp_path / "fail").exists()
+
+
+def test_one_interrupt_ends_a_program_whose_bucket_stalls(server):
+    script = (
+        "import benchlib, json, signal, sys; signal.signal(signal.SIGINT, signal.default_int_handler);"
+        "loader = benchlib.load(sys.argv[1], storage_options=json.loads(sys.argv[2])); list(loader)"
+    )
+    with Proxy(server.port) as proxy:
+        bucket = Bucket(server, proxy)
+        bucket.fault_for = lambda head: "stall"
+        command = [sys.executable, "-c", script, f"s3://{BUCKET}/set/files", json.dumps(bucket.options)]
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as program:
+            assert eventually(lambda: len(bucket.gets) == COUNT, 100)
+            program.send_signal(signal.SIGINT)
+            last_words = program.communicate(timeout=transport.SILENCE_S / 2)[1]
+    assert last_words.endswith("KeyboardInterrupt\n")

@@ -12,12 +12,17 @@ from contextlib import contextmanager
 from email.utils import formatdate
 from urllib.parse import quote, unquote
 
+import pandas as pd
 import pytest
+from pyftpdlib.authorizers import DummyAuthorizer
+from pyftpdlib.handlers import FTPHandler
+from pyftpdlib.ioloop import IOLoop
+from pyftpdlib.servers import ThreadedFTPServer
 
 import benchlib
 from benchlib import BenchlibError
 from benchlib.base.cache import cache_dir
-from benchlib.data.remote import client
+from benchlib.data.remote import client, transport
 from tests.support import COUNT, SMALL, epoch_of
 
 OPTIONS = {"recipe": SMALL, "batch_size": 5, "workers": 1, "shuffle": False}
@@ -28,9 +33,9 @@ EVERYTHING = list(range(COUNT))
 def serving(root, link=quote, has_versions=True, shift=0, absent=(), pages=(), before=None, sends="parts"):
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
-            path = root / unquote(self.path, errors="surrogateescape").strip("/")
             if before and before(self):
                 return None
+            path = root / unquote(self.path, errors="surrogateescape").strip("/")
             if not path.exists() or path.name in absent:
                 return self.send_error(404)
             status, headers = 200, {"Content-Type": "text/html"}
@@ -175,7 +180,7 @@ def test_retry_after_is_heeded(site, as_date):
 
 
 def test_a_server_that_stalls_is_one_error(site, monkeypatch):
-    monkeypatch.setattr(client, "SILENCE_S", 0.3)
+    monkeypatch.setattr(transport, "SILENCE_S", 0.3)
     stalls, over = threading.Event(), threading.Event()
     with serving(site, before=lambda request: stalls.is_set() and over.wait()) as url:
         loader = benchlib.load(f"{url}/photos", **OPTIONS)
@@ -204,7 +209,7 @@ def test_one_interrupt_ends_a_read_that_stalls(site, name, request):
         with pytest.raises(KeyboardInterrupt), loader:
             epoch_of(loader)
         over.set()
-    assert time.monotonic() - began < client.SILENCE_S  # so no request has had to time out
+    assert time.monotonic() - began < transport.SILENCE_S  # so no request has had to time out
 
 
 def test_a_range_of_shards_needs_no_listing(site, tree):
@@ -215,3 +220,65 @@ def test_a_range_of_shards_needs_no_listing(site, tree):
     benchlib.convert(tree, site / "shards" / "t.tar", shards=3, workers=0)
     with serving(site, before=forbid) as url:
         assert epoch_of(benchlib.load(f"{url}/shards/t-{{000000..000002}}.tar", **OPTIONS)) == EVERYTHING
+
+
+@pytest.mark.parametrize("status", [403, 404])
+@pytest.mark.parametrize("ending", [".jpg", ""])
+def test_a_table_needs_no_listing_of_its_root(site, status, ending):
+    def forbid(request):
+        is_forbidden = not (site / unquote(request.path).strip("/")).is_file()
+        return is_forbidden and not request.send_error(status)
+
+    files = sorted((site / "photos").glob("*/*"), key=lambda file: file.name)
+    table = pd.DataFrame(
+        {
+            "image": [f"{f.parent.name}/{f.stem}{ending}" for f in files],
+            "kind": [f.parent.name for f in files],
+        }
+    )
+    with serving(site, before=forbid) as url:
+        assert epoch_of(benchlib.load(table, root=f"{url}/photos", **OPTIONS)) == EVERYTHING
+        files[5].unlink()
+        with pytest.raises(BenchlibError, match=r"row 5 .* names 'Zebra/05"):
+            benchlib.load(table, root=f"{url}/photos", **OPTIONS)
+
+
+@pytest.mark.parametrize("path", ["/o/set%2Fa.h5", "/o//a.h5", "/o/100%252F.h5"])
+def test_a_path_reaches_the_server_as_it_was_written(site, path):
+    def strictly(request):
+        if request.path != path:
+            return not request.send_error(404)
+        request.path = "/a.h5"
+        return False
+
+    with serving(site, before=strictly) as url:
+        loader = benchlib.load(url + path, **OPTIONS)
+        assert (str(loader.samples.path), epoch_of(loader)) == (url + path, EVERYTHING)
+
+
+def test_a_date_serves_as_the_version(site):
+    def with_a_date(request):
+        usual = request.end_headers
+        request.end_headers = lambda: (
+            request.send_header("Last-Modified", formatdate(1e9, usegmt=True)),
+            usual(),
+        )
+
+    with serving(site, has_versions=False, before=with_a_date) as url:
+        assert epoch_of(benchlib.load(f"{url}/a.h5", **OPTIONS)) == EVERYTHING
+
+
+@pytest.mark.parametrize(
+    ("name", "backend"),
+    [("photos", "native"), ("photos", "pytorch"), ("a.h5", "native"), ("a.tar", "native")],
+)
+def test_ftp(site, name, backend):
+    benchlib.convert(site / "photos", site / "a.tar", workers=0)
+    (users := DummyAuthorizer()).add_user("reader", "opensesame", str(site))
+    with ThreadedFTPServer(
+        ("127.0.0.1", 0), type("Handler", (FTPHandler,), {"authorizer": users}), IOLoop()
+    ) as ftp:
+        threading.Thread(target=ftp.serve_forever, args=[0.01, True, False], daemon=True).start()
+        url = f"ftp://reader:opensesame@127.0.0.1:{ftp.address[1]}/{name}"
+        with benchlib.load(url, backend=backend, **OPTIONS | {"workers": 2}) as loader:
+            assert epoch_of(loader) == EVERYTHING

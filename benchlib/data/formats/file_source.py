@@ -12,7 +12,7 @@ from benchlib.data.meaning.decide import samples_of_split
 from benchlib.data.meaning.other_splits import SourceParts
 from benchlib.data.meaning.parts import Part, parts_and_siblings
 from benchlib.data.options import SourceOptions
-from benchlib.data.remote.path import RemotePath
+from benchlib.data.remote.path import RemotePath, look_up_together
 from benchlib.data.samples import Samples
 from benchlib.data.split_words import side_of, sides_of
 
@@ -39,8 +39,11 @@ def _sets_in(format: Format, path: Path, options: SourceOptions) -> SourceParts 
 
 def file_parts(format: Format, source: Path, files: Sequence[Path], options: SourceOptions) -> SourceParts:
     """Returns the parts of `source`, which is a file, a pattern, or a folder that holds `files`."""
+    look_up_together(files)
     for file in files:
         if isinstance(file, RemotePath):
+            if not file.exists():
+                raise BenchlibError(f"Cannot open the source {file}: No such file. Check its name.")
             checked = file / "about.json" if file.is_dir() else file
             checked.check_has_version("a change could pair new images with old labels")
     if (
@@ -56,7 +59,7 @@ def file_parts(format: Format, source: Path, files: Sequence[Path], options: Sou
     own, beside = parts_and_siblings(files, source, are_files=True)
     if options.x is not None and not own[0].side and len(own) == 1:
         own = [Part(own[0].path, side_of(options.x) if format.image_sets else "")]
-    holds_them = source.is_dir() and list(files) != [source]
+    holds_them = list(files) != [source] and source in files[0].parents
     return _parts(
         format, source, own, beside, not holds_them or {part.side for part in own} == {side_of(source.name)}
     )

@@ -32,7 +32,7 @@ from benchlib.data.meaning.parts import with_sides
 from benchlib.data.named.catalogue import DATASETS, dataset_info
 from benchlib.data.named.demo import demo_folder
 from benchlib.data.remote.address import NUMBER_RANGE, is_url
-from benchlib.data.remote.path import RemotePath, is_remote
+from benchlib.data.remote.path import RemotePath, is_remote, look_up_together
 from benchlib.data.samples import ARRAYS
 from benchlib.data.split_words import sides_in
 
@@ -114,7 +114,20 @@ def _in_natural_order(paths: Iterable[Path]) -> list[Path]:
 
 
 def _exists(path: Path) -> bool:
-    return path.exists() if is_remote(path) else os.path.lexists(path)
+    """Returns False for a remote range of names, which a server without listings would refuse."""
+    if is_remote(path):
+        return not NUMBER_RANGE.search(str(path)) and path.exists()
+    return os.path.lexists(path)
+
+
+def _check_opens(file: Path) -> None:
+    try:
+        open_bytes(file).close()
+    except OSError as error:
+        raise BenchlibError(
+            f"Cannot open the source {file}: {error.strerror}. Give a folder of class folders, a table, "
+            f"a file ({known_suffixes()}), 'demo' or one of: {', '.join(DATASETS)}."
+        ) from error
 
 
 def _glob(pattern: Any) -> Iterable[Path]:
@@ -123,21 +136,16 @@ def _glob(pattern: Any) -> Iterable[Path]:
     return pattern.matches() if is_remote(pattern) else map(Path, glob.glob(str(pattern), recursive=True))
 
 
-def _files_matching(path: Path) -> Iterator[Path]:
+def _files_matching(path: Path) -> list[Path]:
+    """Returns the files that a path or a pattern stands for. Of remote ones, only the first is looked up."""
     if not is_remote(path) and path.suffix.lower() in (*TAR.suffixes, *PARQUET.suffixes):
         for folder in [path.parent, *_glob(path.parent)]:
             restore_earlier_shards(folder)
-    for pattern in [path] if _exists(path) else (path / name for name in _without_braces(str(path))):
-        for file in _in_natural_order(_glob(pattern)) or [pattern]:
-            try:
-                open_bytes(file).close()
-            except OSError as error:
-                raise BenchlibError(
-                    f"Cannot open the source {file}: {error.strerror}. Give a folder of class folders, a "
-                    "table, "
-                    f"a file ({known_suffixes()}), 'demo' or one of: {', '.join(DATASETS)}."
-                ) from error
-            yield file
+    patterns = [path] if _exists(path) else [path / name for name in _without_braces(str(path))]
+    files = [file for pattern in patterns for file in _in_natural_order(_glob(pattern)) or [pattern]]
+    for file in files[:1] if is_remote(path) else files:
+        _check_opens(file)
+    return files
 
 
 def _data_files_in(folder: Path) -> list[Path]:
@@ -247,6 +255,7 @@ def locate(source: Any, root: Source | None = None) -> Location:
         )
     if isinstance(source, list | tuple) and source:
         paths = [as_path("source", one) for one in source]
+        look_up_together(paths)
         files = [file for path in paths for file in _files_matching(path)]
         return replace(_of_files(paths[0], files, folder), is_list=True)
     named = isinstance(source, str) and source.lower() in DATASETS and not os.path.lexists(source)
@@ -261,8 +270,8 @@ def locate(source: Any, root: Source | None = None) -> Location:
     if source == "demo":
         return Location(demo_folder(), FILES.name, "demo")
     path = as_path("source", source)
-    if not (path.is_dir() if is_remote(path) else os.path.isdir(path)):
-        return _of_files(path, list(_files_matching(path)), folder)
+    if not (_exists(path) and path.is_dir() if is_remote(path) else os.path.isdir(path)):
+        return _of_files(path, _files_matching(path), folder)
     if (path := path.resolve()).suffix in LITDATA.suffixes:
         return Location(path, LITDATA.name, path.name, files=(path,))
     if not is_remote(path) and (path / USUAL_NAME).is_file():

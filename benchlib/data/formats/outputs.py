@@ -137,7 +137,7 @@ def check_whole_sets(source: Path, shards: Sequence[Path], records: Sequence[Rec
             counts[place["set"]] = place["count"]
     names, are_named = (
         {str(shard) for shard in shards},
-        not (source.is_dir() or re.search(r"[*?[]", str(source))),
+        not (source in shards[0].parents or re.search(r"[*?[]", str(source))),
     )
     for key, members in sets.items():
         example = next(iter(members.values()))

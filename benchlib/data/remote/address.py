@@ -13,6 +13,32 @@ _URL = re.compile(r"([a-z][a-z0-9+.:-]+)://(?:([^/]*)@)?([^/?]*)/?(.*)", re.IGNO
 _NO_SECRET = re.compile("endpoint|region|profile|project|style|version", re.IGNORECASE)
 _SHORTEST_SECRET = 4
 NUMBER_RANGE = re.compile(r"\{(\d{1,99})\.\.(\d{1,99})\}")  # as in WebDataset's t-{000..012}.tar
+# Stands for the empty name between two slashes in a key, which a path would lose.
+_NO_NAME = "\ue000"
+_QUOTED_SLASH = re.compile("(%(?:25)*2[Ff])")  # it stays in a key, or it would become a folder's slash
+
+
+def as_key(path: str) -> str:
+    """Returns the key for a path as the server spells it."""
+    return re.sub("(?<![^/])/", f"{_NO_NAME}/", path)
+
+
+def as_spelt(key: str) -> str:
+    """Returns a key as the server spells it."""
+    return key.replace(_NO_NAME, "")
+
+
+def unquoted(path: str) -> str:
+    """Returns the path of a web URL without its percent signs, apart from those of slashes."""
+    parts = _QUOTED_SLASH.split(path)
+    parts[::2] = [unquote(part, errors="surrogateescape") for part in parts[::2]]
+    return "".join(parts)
+
+
+def _quoted(path: str) -> str:
+    parts = _QUOTED_SLASH.split(path)
+    parts[::2] = [quote(os.fsencode(part)) for part in parts[::2]]
+    return "".join(parts)
 
 
 def is_url(source: object) -> bool:
@@ -32,7 +58,7 @@ def _texts_in(value: Any, name: str = "") -> Iterator[str]:
 
 @dataclass(frozen=True)
 class Address:
-    """Of a bucket or a host. Its text is safe to show."""
+    """The address of a bucket or a host. Its text is safe to show."""
 
     protocol: str
     host: str
@@ -52,8 +78,8 @@ class Address:
             )
         if protocol in ("http", "https"):
             key, _, query = key.partition("?")
-            key = unquote(key, errors="surrogateescape")
-        return cls(protocol, host, login, query, options), key.strip("/")
+            key = unquoted(key)
+        return cls(protocol, host, login, query, options), as_key(key.rstrip("/"))
 
     @property
     def is_web(self) -> bool:
@@ -71,12 +97,15 @@ class Address:
     def __str__(self) -> str:
         return f"{self.protocol}://{self.host}/"
 
+    def shown(self, key: str) -> str:
+        """Returns an object's URL without any secret."""
+        return f"{self}{as_spelt(key)}"
+
     def full_url(self, key: str) -> str:
-        """For the client alone."""
-        login, query = f"{self.login}@" * bool(self.login), f"?{self.query}" * bool(self.query)
-        return (
-            f"{self.protocol}://{login}{self.host}/{quote(os.fsencode(key)) if self.is_web else key}{query}"
-        )
+        """Returns an object's URL with its login and query, which only the client may see."""
+        login, query = f"{self.login}@" if self.login else "", f"?{self.query}" if self.query else ""
+        path = _quoted(as_spelt(key)) if self.is_web else as_spelt(key)
+        return f"{self.protocol}://{login}{self.host}/{path}{query}"
 
     def without_secrets(self, text: str) -> str:
         secrets = {self.login, *self.login.split(":"), self.query, *_texts_in(self.options)}

@@ -3,7 +3,7 @@
 import os
 import posixpath
 import secrets
-from collections.abc import Coroutine, Iterable, Iterator
+from collections.abc import Coroutine, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError, Future, wait
 from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
@@ -11,12 +11,14 @@ from typing import Any, NamedTuple, TypeVar
 from benchlib.base.parallel import never_collect
 from benchlib.base.progress import heartbeat
 from benchlib.base.stopping import result_of
-from benchlib.data.remote.address import NUMBER_RANGE, Address
-from benchlib.data.remote.client import Client, Listed, not_there
+from benchlib.data.remote.address import Address
+from benchlib.data.remote.client import Client, Refused, not_there
 from benchlib.data.remote.disk_cache import DiskCache
+from benchlib.data.remote.transport import Listed
 
 Result = TypeVar("Result")
 
+_FEW_KEYS = 32  # that are quicker to look up than their folder is to list
 _MOST_GAP_BYTES = 64 << 10  # between neighbours that one request fetches
 _MOST_MERGED_BYTES = 8 << 20
 
@@ -35,7 +37,7 @@ class _Connection(NamedTuple):
 
 
 def merged(pieces: Iterable[Piece]) -> Iterator[tuple[Piece, list[Piece]]]:
-    """Each request, and the pieces that it holds."""
+    """Yields each request, and the pieces that it holds."""
     whole, held = None, []
     for piece in sorted(pieces):
         if (
@@ -53,14 +55,14 @@ def merged(pieces: Iterable[Piece]) -> Iterator[tuple[Piece, list[Piece]]]:
 
 
 class Bucket:
-    """Each folder is listed once, so that every reader holds an object to the same version."""
+    """What is known of a bucket. Each folder is listed once, so all readers hold an object to one version."""
 
     def __init__(self, address: Address) -> None:
         self.address = address
         self.disk_cache: DiskCache | None = None
         self._objects: dict[str, Listed] = {}
         self._names: dict[str, set[str]] = {}  # in each folder that has been listed
-        self._folders = {""}
+        self._folders, self._absent = {""}, set[str]()
         self._opening = "" if address.is_immutable else secrets.token_hex(8)
         self._connections: dict[int, _Connection] = {}  # by process id
 
@@ -89,7 +91,7 @@ class Bucket:
             future.cancel()
 
     def names_in(self, folder: str, deep: bool = False) -> set[str]:
-        """The names in a folder. With `deep`, all below it are listed too, in far fewer requests."""
+        """Returns the names in a folder. With `deep`, all below it are listed too, in fewer requests."""
         if folder not in self._names or (deep and not self._knows_all_below(folder)):
             try:
                 found = self._answer(self._client.listing(folder, deep))
@@ -115,18 +117,27 @@ class Bucket:
         below = (posixpath.join(folder, name) for name in self._names[folder])
         return all(key in self._names and self._knows_all_below(key) for key in below if key in self._folders)
 
+    def _is_unknown(self, key: str) -> bool:
+        return not (key in self._objects or key in self._folders or posixpath.dirname(key) in self._names)
+
+    def _note(self, found: Mapping[str, Listed | None]) -> None:
+        self._objects |= {key: listed for key, listed in found.items() if listed}
+        self._folders |= {key for key, listed in found.items() if not listed}
+
     def _look_up(self, key: str) -> None:
-        if (
-            key not in self._objects
-            and key not in self._folders
-            and posixpath.dirname(key) not in self._names
-            and not NUMBER_RANGE.search(key)  # a server without listings refuses a name that it lacks
-        ):
+        if self._is_unknown(key) and key not in self._absent:
             with suppress(FileNotFoundError):
-                if listed := self._answer(self._client.look_up(key)):
-                    self._objects[key] = listed
-                else:
-                    self._folders.add(key)
+                self._note({key: self._answer(self._client.look_up(key))})
+
+    def look_up_all(self, keys: Sequence[str], may_be_refused: bool = False) -> None:
+        """Looks up many objects at once. With `may_be_refused`, one that is refused counts as absent."""
+        if len(keys) > _FEW_KEYS and not self.address.is_web:  # whose listing looks up each file too
+            for folder in {*map(posixpath.dirname, filter(self._is_unknown, keys))}:
+                with suppress(Refused):
+                    self.names_in(folder)
+        if unknown := [key for key in keys if self._is_unknown(key) and key not in self._absent]:
+            self._note(found := self._answer(self._client.look_up_all(unknown)))
+            self._absent |= set(unknown) - found.keys() if may_be_refused else set()
 
     def listed(self, key: str) -> Listed | None:
         self._look_up(key)
@@ -159,7 +170,7 @@ class Bucket:
         return piece in self._coming
 
     def read(self, piece: Piece, keep: bool = True) -> bytes:
-        """With `keep`, it goes into the disk cache, if there is one."""
+        """Returns a piece's bytes. With `keep`, it goes into the disk cache, if there is one."""
         cache, size = self.disk_cache, piece.stop - piece.start
         if size <= 0:
             return b""

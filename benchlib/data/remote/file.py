@@ -15,7 +15,7 @@ class RemoteFile(io.RawIOBase):
     def __init__(self, bucket: Bucket, key: str, size: int, in_order: bool, keep: bool) -> None:
         """With `in_order` it is read from start to end, and fetched ahead in large pieces."""
         self._bucket, self._key, self._size, self._in_order = bucket, key, size, in_order
-        self.name, self._keep = f"{bucket.address}{key}", keep
+        self.name, self._keep = bucket.address.shown(key), keep
         self._position, self._window_at, self._window = 0, 0, b""
         self._ahead: list[Piece] = []
 
@@ -49,12 +49,13 @@ class RemoteFile(io.RawIOBase):
             piece, self._ahead = ahead[0], ahead[1:]
         # h5py calls this with its lock held. If the thread that fetches collected one of h5py's objects
         # meanwhile, each would wait for the other.
-        collects = gc.isenabled()
-        gc.disable()
+        if collects := gc.isenabled():
+            gc.disable()
         try:
             self._window_at, self._window = piece.start, self._bucket.read(piece, self._keep)
         finally:
-            gc.enable() if collects else None
+            if collects:
+                gc.enable()
 
     def read(self, size: int | None = -1) -> bytes:
         stop = self._size if size is None or size < 0 else min(self._size, self._position + size)

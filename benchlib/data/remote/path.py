@@ -7,13 +7,14 @@ import os
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import total_ordering
 from pathlib import PurePosixPath
 from typing import IO, Any, NamedTuple, Self
 
 from benchlib.base.errors import BenchlibError
+from benchlib.data.remote.address import as_key
 from benchlib.data.remote.bucket import Bucket, Piece
 from benchlib.data.remote.file import RemoteFile
 
@@ -35,7 +36,7 @@ class RemotePath:
         self.stem, self.suffix = posixpath.splitext(self.name) if key else (self.name, "")
 
     def __str__(self) -> str:
-        return self.anchor + self.key
+        return self.bucket.address.shown(self.key)
 
     def __repr__(self) -> str:
         return repr(str(self))
@@ -50,8 +51,10 @@ class RemotePath:
         return hash(str(self))
 
     def __truediv__(self, name: str) -> "RemotePath":
-        parts = [] if name.startswith(self.anchor) else self.key.split("/")
-        for part in name.removeprefix(self.anchor).split("/"):
+        parts = self.key.split("/")
+        if name.startswith(self.anchor):
+            parts, name = [], as_key(name.removeprefix(self.anchor))
+        for part in name.split("/"):
             parts = parts[:-1] if part == ".." else [*parts, part]
         return RemotePath(self.bucket, "/".join(part for part in parts if part not in ("", ".")))
 
@@ -139,6 +142,15 @@ ByteRange = tuple[Any, int, int | None]  # a path, a start, and a size unless it
 
 def is_remote(path: object) -> bool:
     return isinstance(path, RemotePath)
+
+
+def look_up_together(paths: Sequence[Any]) -> None:
+    """Asks for the sizes and versions of all remote paths among these, and not for one after another."""
+    keys = defaultdict[Bucket, list[str]](list)
+    for path in filter(is_remote, paths):
+        keys[path.bucket].append(path.key)
+    for bucket, own in keys.items():
+        bucket.look_up_all(own)
 
 
 @contextmanager
