@@ -12,6 +12,11 @@ def column_chunks(metadata: Any, group: int) -> list[Any]:
     return [*map(row_group.column, range(row_group.num_columns))]
 
 
+def is_among(chunk: Any, columns: Collection[str]) -> bool:
+    """Returns True if a column chunk belongs to one of those columns, or to a field of one."""
+    return any(f"{chunk.path_in_schema}.".startswith(f"{name}.") for name in columns)
+
+
 def may_expand(chunk: Any, most_bytes: int) -> bool:
     """Returns True if the repeats of a column chunk's dictionary could take more than that."""
     repeats = chunk.physical_type == "BYTE_ARRAY" and chunk.has_dictionary_page
@@ -33,14 +38,16 @@ def expanded_bytes(array: Any) -> int:
     return expanded_bytes(array.values) if hasattr(array, "values") else array.nbytes
 
 
-def check_columns(file: BinaryIO, metadata: Any, path: object, without: Collection[str] = ()) -> None:
-    """Refuses a file with too many rows, or whose columns are too large to read whole."""
+def check_columns(file: BinaryIO, metadata: Any, path: object, only: Collection[str] | None = None) -> None:
+    """Refuses a file with too many rows, or a column that is too large to read whole, among `only` those."""
     import pyarrow.parquet
 
     check_sample_count(metadata.num_rows, str(path))
     chunks = [chunk for group in range(metadata.num_row_groups) for chunk in column_chunks(metadata, group)]
+    if only is not None:
+        chunks = [chunk for chunk in chunks if is_among(chunk, only)]
     most = MOST_COLUMN_BYTES // max(1, metadata.num_row_groups)
-    for name in sorted({chunk.path_in_schema for chunk in chunks if may_expand(chunk, most)} - {*without}):
+    for name in sorted({chunk.path_in_schema for chunk in chunks if may_expand(chunk, most)}):
         parquet = pyarrow.parquet.ParquetFile(
             file, metadata=metadata, read_dictionary=[name], pre_buffer=False
         )

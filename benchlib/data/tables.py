@@ -5,7 +5,7 @@ import io
 import re
 import warnings
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
@@ -65,7 +65,11 @@ class Table:
     @property
     def names(self) -> list[str]:
         """The columns, without the one that pandas writes its index into."""
-        return [name for name in self.frame.columns if not re.fullmatch(r"|Unnamed: \d+", name)]
+        return self.without_index(self.frame.columns)
+
+    @staticmethod
+    def without_index(names: Iterable[str]) -> list[str]:
+        return [name for name in names if not re.fullmatch(r"|Unnamed: \d+", name)]
 
     def row(self, position: int) -> str:
         return f"row {self.frame.index[position]} of {self.where}"

@@ -178,7 +178,7 @@ def test_resuming_pickling_and_sampling(bucket):
 
 def members_of(tar):
     with tarfile.open(tar) as archive:
-        return [(member.name, archive.extractfile(member).read()) for member in archive]
+        return [(member.name, archive.extractfile(member).read()) for member in archive][:-1]  # the index
 
 
 def test_convert_inspect_and_verify(bucket, local, tmp_path):

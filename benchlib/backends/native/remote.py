@@ -46,7 +46,9 @@ def merged_blocks(samples: Samples, extents: Extents) -> tuple[Blocks, ReadRows]
         return None
     size = max(1, samples.disk_bytes // len(samples))
     rows = max(1, _BLOCK_BYTES // size)
-    return Blocks(rows, (), False, rows > 1, np.dtype(object), None, size), partial(_read_files, samples)
+    return Blocks(rows, (), False, rows > 1, np.dtype(object), None, size), extents.read_rows or partial(
+        _read_files, samples
+    )
 
 
 def fetched_ahead(

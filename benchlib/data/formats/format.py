@@ -10,6 +10,7 @@ from benchlib.data.formats.storage import Storage
 from benchlib.data.listing import Listing
 from benchlib.data.options import SourceOptions
 from benchlib.data.samples import Samples
+from benchlib.data.stream_rows import ReadRows
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Format:
     list_shards: Callable[[Path, Sequence[Path], SourceOptions], Listing] | None = None
     # Returns the values of `x` for a file that holds a set of images for each of several splits.
     image_sets: Callable[[Path], list[str]] | None = None
+    stream: ReadRows | None = None  # for shards that can be read without an index
 
     def listing(self, source: Path, files: Sequence[Path], options: SourceOptions) -> Listing:
         """Lists some shards of `source`, or one of its files."""

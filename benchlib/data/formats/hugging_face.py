@@ -12,7 +12,7 @@ from benchlib.base.digest import digest
 from benchlib.base.errors import BadImage, BenchlibError, listed
 from benchlib.data.annotations.cells import MASK_FILES, Annotations, FileCells
 from benchlib.data.extents import Extents
-from benchlib.data.formats.parquet import class_names_in
+from benchlib.data.formats.parquet_file import class_names_in
 from benchlib.data.limits import check_sample_bytes
 from benchlib.data.listing import Listing
 from benchlib.data.meaning.other_splits import SourceParts

@@ -21,7 +21,8 @@ from benchlib.data.formats.format import Format
 from benchlib.data.formats.hugging_face import ARROW, is_plain_dataset, is_saved_dataset
 from benchlib.data.formats.litdata import LITDATA
 from benchlib.data.formats.outputs import restore_earlier_shards
-from benchlib.data.formats.parquet import PARQUET, holds_images
+from benchlib.data.formats.parquet import PARQUET
+from benchlib.data.formats.parquet_file import holds_images
 from benchlib.data.formats.table import FORMATS, format_by_suffix, known_suffixes
 from benchlib.data.formats.tar import TAR
 from benchlib.data.formats.voc import VOC, is_voc

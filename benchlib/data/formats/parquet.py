@@ -1,11 +1,10 @@
 """Parquet as Hugging Face has it: a column of image bytes and paths, and class names in the metadata."""
 
 import json
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import islice, pairwise
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +12,7 @@ import numpy as np
 
 from benchlib.base.errors import BenchlibError
 from benchlib.data.annotations.cells import CAPTIONS, MASK_FILES, OBJECTS, Annotations
-from benchlib.data.columns import Columns
+from benchlib.data.columns import Column, Columns
 from benchlib.data.extents import Blocks, Extents
 from benchlib.data.formats.annotated_copies import (
     FIELDS,
@@ -25,142 +24,157 @@ from benchlib.data.formats.annotated_copies import (
     recorded_holding,
 )
 from benchlib.data.formats.format import Format
-from benchlib.data.formats.record import Record, read_record
+from benchlib.data.formats.parquet_file import bytes_in_cells, facts_about, ranges_of, reading_parquet
+from benchlib.data.formats.parquet_stream import rows_of_parquet
+from benchlib.data.formats.record import Record
+from benchlib.data.formats.shard_tables import ShardTable, table_of_all
 from benchlib.data.formats.shards import Sharded, ShardStorage, image_files_in_turn
 from benchlib.data.limits import (
     MOST_COLUMN_BYTES,
-    MOST_ROW_GROUP_BYTES,
     MOST_SAMPLE_BYTES,
     check_sample_bytes,
 )
 from benchlib.data.listing import Folders, Listing
 from benchlib.data.local_files import open_bytes
+from benchlib.data.meaning.label_column import is_called_label
 from benchlib.data.options import SourceOptions
 from benchlib.data.parquet_sizes import check_columns, column_chunks, may_expand
-from benchlib.data.remote.path import ByteRange, fetching
+from benchlib.data.remote.path import fetching
 from benchlib.data.samples import Samples
 from benchlib.data.tables import Table
 from benchlib.data.targets import Targets
 
+_KEY, _INDEX_VERSION = "__key__", 1
 _ROWS_PER_GROUP = 100  # as Hugging Face writes images
 
 
-@contextmanager
-def _reading(path: Path) -> Iterator[None]:
+def _columns_in(options: SourceOptions, names: Sequence[str] | None, shard: Path) -> ShardTable:
+    """Returns a shard's keys with those columns, by default with the ones that are likely to be needed."""
     import pyarrow
-
-    try:
-        yield
-    except (pyarrow.ArrowException, OSError, ValueError, RecursionError) as error:
-        cause = " ".join(str(error).split()).rstrip(".")
-        raise BenchlibError(f"Cannot read {path} as Parquet: {cause}. Write or fetch it again.") from error
-
-
-def _image_columns(schema: Any) -> dict[str, str]:
-    """Each column of bytes by its name, with the path of those bytes."""
-    import pyarrow
-
-    def is_bytes(kind: Any) -> bool:
-        return kind in (pyarrow.binary(), pyarrow.large_binary(), pyarrow.binary_view())
-
-    structs = [f for f in schema if pyarrow.types.is_struct(f.type) and f.type.get_field_index("bytes") >= 0]
-    return {f.name: f"{f.name}.bytes" for f in structs} | {f.name: f.name for f in schema if is_bytes(f.type)}
-
-
-def _holds_no_bytes(metadata: Any, column: str) -> bool:
-    chunks = [
-        chunk
-        for group in range(metadata.num_row_groups)
-        for chunk in column_chunks(metadata, group)
-        if chunk.path_in_schema == column
-    ]
-    counts = [chunk.statistics and chunk.statistics.null_count for chunk in chunks]
-    return bool(metadata.num_rows) and None not in counts and sum(counts) == metadata.num_rows
-
-
-def holds_images(path: Path) -> bool:
-    """Returns False for a Parquet file without the bytes of images, which may be a table that names them."""
     import pyarrow.parquet
 
-    with _reading(path), open_bytes(path) as file:
+    with reading_parquet(shard), open_bytes(shard) as file:
         parquet = pyarrow.parquet.ParquetFile(file, pre_buffer=False)
-        columns = _image_columns(parquet.schema_arrow).values()
-        return not all(_holds_no_bytes(parquet.metadata, column) for column in columns)
+        facts, metadata = facts_about(parquet, shard, options), parquet.metadata
+        leaves, path = [column.path for column in parquet.schema], f"{facts['x']}.path"
+        asked = {*np.atleast_1d(options.y or ()).tolist(), *(options.columns or ()), options.group}
+        wanted = [
+            name
+            for name in facts["other_columns"]
+            if (name in asked or is_called_label(name) if names is None else name in names)
+        ]
+        paths = [path] if names is None and path in leaves else []
+        check_columns(file, metadata, shard, [*wanted, *paths])
+        with fetching(ranges_of([*wanted, *paths], range(metadata.num_row_groups), metadata, shard)):
+            table = parquet.read(wanted, use_threads=False)
+            keys = parquet.read(paths, use_threads=False).flatten().column(0) if paths else None
+    keys = pyarrow.nulls(metadata.num_rows) if keys is None else keys
+    columns = dict(zip(table.column_names, map(_without_dictionary, table.columns), strict=True))
+    return pyarrow.table({**columns, _KEY: keys.cast(pyarrow.large_string())}), facts
 
 
-def class_names_in(schema: Any) -> dict[str, list[str]]:
-    try:
-        about = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
-        features = about.get("info", {}).get("features", {})
-        inner = {name: f[0] if isinstance(f, list) else f.get("feature", f) for name, f in features.items()}
-        return {name: [*map(str, feature["names"])] for name, feature in inner.items() if "names" in feature}
-    except (AttributeError, TypeError, IndexError, RecursionError):
-        raise ValueError("its metadata is not as Hugging Face writes it") from None
-
-
-def _cells(array: Any) -> list[np.ndarray]:
-    """Returns a view of each cell's bytes. Cells that repeat an entry of a dictionary share its memory."""
+def _without_dictionary(column: Any) -> Any:
     import pyarrow
 
-    if isinstance(array, pyarrow.DictionaryArray):
-        entries = [*_cells(array.dictionary), np.zeros(0, np.uint8)]
-        return [entries[-1 if place is None else place] for place in array.indices.to_pylist()]
-    array = array.cast(pyarrow.large_binary())
-    _, offsets, buffer = array.buffers()
-    ends = np.frombuffer(offsets, np.int64)[array.offset :][: len(array) + 1]
-    data = np.frombuffer(buffer or b"", np.uint8)
-    return [data[start:stop] for start, stop in pairwise(ends.tolist())]
+    return column.cast(column.type.value_type) if pyarrow.types.is_dictionary(column.type) else column
 
 
-def _ranges_without(left_out: Collection[str], metadata: Any, shard: Path) -> Iterator[ByteRange]:
-    """Where the other columns lie, in every row group."""
-    for group in range(metadata.num_row_groups):
-        for column in column_chunks(metadata, group):
-            if column.path_in_schema not in left_out:
-                yield (
-                    shard,
-                    column.dictionary_page_offset or column.data_page_offset,
-                    column.total_compressed_size,
-                )
+def _first_texts(shard: Path, names: Sequence[str]) -> dict[str, str]:
+    """Returns the first cell of each of those columns that holds no numbers."""
+    import pyarrow
+    import pyarrow.parquet
+
+    with reading_parquet(shard), open_bytes(shard) as file:
+        parquet = pyarrow.parquet.ParquetFile(file, pre_buffer=False)
+        kinds = {name: parquet.schema_arrow.field(name).type for name in names}
+        texts = [name for name, kind in kinds.items() if "string" in str(kind) and not kind.num_fields]
+        with fetching(ranges_of(texts, [0], parquet.metadata, shard)):
+            first = (
+                next(parquet.iter_batches(1, columns=texts, use_threads=False)).to_pylist() if texts else [{}]
+            )
+    return {
+        name: first[0].get(name) or "" for name, kind in kinds.items() if not pyarrow.types.is_primitive(kind)
+    }
 
 
 class ParquetShards(Sharded):
-    """A row group is read as a whole."""
+    """Samples in Parquet shards. A row group's images are read together, and other columns only if needed."""
 
     format, per_sample = "parquet", (*Sharded.per_sample, "rows", "_group_of", "_row_of")
 
     def __init__(self, path: Path, shards: Sequence[Path], options: SourceOptions) -> None:
-        import pandas as pd
-
         super().__init__(path, shards)
-        self._metadata: list[Any] = []
+        self._footers: dict[int, Any] = {}
         self._last: tuple[int, Any] = (-1, None)
-        self._records: list[Record] = []
-        frames, keys, names = zip(*(self._read_columns(n, options) for n in range(len(shards))), strict=True)
-        if other := next((s for s, own in zip(shards, names, strict=True) if own != names[0]), None):
-            raise BenchlibError(f"{other} names its classes otherwise than {shards[0]}. Load them apart.")
-        self._groups = [(n, g) for n, data in enumerate(self._metadata) for g in range(data.num_row_groups)]
-        lengths = np.array([self._metadata[n].row_group(g).num_rows for n, g in self._groups], np.int64)
+        table, facts = self._read_columns(options, None)
+        for name, what in (("class_names", "names its classes"), ("bytes_column", "stores its images")):
+            if other := next(
+                (s for s, own in zip(shards, facts, strict=True) if own[name] != facts[0][name]), None
+            ):
+                raise BenchlibError(f"{other} {what} otherwise than {shards[0]}. Load them apart.")
+        self.x, self._column = facts[0]["x"], facts[0]["bytes_column"]
+        self._groups = [(n, group) for n, own in enumerate(facts) for group in range(len(own["group_rows"]))]
+        lengths = np.array([rows for own in facts for rows in own["group_rows"]], np.int64)
         if not lengths.sum():
             raise BenchlibError(f"{path} has no rows.")
         self._group_of = np.repeat(np.arange(len(lengths)), lengths)
         self.rows = np.arange(lengths.sum())  # each sample's, counted over all shards
         self._row_of = self.rows - (lengths.cumsum() - lengths)[self._group_of]
-        self.shard_of = np.repeat(np.arange(len(shards), dtype=np.int32), [*map(len, keys)])
-        self.keys = pd.concat(keys).array
-        self._describe(self._records, options)
-        self._fields = pd.concat(frames, ignore_index=True).reindex(range(len(self.keys))), names[0]
+        counts = np.array([own["rows"] for own in facts])
+        self.shard_of = np.repeat(np.arange(len(shards), dtype=np.int32), counts)
+        keys = table[_KEY].to_pandas().astype("string")
+        if len(unnamed := np.flatnonzero(keys.isna())):
+            places = zip(
+                self.shard_of[unnamed],
+                unnamed - (counts.cumsum() - counts)[self.shard_of[unnamed]],
+                strict=True,
+            )
+            keys.iloc[unnamed] = [f"{shards[shard].name}:{row}" for shard, row in places]
+        self.keys = keys.array
+        self._describe([own["record"] for own in facts], options)
+        self._listed = table, facts
+
+    def _read_columns(self, options: SourceOptions, names: Sequence[str] | None) -> tuple[Any, list[Any]]:
+        purpose = (
+            "parquet",
+            _INDEX_VERSION,
+            names,
+            options.x,
+            options.masks,
+            options.y,
+            options.columns,
+            options.group,
+        )
+        return table_of_all(self.path, self.shards, partial(_columns_in, options, names), purpose)
 
     def listing(self, options: SourceOptions) -> Listing:
-        frame, class_names = vars(self).pop("_fields")
-        masks_in = partial(self._masks_in, options)
+        (table, facts), masks_in = vars(self).pop("_listed"), partial(self._masks_in, options)
+
+        def cells(name: str) -> Any:
+            holder = table if name in table.column_names else self._read_columns(options, [name])[0]
+            return holder.select([name]).to_pandas(use_threads=False, ignore_metadata=True)
+
         if holds := recorded_holding(self.record):
             if holds == MASK_FILES:
                 annotations = as_recorded(self.record, masks_in(FIELDS[holds]))
             else:
-                annotations = from_cells(self.record, frame[FIELDS[holds]])
+                annotations = from_cells(self.record, cells(FIELDS[holds]).iloc[:, 0])
             return Listing(self, Columns(str(self.path), row_name=self.name), annotations=annotations)
-        columns = self.columns(Table(frame, str(self.path)), "label", class_names)
+        class_names, first = facts[0]["class_names"], int(self.shard_of[0])
+
+        def column(name: str) -> Column:
+            return self.columns(Table(cells(name), str(self.path)), "label", class_names)[name]
+
+        names = Table.without_index(dict.fromkeys(name for own in facts for name in own["other_columns"]))
+        columns = Columns(
+            str(self.path),
+            {name: partial(column, name) for name in names},
+            _first_texts(
+                self.shards[first], [name for name in facts[first]["other_columns"] if name in names]
+            ),
+            [name for name in names if class_names.get(name)],
+            self.name,
+        )
         paths = self.keys.tolist()
         in_folders = any("/" in path for path in paths)
         folders = (
@@ -171,53 +185,8 @@ class ParquetShards(Sharded):
     def _masks_in(self, options: SourceOptions, column: str) -> Annotations:
         return cached_masks(ParquetShards(self.path, self.shards, replace(options, x=column, masks=None)))
 
-    def _read_columns(self, number: int, options: SourceOptions) -> tuple[Any, Any, dict[str, list[str]]]:
-        """All but images, a key for each row, and the names of classes by column."""
-        import pandas as pd
-        import pyarrow.parquet
-
-        shard = self.shards[number]
-        with _reading(shard), self.open_shard(number) as file:
-            parquet = pyarrow.parquet.ParquetFile(file, pre_buffer=False)
-            schema, images = parquet.schema_arrow, _image_columns(parquet.schema_arrow)
-            noted = (schema.metadata or {}).get(b"benchlib")
-            self._records.append(read_record(noted, shard) if noted else {})
-            x = options.x or self.x or ("image" if recorded_holding(self._records[-1]) else "")
-            chosen = [
-                name
-                for name in images
-                if (x or name).lower() == name.lower() != (options.masks or "").lower()
-            ]
-            if len(chosen) != 1:
-                listed = ", ".join(images or schema.names)
-                raise BenchlibError(f"Cannot tell the images in {shard}. Choose with x= from: {listed}.")
-            self.x, self._column = chosen[0], images[chosen[0]]
-            self._metadata.append(parquet.metadata)
-            self._check_sizes(parquet.metadata, shard)
-            check_columns(file, parquet.metadata, shard, images.values())
-            with fetching(
-                _ranges_without(images.values(), parquet.metadata, shard) if self.is_remote else ()
-            ):
-                others = parquet.read(
-                    [name for name in schema.names if name not in images], use_threads=False
-                )
-                keys = f"{shard.name}:" + pd.Series(range(parquet.metadata.num_rows)).astype("string")
-                if f"{self.x}.path" in (column.path for column in parquet.schema):
-                    paths = parquet.read([f"{self.x}.path"], use_threads=False).flatten().column(0)
-                    keys = paths.to_pandas().astype("string").fillna(keys)
-            return others.to_pandas(use_threads=False, ignore_metadata=True), keys, class_names_in(schema)
-
-    def _check_sizes(self, metadata: Any, shard: Path) -> None:
-        for number in range(metadata.num_row_groups):
-            group = metadata.row_group(number)
-            check_sample_bytes(group.total_byte_size // max(1, group.num_rows), f"A sample in {shard}")
-            if group.total_byte_size > MOST_ROW_GROUP_BYTES:
-                raise BenchlibError(
-                    f"{shard} has a row group of over 4 GiB. Write it with row_group_size=100."
-                )
-
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_last": (-1, None)}
+        return vars(self) | {"_last": (-1, None), "_footers": {}}
 
     def _read_group(self, group: int) -> list[np.ndarray]:
         """Returns the bytes of each image in a row group."""
@@ -225,12 +194,20 @@ class ParquetShards(Sharded):
         import pyarrow.parquet
 
         number, within = self._groups[group]
-        shard, chunks = self.shards[number], column_chunks(self._metadata[number], within)
-        repeats = any(c.path_in_schema == self._column and may_expand(c, MOST_COLUMN_BYTES) for c in chunks)
-        with _reading(shard), open_bytes(shard) if self.is_remote else pyarrow.OSFile(str(shard)) as file:
+        shard = self.shards[number]
+        with (
+            reading_parquet(shard),
+            open_bytes(shard) if self.is_remote else pyarrow.OSFile(str(shard)) as file,
+        ):
             self._versions[number].check(opening=True)
+            if number not in self._footers:
+                self._footers[number] = pyarrow.parquet.read_metadata(file)
+            chunks = column_chunks(self._footers[number], within)
+            repeats = any(
+                c.path_in_schema == self._column and may_expand(c, MOST_COLUMN_BYTES) for c in chunks
+            )
             options = {
-                "metadata": self._metadata[number],
+                "metadata": self._footers[number],
                 "pre_buffer": False,
                 "read_dictionary": [self._column] if repeats else None,
                 "page_checksum_verification": True,
@@ -238,7 +215,7 @@ class ParquetShards(Sharded):
             table = pyarrow.parquet.ParquetFile(file, **options).read_row_group(
                 within, [self._column], use_threads=False
             )
-            return [cell for chunk in table.flatten().column(0).chunks for cell in _cells(chunk)]
+            return [cell for chunk in table.flatten().column(0).chunks for cell in bytes_in_cells(chunk)]
 
     def _bytes_of(self, index: int, group: list[np.ndarray]) -> np.ndarray:
         image = group[self._row_of[index]]
@@ -331,4 +308,6 @@ def _write(samples: Samples, path: Path, storage: ShardStorage, workers: int, re
             writer.write_table(pyarrow.table({"image": images, label: labels}, schema))
 
 
-PARQUET = Format("parquet", None, _write, ShardStorage, (".parquet",), list_shards=_list)
+PARQUET = Format(
+    "parquet", None, _write, ShardStorage, (".parquet",), list_shards=_list, stream=rows_of_parquet
+)

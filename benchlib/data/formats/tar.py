@@ -3,20 +3,20 @@
 import copy
 import io
 import json
+import math
 import os
 import posixpath
 import tarfile
 from collections.abc import Sequence
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
 from benchlib.base.errors import BenchlibError
 from benchlib.base.limits import usable_cores
-from benchlib.base.parallel import ordered_map
-from benchlib.base.progress import Bar
 from benchlib.data.annotations.cells import CAPTIONS, MASK_FILES, Annotations, FileCells
 from benchlib.data.columns import Columns
 from benchlib.data.extents import Extents
@@ -30,14 +30,29 @@ from benchlib.data.formats.annotated_copies import (
 )
 from benchlib.data.formats.format import Format
 from benchlib.data.formats.record import Record, read_record
+from benchlib.data.formats.shard_tables import table_of_all
 from benchlib.data.formats.shards import Sharded, ShardStorage, image_files_in_turn
-from benchlib.data.formats.tar_index import AT, KEY, LONGEST_TEXT, RECORD_MARK, SIZE, index_of
-from benchlib.data.limits import MOST_NESTING
+from benchlib.data.formats.tar_index import (
+    AT,
+    KEY,
+    LONGEST_TEXT,
+    RECORD_MARK,
+    SIZE,
+    TEXTS,
+    VERSION,
+    Members,
+    append_index,
+    as_text,
+    index_of,
+    parsed_json,
+)
+from benchlib.data.formats.tar_stream import rows_of_tar
 from benchlib.data.listing import Folders, Listing
 from benchlib.data.local_files import changed, read_at
 from benchlib.data.meaning.label_column import is_like_a_label
 from benchlib.data.options import SourceOptions
-from benchlib.data.remote.path import ByteRange
+from benchlib.data.remote.bucket import MOST_GAP_BYTES
+from benchlib.data.remote.path import ByteRange, RemotePath, fetching
 from benchlib.data.samples import Samples, spread_over_landmarks
 from benchlib.data.split_words import side_of
 from benchlib.data.tables import Table
@@ -58,24 +73,6 @@ def _texts(cells: "pd.Series") -> "pd.Series":
     return pd.Series(np.array([*texts, None], object)[places], dtype=object)
 
 
-def _check_nesting(value: Any, depth: int = 0) -> None:
-    if depth > MOST_NESTING:
-        raise RecursionError
-    for part in value.values() if isinstance(value, dict) else value:
-        if isinstance(part, dict | list):
-            _check_nesting(part, depth + 1)
-
-
-def _parsed(text: object, name: str) -> dict[str, Any]:
-    try:
-        value = json.loads(text) if isinstance(text, str) else {}
-        if isinstance(text, str) and text.count("[") + text.count("{") > MOST_NESTING:
-            _check_nesting([value])
-    except (ValueError, RecursionError):
-        return {}  # so it has no target, which is reported with its name
-    return value if isinstance(value, dict) else {name: value}
-
-
 def _fields(index: "pd.DataFrame", options: SourceOptions) -> "pd.DataFrame":
     """Returns the small members of each sample. A JSON member gives a column for each of its keys."""
     import pandas as pd
@@ -91,10 +88,10 @@ def _fields(index: "pd.DataFrame", options: SourceOptions) -> "pd.DataFrame":
     needs_no_json = usual in fields and set(asked) <= set(fields)
     fields = {name: _texts(cells) for name, cells in fields.items()}
     for name, cells in jsons.items():
-        first = _parsed(_texts(cells.dropna()[:1])[0], name)
+        first = parsed_json(_texts(cells.dropna()[:1])[0], name)
         if needs_no_json and not any(isinstance(cell, str) and side_of(cell) for cell in first.values()):
             continue  # it says no split, and parsing a million takes seconds
-        inner = pd.DataFrame([_parsed(text, name) for text in _texts(cells)], dtype=object)
+        inner = pd.DataFrame([parsed_json(text, name) for text in _texts(cells)], dtype=object)
         fields |= {key: _as_numbers_if_all_are(inner[key]) for key in inner if key not in fields}
     return pd.DataFrame(fields, index=index.index)
 
@@ -110,19 +107,13 @@ class TarShards(Sharded):
     def __init__(self, path: Path, shards: Sequence[Path], options: SourceOptions) -> None:
         import pandas as pd
         import pyarrow
-        import pyarrow.parquet
 
         super().__init__(path, shards)
-        tables, workers = [], min(usable_cores(), len(shards)) if self.disk_bytes > _MANY_BYTES else 1
-        with Bar("Indexing", len(shards), " shards") as bar:
-            for file in ordered_map(index_of, shards, workers):
-                tables.append(pyarrow.parquet.ParquetFile(file).read(use_threads=False))
-                bar.update()
-        abouts = [json.loads(table.schema.metadata[b"about"]) for table in tables]
+        processes = min(usable_cores(), len(shards)) if self.disk_bytes > _MANY_BYTES else 1
+        whole, abouts = table_of_all(path, shards, index_of, ("tar", VERSION), processes)
         as_arrow = {pyarrow.binary(): pd.ArrowDtype(pyarrow.binary())}.get
-        whole = pyarrow.concat_tables(tables, promote_options="default")
         index = whole.to_pandas(use_threads=False, types_mapper=as_arrow)
-        self.shard_of = np.repeat(np.arange(len(shards), dtype=np.int32), [*map(len, tables)])
+        self.shard_of = np.repeat(np.arange(len(shards), dtype=np.int32), [about["rows"] for about in abouts])
         self.keys = index[KEY].array
         texts = [about["record"] for about in abouts]
         is_copy_with_masks = texts[0] and recorded_holding(read_record(texts[0], shards[0])) == MASK_FILES
@@ -172,7 +163,7 @@ class TarShards(Sharded):
             return as_recorded(self.record, self._masks_in(index, _MASK))
         cells = index["json"].tolist() if "json" in index else [None] * len(self)
         if holds == CAPTIONS:
-            cells = [_parsed(text, "json").get(FIELDS[CAPTIONS]) for text in _texts(index["json"])]
+            cells = [parsed_json(text, "json").get(FIELDS[CAPTIONS]) for text in _texts(index["json"])]
         return from_cells(self.record, cells)
 
     def member_name(self, index: int) -> str:
@@ -217,9 +208,28 @@ class TarShards(Sharded):
     def byte_ranges(self, index: int) -> list[ByteRange]:
         return [(self.shards[self.shard_of[index]], self.starts[index], self.sizes[index])]
 
+    def _fetch_rows(self, first: int, out: np.ndarray) -> None:
+        """Fills `out` with the bytes of consecutive remote samples. Neighbours share one request's memory."""
+        rows = slice(first, first + len(out))
+        shards, starts, stops = self.shard_of[rows], self.starts[rows], self.starts[rows] + self.sizes[rows]
+        gaps = starts[1:] - stops[:-1]
+        is_apart = (np.diff(shards) != 0) | (gaps < 0) | (gaps > MOST_GAP_BYTES)
+        bucket = cast(RemotePath, self.shards[shards[0]]).bucket
+        if bucket.disk_cache:  # which must know a sample again, whatever it was read with
+            is_apart[:] = True
+        runs = list(pairwise([0, *(np.flatnonzero(is_apart) + 1).tolist(), len(out)]))
+        ranges: list[ByteRange] = [
+            (self.shards[shards[a]], starts[a], stops[b - 1] - starts[a]) for a, b in runs
+        ]
+        with fetching(ranges):
+            for (a, b), (shard, start, size) in zip(runs, ranges, strict=True):
+                data = np.frombuffer(shard.bucket.view(shard.piece(start, size)), np.uint8)
+                for slot in range(a, b):
+                    out[slot] = data[starts[slot] - start : stops[slot] - start]
+
     def extents(self) -> Extents:
         if self.is_remote:
-            return Extents.nowhere(len(self))
+            return Extents.nowhere(len(self), self._fetch_rows)
         names = [os.fsencode(shard.relative_to(shard.anchor)) for shard in self.shards]
         lengths = np.array([*map(len, names)])
         return Extents(
@@ -260,12 +270,19 @@ def _write(samples: Samples, path: Path, storage: ShardStorage, workers: int, re
     with tarfile.open(
         path, "w", format=tarfile.PAX_FORMAT, pax_headers={"comment": RECORD_MARK + json.dumps(record)}
     ) as archive:
+        members = Members(folders={""})
         for index, data, extension in image_files_in_turn(samples, storage, workers):
             for ending, content in {extension: data, **_target_members(samples, index)}.items():
                 member = tarfile.TarInfo(f"{samples.row_in_source(index):09}.{ending}")
                 member.size = len(content)
                 archive.addfile(member, io.BytesIO(content))
+                if ending in TEXTS:
+                    members.texts[member.name] = as_text(content)
+                else:
+                    padded = math.ceil(len(content) / tarfile.BLOCKSIZE) * tarfile.BLOCKSIZE
+                    members.images[member.name] = archive.offset - padded, len(content)
             archive.members.clear()  # type: ignore[attr-defined]
+        append_index(archive, members)
 
 
 TAR = Format(
@@ -278,4 +295,5 @@ TAR = Format(
         (".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar.zst")
     ),
     list_shards=_list,
+    stream=rows_of_tar,
 )

@@ -1,11 +1,15 @@
-"""Where the members of a tar shard lie. It is found once, and kept in the cache as Parquet."""
+"""Where the members of a tar shard lie, as Parquet. A shard from `convert` has that as its last member."""
 
+import io
 import json
 import posixpath
 import re
+import struct
 import tarfile
+import zlib
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -15,14 +19,19 @@ from benchlib.base.digest import digest
 from benchlib.base.errors import BenchlibError
 from benchlib.base.progress import heartbeat
 from benchlib.data.folder import has_image_extension, is_visible
-from benchlib.data.limits import MOST_NAME_CHARACTERS, MOST_TAR_HEADER_BYTES, check_sample_bytes
+from benchlib.data.formats.shard_tables import ShardTable
+from benchlib.data.limits import MOST_NAME_CHARACTERS, MOST_NESTING, MOST_TAR_HEADER_BYTES, check_sample_bytes
 from benchlib.data.local_files import open_bytes
 from benchlib.data.samples import file_stamp
 
 KEY, AT, SIZE = "__key__", "@", "#"  # the last two come before an image's extension
 RECORD_MARK = "benchlib "
-_VERSION = 3
-_TEXTS = ("cls", "cls2", "class", "label", "index", "inx", "id", "txt", "json")
+VERSION = 3
+INDEX_MEMBER = "__index__"  # WebDataset passes over such names
+_INDEX_MARK = b"benchlib"
+_TRAILER = struct.Struct("<QII8s")  # the index's offset in the shard, its CRC-32, its version, and the mark
+_LEAST_TAIL_BYTES, _TAIL_SHARE = 32 << 10, 512  # so much of a shard's end most often holds all of its index
+TEXTS = ("cls", "cls2", "class", "label", "index", "inx", "id", "txt", "json")
 LONGEST_TEXT = 1 << 20
 _ABOUT_THE_SET = re.compile(r"info|readme|licen[cs]e|meta|stats|classes|labels|index|manifest", re.IGNORECASE)
 _METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
@@ -41,8 +50,12 @@ class _Header(tarfile.TarInfo):
         return super()._proc_member(archive)  # type: ignore[misc]
 
 
+def as_text(content: bytes) -> str:
+    return content.decode("utf-8-sig", "surrogateescape").strip()
+
+
 @dataclass
-class _Members:
+class Members:
     """The files of a shard that may belong to a sample."""
 
     images: dict[str, tuple[int, int]] = field(default_factory=dict)  # each one's offset and size
@@ -57,7 +70,7 @@ class _Members:
             return
         folder, name = posixpath.split(path)
         self.folders.add(path if member.isdir() else folder)
-        is_text = "." in name and name.rpartition(".")[2].lower() in _TEXTS and member.size <= LONGEST_TEXT
+        is_text = "." in name and name.rpartition(".")[2].lower() in TEXTS and member.size <= LONGEST_TEXT
         if name in _METADATA:
             self.tables.append(path)
         if member.isdir() or not (is_text or has_image_extension(name)):
@@ -69,29 +82,45 @@ class _Members:
             raise tarfile.ReadError(f"it has {path} twice")
         if is_text:
             file.seek(member.offset_data)
-            self.texts[path] = file.read(member.size).decode("utf-8-sig", "surrogateescape").strip()
+            self.texts[path] = as_text(file.read(member.size))
         else:
             self.images[path] = member.offset_data, member.size
 
 
-def _walk(file: BinaryIO, shard: Path) -> tuple[_Members, str]:
-    """Returns a shard's members, and the archive's comment."""
-    if file.read(6).startswith(_COMPRESSED):
-        raise tarfile.ReadError(
-            "it is compressed, and so cannot be read in place. Decompress it to a plain .tar"
-        )
-    file.seek(0)
-    members = _Members()
-    with tarfile.open(fileobj=file, mode="r:", encoding="utf-8", tarinfo=_Header) as archive:
-        while member := archive.next():
-            heartbeat()
-            archive.members.clear()  # type: ignore[attr-defined]
-            members.add(file, member, shard)
-        # tarfile takes a damaged header, or a cut between two members, for the end.
-        file.seek(archive.offset)
-        if len(end := file.read(1 << 20)) < tarfile.BLOCKSIZE or end.strip(b"\0"):
-            raise tarfile.ReadError(f"it is cut short or damaged at byte {archive.offset:,}")
-        return members, archive.pax_headers.get("comment", "")
+@contextmanager
+def reading_tar(
+    shard: Path, in_order: bool, keep: bool = False
+) -> Iterator[tuple[BinaryIO, tarfile.TarFile]]:
+    """Opens a shard, and turns what goes wrong with it into an error that names it."""
+    try:
+        with open_bytes(shard, in_order=in_order, keep=keep) as file:
+            if file.read(6).startswith(_COMPRESSED):
+                raise tarfile.ReadError(
+                    "it is compressed, and so cannot be read in place. Decompress it to a plain .tar"
+                )
+            file.seek(0)
+            with tarfile.open(fileobj=file, mode="r:", encoding="utf-8", tarinfo=_Header) as archive:
+                yield file, archive
+    except (tarfile.TarError, ValueError, OverflowError, RecursionError) as error:
+        raise BenchlibError(f"Cannot read {shard}: {error}. Write or fetch it again.") from error
+
+
+def members_in(file: BinaryIO, archive: tarfile.TarFile) -> Iterator[tarfile.TarInfo]:
+    """Yields each member of an open shard, and raises unless that ends as it should."""
+    while member := archive.next():
+        heartbeat()
+        archive.members.clear()  # type: ignore[attr-defined]
+        yield member
+    # tarfile takes a damaged header, or a cut between two members, for the end.
+    file.seek(archive.offset)
+    if len(end := file.read(1 << 20)) < tarfile.BLOCKSIZE or end.strip(b"\0"):
+        raise tarfile.ReadError(f"it is cut short or damaged at byte {archive.offset:,}")
+
+
+def record_text(archive: tarfile.TarFile) -> str:
+    """Returns benchlib's record in a shard, or nothing for a shard from elsewhere."""
+    comment = archive.pax_headers.get("comment", "")
+    return comment.removeprefix(RECORD_MARK) if comment.startswith(RECORD_MARK) else ""
 
 
 def _stems(path: str) -> list[str]:
@@ -114,7 +143,7 @@ def _are_views(images: Collection[str]) -> bool:
     return is_flat and are_words and all(some == first for some in endings.values())
 
 
-def _samples_among(members: _Members) -> list[dict[str, Any]]:
+def _samples_among(members: Members) -> list[dict[str, Any]]:
     """Returns each sample's fields. A text belongs to the images whose name starts as its own does."""
     stems = {stem for path in members.images for stem in _stems(path)}
     texts, orphans = defaultdict[str, dict[str, Any]](dict), []
@@ -139,15 +168,10 @@ def _samples_among(members: _Members) -> list[dict[str, Any]]:
     return list(samples.values())
 
 
-def _build(shard: Path, dest: Path) -> None:
+def _as_parquet(members: Members, record: str) -> bytes:
     import pyarrow
     import pyarrow.parquet
 
-    try:
-        with open_bytes(shard, in_order=True, keep=False) as file:
-            members, comment = _walk(file, shard)
-    except (tarfile.TarError, ValueError, OverflowError, RecursionError) as error:
-        raise BenchlibError(f"Cannot read {shard}: {error}. Write or fetch it again.") from error
     samples = _samples_among(members)
     columns = {}
     for name in dict.fromkeys([KEY, *(name for fields in samples for name in fields)]):
@@ -157,11 +181,69 @@ def _build(shard: Path, dest: Path) -> None:
         else:  # as bytes, since a name need not be UTF-8
             encoded = [None if cell is None else cell.encode(errors="surrogateescape") for cell in cells]
             columns[name] = pyarrow.array(encoded, pyarrow.binary())
-    record = comment.removeprefix(RECORD_MARK) if comment.startswith(RECORD_MARK) else ""
     about = {"record": record, "folders": sorted(members.folders), "tables": members.tables}
-    pyarrow.parquet.write_table(pyarrow.table(columns, metadata={"about": json.dumps(about)}), dest)
+    table = pyarrow.table(columns, metadata={"about": json.dumps(about)})
+    pyarrow.parquet.write_table(table, file := io.BytesIO(), compression="zstd")
+    return file.getvalue()
 
 
-def index_of(shard: Path) -> Path:
-    path = cache_dir("indexes") / f"{digest(_VERSION, file_stamp(shard))}.parquet"
-    return derived(path, lambda dest: _build(shard, dest), source=str(shard)).path
+def _build(shard: Path, dest: Path) -> None:
+    members = Members()
+    with reading_tar(shard, in_order=True) as (file, archive):
+        for member in members_in(file, archive):
+            members.add(file, member, shard)
+    dest.write_bytes(_as_parquet(members, record_text(archive)))
+
+
+def append_index(archive: tarfile.TarFile, members: Members) -> None:
+    """Ends a shard that is being written with the index of those members."""
+    index, member = _as_parquet(members, record_text(archive)), tarfile.TarInfo(INDEX_MEMBER)
+    member.size = len(index) + _TRAILER.size
+    start = archive.offset + tarfile.BLOCKSIZE
+    archive.addfile(member, io.BytesIO(index + _TRAILER.pack(start, zlib.crc32(index), VERSION, _INDEX_MARK)))
+
+
+def _index_within(shard: Path) -> bytes | None:
+    """Returns the index that a shard ends with. There is none if anything was added or taken out since."""
+    size = shard.stat().st_size
+    with open_bytes(shard, keep=False) as file:
+        file.seek(tail_start := max(0, size - max(_LEAST_TAIL_BYTES, size // _TAIL_SHARE)))
+        tail = file.read().rstrip(b"\0")
+        if len(tail) < _TRAILER.size or not tail.endswith(_INDEX_MARK):
+            return None
+        start, checksum, version, _ = _TRAILER.unpack(tail[-_TRAILER.size :])
+        index = tail[max(0, start - tail_start) : -_TRAILER.size]
+        if start < tail_start:
+            file.seek(start)
+            index = file.read(tail_start - start) + index
+    return index if (version, checksum) == (VERSION, zlib.crc32(index)) else None
+
+
+def index_of(shard: Path) -> ShardTable:
+    """Returns a shard's index. One that has none is read whole the first time."""
+    import pyarrow.parquet
+
+    if (index := _index_within(shard)) is None:
+        path = cache_dir("indexes") / f"{digest(VERSION, file_stamp(shard))}.parquet"
+        index = derived(path, lambda dest: _build(shard, dest), source=str(shard)).path.read_bytes()
+    table = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(index)).read(use_threads=False)
+    return table, json.loads(table.schema.metadata[b"about"])
+
+
+def _check_nesting(value: Any, depth: int = 0) -> None:
+    if depth > MOST_NESTING:
+        raise RecursionError
+    for part in value.values() if isinstance(value, dict) else value:
+        if isinstance(part, dict | list):
+            _check_nesting(part, depth + 1)
+
+
+def parsed_json(text: object, name: str) -> dict[str, Any]:
+    """Returns the fields in a JSON member. One that holds no object is one field, called `name`."""
+    try:
+        value = json.loads(text) if isinstance(text, str) else {}
+        if isinstance(text, str) and text.count("[") + text.count("{") > MOST_NESTING:
+            _check_nesting([value])
+    except (ValueError, RecursionError):
+        return {}  # so it has no target, which is reported with its name
+    return value if isinstance(value, dict) else {name: value}

@@ -19,7 +19,7 @@ from benchlib.data.remote.transport import Listed
 Result = TypeVar("Result")
 
 _FEW_KEYS = 32  # that are quicker to look up than their folder is to list
-_MOST_GAP_BYTES = 64 << 10  # between neighbours that one request fetches
+MOST_GAP_BYTES = 64 << 10  # between neighbours that one request fetches
 _MOST_MERGED_BYTES = 8 << 20
 
 
@@ -43,7 +43,7 @@ def merged(pieces: Iterable[Piece]) -> Iterator[tuple[Piece, list[Piece]]]:
         if (
             whole
             and piece.key == whole.key
-            and piece.start - whole.stop <= _MOST_GAP_BYTES
+            and piece.start - whole.stop <= MOST_GAP_BYTES
             and piece.stop - whole.start <= _MOST_MERGED_BYTES
         ):
             whole = whole._replace(stop=max(whole.stop, piece.stop))
@@ -170,7 +170,10 @@ class Bucket:
         return piece in self._coming
 
     def read(self, piece: Piece, keep: bool = True) -> bytes:
-        """Returns a piece's bytes. With `keep`, it goes into the disk cache, if there is one."""
+        return bytes(self.view(piece, keep))
+
+    def view(self, piece: Piece, keep: bool = True) -> bytes | memoryview:
+        """Returns a piece's bytes uncopied. With `keep`, it goes into the disk cache, if there is one."""
         cache, size = self.disk_cache, piece.stop - piece.start
         if size <= 0:
             return b""
@@ -179,12 +182,12 @@ class Bucket:
             return data
         request, start = coming or (self._request(piece), piece.start)
         try:
-            data = bytes(result_of(request)[piece.start - start : piece.stop - start])
+            view = memoryview(result_of(request))[piece.start - start : piece.stop - start]
         except CancelledError:  # a piece that shared its request was forgotten
-            data = bytes(result_of(self._request(piece)))
+            view = memoryview(result_of(self._request(piece)))
         if cache and keep:
-            cache.put(self._cached_as(piece), data)
-        return data
+            cache.put(self._cached_as(piece), bytes(view))
+        return view
 
     def forget(self, pieces: Iterable[Piece]) -> None:
         """Calls off those that were expected and have not been read."""
