@@ -32,9 +32,8 @@ def announced(current: CurrentEngine, batches: Iterator[Any]) -> Iterator[Any]:
     engine, state = current.engine, GradientState()
     state._add_dataloader(ending := _Ending(engine.order.samples_in_last_round()))
     try:
-        count = len(engine)
         for batch in batches:
-            ending.end_of_dataloader = engine.bookmark.position.batches >= count
+            ending.end_of_dataloader = engine.is_at_end()
             yield batch
     finally:
         if ending in state.dataloader_references:

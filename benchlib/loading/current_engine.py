@@ -15,6 +15,7 @@ from benchlib.loading.planning import make_plan
 from benchlib.loading.ranks import cores_per_rank
 from benchlib.loading.resuming import order_version_in
 from benchlib.loading.seeds import Seeds
+from benchlib.loading.streaming.choice import streamed_if_it_suits
 from benchlib.transforms.users_transform import take_apart
 
 
@@ -46,7 +47,9 @@ class CurrentEngine:
     def _new_plan(self) -> Plan:
         source, backend, options = self.call
         device = {"device": self.device} if self.device else {}
-        return make_plan(source, backend, {**options, **device, "seed": self.seeds.seed})
+        return streamed_if_it_suits(
+            make_plan(source, backend, {**options, **device, "seed": self.seeds.seed})
+        )
 
     def _open(self, plan: Plan) -> None:
         self.engine, self.plan = plan.open(), plan
@@ -95,7 +98,9 @@ class CurrentEngine:
         engine.join_ranks()
         is_paired = self.gathered_as or isinstance(engine.settings.selection.shard, tuple)
         if (is_paired or (engine.world_size > 1 and engine.order.is_random)) and not engine.is_stream:
-            self.seeds.agree(f"{len(engine.source)}-{engine.batch_size}", engine.world_size)
+            self.seeds.agree(
+                f"{len(engine.source) if engine.has_length else 0}-{engine.batch_size}", engine.world_size
+            )
         engine.reseed(self.seeds)
         return engine
 
@@ -114,6 +119,10 @@ class CurrentEngine:
         if not isinstance(state, Mapping):
             raise BenchlibError(f"A {type(state).__name__} is no state. Give what state_dict returned.")
         self.engine.stop_epoch()
+        if self.plan.options.streams is None and ("streamed" in state) == self.engine.has_length:
+            source, backend, options = self.call  # it goes on in the way that the state began
+            self.call = source, backend, {**options, "stream": "streamed" in state}
+            self._reopen(self._new_plan())
         engine, seeds = self.refreshed(), self.seeds
         if not seeds.is_given:
             seeds = Seeds(check_int("seed", state.get("seed"), 0), False, state.get("order_seed"), True)

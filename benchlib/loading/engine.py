@@ -65,7 +65,8 @@ class Engine(ABC):
 
     caveats: tuple[str, ...] = ()  # the promises of docs/loading.md that its library cannot keep
     compiles = True  # False if torchvision runs its steps
-    is_stream = False  # True if it has no indices
+    is_stream = False  # True for an IterableDataset, which decides its own order and shares
+    has_length = True  # False for shards that are streamed
     # For the clock: the most batches that can be ready before they are asked for, and after how many
     # batches the pattern of waiting repeats.
     batches_ahead, batches_per_cycle = 0, 1
@@ -162,6 +163,10 @@ class Engine(ABC):
         # In the middle of an epoch that was shared anew, nothing may be left for this rank.
         return place.batches >= len(self) and not (place.legs and place.batches == place.skipped)
 
+    def is_at_end(self) -> bool:
+        """Returns True if the last batch that was delivered is the last of its epoch."""
+        return self.bookmark.position.batches >= len(self)
+
     def __iter__(self) -> Iterator[Any]:
         bookmark, resume = self.bookmark, self.bookmark.resume
         is_midway = (resume.batches or resume.legs) and not self._has_ended(resume)
@@ -177,7 +182,10 @@ class Engine(ABC):
         self.stop_epoch()
         self.join_ranks()
         self._refresh()
-        place = self.bookmark.begin_epoch()
+        return self._epoch(self.bookmark.begin_epoch())
+
+    def _epoch(self, place: Place) -> Iterator[Any]:
+        """Returns the batches from that place to the end of its epoch."""
         if not (planned := self.order.batches_from(place)):
             return iter(())
         made = self._run(self._batches(planned, place.epoch), place)
@@ -206,12 +214,15 @@ class Engine(ABC):
                 raise BenchlibError(
                     "This epoch began before a fork, and belongs to the parent. Start a new one."
                 )
-        if count > 0 and (self._running is None or self._running() is not made):
+        if count > 0:
+            self._check_not_replaced(made)
+            raise ShortEpoch(f"An epoch ended {counted(count, 'batch')} early, so samples are missing.")
+
+    def _check_not_replaced(self, made: Batches) -> None:
+        if self._running is None or self._running() is not made:
             raise BenchlibError(
                 "A later iter() or close() ended this epoch. For two epochs at a time, use two loaders."
             )
-        if count > 0:
-            raise ShortEpoch(f"An epoch ended {counted(count, 'batch')} early, so samples are missing.")
 
     def _delivered(
         self, batches: Iterator[Any], indices: Iterator[np.ndarray], start: Place

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import BatchSampler, Dataset, DistributedSampler, Subset
+from torch.utils.data import BatchSampler, Dataset, DistributedSampler, IterableDataset, Subset
 
+from benchlib.base.errors import BenchlibError
 from benchlib.data.samples import Samples
 from benchlib.loading.current_engine import CurrentEngine
 from benchlib.loading.engine import Engine
@@ -44,6 +45,15 @@ class SourceDataset(Dataset):
         return each_array(lambda images: images[0], batch), hook(label) if hook else label
 
 
+class StreamedDataset(IterableDataset):
+    """The `dataset` of a loader that streams shards. Its class tells frameworks that there are no indices."""
+
+    def __iter__(self) -> Iterator[Any]:
+        raise BenchlibError(
+            "Streamed shards come only from their loader. To go on in an epoch, use load_state_dict."
+        )
+
+
 def dataset_of(engine: Engine) -> Any:
     """Returns the user's own Dataset, or else one over the source."""
     origin, whole = engine.origin, engine.origin.dataset
@@ -71,13 +81,13 @@ class EpochSampler(DistributedSampler):
 
     def __len__(self) -> int:
         engine = self._current.refreshed()
-        engine.join_ranks()
+        len(engine)  # which joins any new process group, and raises for streamed shards
         if engine.settings.selection.batch_sampler is None:
             return engine.order.count()
         return len(engine.order.of_rank(engine.bookmark.next_epoch))
 
     def __iter__(self) -> Iterator[int]:
-        engine = self._current.ready()
+        len(engine := self._current.ready())
         order = engine.order.of_rank(engine.bookmark.next_epoch)
         for start in range(0, len(order), _KEYS_AT_ONCE):
             yield from engine.keys_of(listed(order, start, start + _KEYS_AT_ONCE))

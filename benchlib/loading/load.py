@@ -48,9 +48,11 @@ def load(
             another format converts the source once, into the cache. "auto" takes native where it can.
         variant: For pytorch, fast or textbook. For ffcv, tuned or stock.
         order: sequential, random, chunk-aware (native and hdf5) or quasi-random (ffcv).
-        buffer_mb: The memory for a chunk-aware shuffle. By default 2000.
+        buffer_mb: The memory for a chunk-aware or streamed shuffle. By default 2000.
         mode: For hdf5: disk, memory, or swmr to follow a file as it is written.
         jpeg_index: For native: False keeps no index of the JPEGs, which makes later epochs slower.
+        stream: For native: True reads shards from start to end, and False indexes them. By default it streams
+            only large, remote shards that convert did not write.
         shuffle_buffer: For webdataset: the samples that each worker mixes. By default 1000.
         start_method: How worker processes start: fork, spawn or forkserver.
         prefetch_factor: Batches that each worker makes ahead.

@@ -13,7 +13,7 @@ from benchlib.loading.annotated.coco_results import CocoResults
 from benchlib.loading.current_engine import CurrentEngine
 from benchlib.loading.description import StepList
 from benchlib.loading.engine import Engine
-from benchlib.loading.like_dataloader import EpochBatches, EpochSampler, dataset_of
+from benchlib.loading.like_dataloader import EpochBatches, EpochSampler, StreamedDataset, dataset_of
 from benchlib.loading.origin import Names
 from benchlib.loading.ranks import accelerators_state
 
@@ -135,11 +135,18 @@ class Loader(DataLoader):
     @property
     def classes(self) -> list[str]:
         """The name of each class, by its number."""
-        return self.current.engine.classes
+        engine = self.current.engine
+        if not (engine.classes or engine.has_length) and engine.source.targets.kind == "class":
+            raise BenchlibError(
+                "Streamed shards do not say how many classes they have. Give classes=, or stream=False."
+            )
+        return engine.classes
 
     @property
     def names(self) -> Names:
         """The name of each sample, by its index."""
+        if not self.current.engine.has_length:
+            raise BenchlibError("Streamed samples have no indices. Give stream=False.")
         return Names(self.current.engine.source)
 
     @property
@@ -169,6 +176,8 @@ class Loader(DataLoader):
 
     @property
     def dataset(self) -> Any:  # type: ignore[override]
+        if not self.current.engine.has_length:
+            return StreamedDataset()
         return RestOfEpoch(self.current) if self.current.gathered_as else dataset_of(self.current.engine)
 
     @property
@@ -178,7 +187,11 @@ class Loader(DataLoader):
     @property
     def batch_sampler(self) -> EpochBatches | None:  # type: ignore[override]
         engine = self.current.engine
-        return None if engine.is_stream else EpochBatches(self.sampler, engine.batch_size, engine.drop_last)
+        return (
+            None
+            if engine.is_stream or not engine.has_length
+            else EpochBatches(self.sampler, engine.batch_size, engine.drop_last)
+        )
 
     @property
     def batch_size(self) -> int | None:  # type: ignore[override]

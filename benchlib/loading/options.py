@@ -40,5 +40,10 @@ class Options:
         """Whether the source is read while it grows."""
         return False
 
+    @property
+    def streams(self) -> bool | None:
+        """Whether `load` reads shards from start to end, without an index. None leaves it to the source."""
+        return False
+
     def reads(self, samples: Samples) -> str:
         return samples.reads

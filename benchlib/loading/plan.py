@@ -13,6 +13,7 @@ from benchlib.data.formats.conversions import Conversion, converted
 from benchlib.data.formats.format import Format
 from benchlib.data.formats.hdf5.format import HDF5
 from benchlib.data.formats.location import Location
+from benchlib.data.formats.shard_stream import ShardStream
 from benchlib.data.formats.source import read_source
 from benchlib.data.formats.storage import ImageStorage, Storage
 from benchlib.data.options import SourceOptions
@@ -71,6 +72,8 @@ class Plan:
             raise Unavailable(f"{self.backend.name} cannot run a {self.where.name}. Use backend='native'.")
         if self.source_options.columns and self.backend.owns_order:
             raise Unavailable(f"{self.backend.name} cannot deliver columns. Use backend='native'.")
+        if self.options.streams and not isinstance(self.stand_in, ShardStream):
+            raise Unavailable("stream=True is only for load, since all else needs an index. Leave it out.")
         resolve_device(self.settings.device)
         if (source := self.stand_in) is not None:
             storage = self.storage(source)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from benchlib.base.errors import check_bool
+from benchlib.base.errors import check_bool, check_choice
 from benchlib.data.datasets import OPAQUE
 from benchlib.loading.backend import Backend
 from benchlib.loading.orders.choice import ChunkOptions
@@ -16,11 +16,17 @@ from benchlib.native.instructions import first_unsupported
 class NativeOptions(ChunkOptions, WorkerOptions):
     format: Literal["beton", "hdf5", "tar", "parquet"] | None = None
     jpeg_index: bool = True
+    stream: bool | None = None
     collate_fn: Collate | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_bool("jpeg_index", self.jpeg_index)
+        check_choice("stream", self.stream, (None, True, False))
+
+    @property
+    def streams(self) -> bool | None:
+        return self.stream
 
 
 NATIVE = Backend(

@@ -14,9 +14,11 @@ from benchlib.backends.native.annotated import AnnotatedLoader
 from benchlib.backends.native.bands import BandLoader, runs_in_threads
 from benchlib.backends.native.datasets import CompiledDatasetLoader, CompiledStreamLoader
 from benchlib.backends.native.own_code import OwnCodeLoader
+from benchlib.backends.native.streamed import Streaming
 from benchlib.backends.native.threads import Pending, Request, ThreadedLoader
 from benchlib.base.parallel import spans
 from benchlib.data.datasets import Opaque, is_stream
+from benchlib.data.formats.shard_stream import ShardStream
 from benchlib.loading.batch import Batches, Made
 from benchlib.loading.engine import Engine
 from benchlib.loading.orders.planned import PlannedBatches
@@ -135,11 +137,21 @@ class NativeLoader(ThreadedLoader):
         self._workers = {}
 
 
+class StreamedLoader(Streaming, NativeLoader):
+    """`native`'s threads, on shards that are streamed."""
+
+
+class StreamedOwnCodeLoader(Streaming, OwnCodeLoader):
+    """`native`'s worker processes, on shards that are streamed."""
+
+
 def native_loader(setup: Setup, options: NativeOptions) -> Engine:
     samples, settings = setup.samples, setup.settings
     if isinstance(samples, Opaque):
         kind = CompiledStreamLoader if is_stream(samples.dataset) else CompiledDatasetLoader
         return kind(setup, options)
+    if isinstance(samples, ShardStream):
+        return (StreamedOwnCodeLoader if settings.own_code else StreamedLoader)(setup, options)
     if settings.paired:
         return AnnotatedLoader(setup, options)
     if settings.own_code or not (samples.are_pictures or runs_in_threads(settings)):

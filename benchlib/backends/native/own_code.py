@@ -17,6 +17,7 @@ from benchlib.backends.native.worker_context import WorkerContext
 from benchlib.base.parallel import call_off
 from benchlib.compiled.context import Context
 from benchlib.compiled.torchvision_parts import run_parts
+from benchlib.data.formats.shard_stream import ShardStream, Streamed
 from benchlib.loading.batch import Batches
 from benchlib.loading.orders.planned import PlannedBatches
 from benchlib.loading.pool import Pool
@@ -84,6 +85,17 @@ class OwnCodeWorker:
             batch = self._compiled.batch(indices, sample_seeds(draws, seed, epoch), items)
         return context.finished(batch)
 
+    def streamed_batch(
+        self, samples: list[Streamed], slots: np.ndarray, draws: np.ndarray, seed: int, epoch: int
+    ) -> tuple[Any, Any]:
+        """Returns the `batch` of samples that the main process has streamed into those slots."""
+        stream: Any = self._assembler.samples
+        stream.put(slots, samples)
+        files = np.empty(len(samples), object)
+        for number, sample in enumerate(samples):
+            files[number] = np.frombuffer(sample.image, np.uint8)
+        return self.batch(slots, draws, seed, epoch, (files, False))
+
     def __del__(self) -> None:
         if self._opened:
             self._opened[1].close()
@@ -109,6 +121,9 @@ class ProcessLoader(ThreadedLoader):
 
     def _task(self, epoch: int, request: Request) -> tuple[Any, ...]:
         request.wait_for_rows()
+        if isinstance(self.samples, ShardStream):
+            samples = [self.samples.slots[slot] for slot in request.indices]
+            return "streamed_batch", samples, request.indices, request.draws, self.settings.seed, epoch
         rows = None
         if request.rows is not None and self._ring is not None:
             rows = self._ring[request.rows], self._ring_is_planar
@@ -134,5 +149,9 @@ class OwnCodeLoader(ProcessLoader):
         transform, target_transform = (self._processes.portable(name, hook) for name, hook in hooks.items())
         assembler = Assembler(samples, transform, target_transform, True, settings.delivers_as_given)
         self._make_worker = partial(
-            OwnCodeWorker, assembler, settings.steps, options.jpeg_index, settings.workers > 0
+            OwnCodeWorker,
+            assembler,
+            settings.steps,
+            options.jpeg_index and self.has_length,
+            settings.workers > 0,
         )

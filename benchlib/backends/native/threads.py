@@ -15,6 +15,7 @@ from benchlib.backends.native.ring import Tasks, through_ring
 from benchlib.base.parallel import call_off
 from benchlib.base.progress import Bar
 from benchlib.base.stopping import run_until
+from benchlib.data.formats.shard_stream import ShardStream
 from benchlib.loading.batch import Batches, Made
 from benchlib.loading.engine import Engine
 from benchlib.loading.orders.by_chunk import ChunkOrder
@@ -22,6 +23,7 @@ from benchlib.loading.orders.choice import order_for_blocks
 from benchlib.loading.orders.order import Place
 from benchlib.loading.orders.planned import PlannedBatches
 from benchlib.loading.setup import Setup
+from benchlib.loading.streaming.order import StreamOrder
 from benchlib.native.jobs import Jobs
 from benchlib.native.kernels.layout import INDEXING
 from benchlib.native.store import Store, in_memory
@@ -50,10 +52,15 @@ class Pending(NamedTuple):
 class ThreadedLoader(Engine):
     """An engine with threads that read chunks or remote samples ahead, and may also make the batches."""
 
+    _ring_is_planar = False
+
     def __init__(self, setup: Setup, options: NativeOptions) -> None:
         samples = setup.samples
-        self._store = Store(samples, options.jpeg_index and samples.are_pictures)
+        self._store = Store(samples, options.jpeg_index and samples.are_pictures and self.has_length)
         blocks, self._read_rows = samples.blocks(), self._store.extents.read_rows
+        if isinstance(samples, ShardStream):
+            super().__init__(setup, StreamOrder(setup.settings, samples, options.buffer_mb))
+            return
         if samples.is_remote and options.order != "random" and not setup.settings.selection.repeats:
             blocks, self._read_rows = remote.merged_blocks(samples, self._store.extents) or (
                 blocks,
@@ -92,6 +99,9 @@ class ThreadedLoader(Engine):
         self._stop.set()
         call_off(self._tasks)  # those of an epoch that a worker thread ended
         self._tasks, self._stop = set(), threading.Event()
+        return self._requests_for(batches)
+
+    def _requests_for(self, batches: PlannedBatches) -> Iterator[Request]:
         rows: Iterator[tuple[np.ndarray | None, Tasks]] = repeat((None, []))
         if isinstance(self.order, ChunkOrder) and batches.schedule and self._read_rows:
             if self._ring is None:
@@ -121,7 +131,7 @@ class ThreadedLoader(Engine):
         most_pending = max(least_ahead, self.batches_ahead)
         requests, pending = self._requests(batches), deque[Pending]()
         tasks, stop = self._tasks, self._stop
-        fetches = self.samples.is_remote and batches.schedule is None
+        fetches = self.samples.is_remote and self.has_length and batches.schedule is None
         ahead = remote.fetched_ahead(self.samples, batches, most_pending)
         try:
             for request in requests:

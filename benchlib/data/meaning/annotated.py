@@ -90,7 +90,8 @@ def _captions_in_files(one: Listed) -> Annotations:
     return Annotations(CAPTIONS, cells, is_missing=cells.are_empty())
 
 
-def _caption_column(one: Listed) -> str:
+def caption_column(one: Listed) -> str:
+    """Returns the name of the listing's column of captions."""
     columns, y = one.columns, one.options.y
     if y is not None:
         return columns.name_of("y", y)
@@ -104,7 +105,7 @@ def _caption_column(one: Listed) -> str:
 
 def _captions_in_column(one: Listed, wanted: np.ndarray) -> tuple[Annotations, np.ndarray]:
     """Rows that name the same image become one sample with all their captions."""
-    column = one.columns[_caption_column(one)]
+    column = one.columns[caption_column(one)]
     if column.holds_lists:
         lists = [[] if cell is None else list(cell) for cell in column.values]
         if not all(isinstance(caption, str) for captions in lists for caption in captions):

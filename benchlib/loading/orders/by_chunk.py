@@ -16,7 +16,7 @@ from benchlib.order.sequences import Indices, joined
 from benchlib.order.shares import Share
 
 BUFFER_MB = 2000
-_POOR_MIX = 0.75
+POOR_MIX = 0.75
 _FEW_WINDOWS = 12
 _CHUNKS_PER_CYCLE = 16
 
@@ -108,7 +108,7 @@ class ChunkOrder(WindowOrder):
         if not self.settings.shuffle or self.fully_random:
             return
         quality = quality_of_order(self.of_rank(0), self._samples.targets.kinds, self.settings.batch_size)
-        if quality >= _POOR_MIX:
+        if quality >= POOR_MIX:
             return
         problem = (
             f"Batches from {self._samples.path} hold only {quality:.0%} as many classes as with a true "

@@ -166,10 +166,7 @@ class StreamLoader(DatasetLoader):
     def _has_ended(self, place: Place) -> bool:
         return False
 
-    def _begin(self) -> Iterator[Any]:
-        return self._stream(self.bookmark.begin_epoch())
-
-    def _stream(self, start: Place) -> Iterator[Any]:
+    def _epoch(self, start: Place) -> Iterator[Any]:
         self._teller.tell(start.epoch)
         batches: Iterator[Any] = islice(self._dataloader(start.epoch), start.batches, None)
         yield from self._delivered(self._on_device(batches), iter(()), start)

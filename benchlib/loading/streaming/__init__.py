@@ -1,0 +1,1 @@
+"""Loads shards from start to end, without an index."""
