@@ -67,8 +67,8 @@ def _contenders(case: str, source: Any, workers: int) -> tuple[dict[str, Plan], 
     return ours, peers
 
 
-def _outside_the_kernel(plan: Plan) -> tuple[float, list[float]]:
-    """CPU seconds per image outside the kernel, a bound on holding the GIL; and MB after each epoch."""
+def _outside_the_kernel(plan: Plan) -> tuple[float, float, list[float]]:
+    """Returns the CPU seconds for an image outside the kernel and in all, and the MB after each epoch."""
     fill, inside = worker.compiled_fill(), []
 
     def timed(*given: int) -> int:
@@ -78,15 +78,16 @@ def _outside_the_kernel(plan: Plan) -> tuple[float, list[float]]:
         return result
 
     worker.compiled_fill = lambda: timed  # type: ignore[assignment]  # this process ends with the job
-    outside, memory = [], []
+    outside, whole, memory = [], [], []
     with plan.open() as loader:
         for _ in range(_EPOCHS):
             inside.clear()
             began = time.process_time()
             images = sum(len(labels) for _, labels in loader)
-            outside.append((time.process_time() - began - sum(inside)) / images)
+            whole.append((time.process_time() - began) / images)
+            outside.append(whole[-1] - sum(inside) / images)
             memory.append(Resources().memory_bytes() / 1e6)
-    return float(np.median(outside)), memory
+    return float(np.median(outside)), float(np.median(whole)), memory
 
 
 def _measure(case: str, source: Any, args: Any, isolation: Isolation) -> None:
@@ -121,8 +122,10 @@ def _measure(case: str, source: Any, args: Any, isolation: Isolation) -> None:
     print(pd.DataFrame(repeats).groupby("loader", sort=False).median().round(2).to_string())
     stages = isolation.call(partial(stages_of_plan, plan), 1)
     print("microseconds per image:", ", ".join(f"{name} {1e6 * s:,.1f}" for name, s in stages.items()))
-    outside_s, memory = isolation.call(partial(_outside_the_kernel, plan), args.workers)
-    print(f"outside the kernel: {1e6 * outside_s:.1f} microseconds per image")
+    outside_s, whole_s, memory = isolation.call(partial(_outside_the_kernel, plan), args.workers)
+    print(
+        f"outside the kernel: {1e6 * outside_s:.1f} microseconds per image, {outside_s / whole_s:.2%} of all"
+    )
     print("MB after each epoch:", *(f"{mb:.0f}" for mb in memory), flush=True)
 
 

@@ -72,7 +72,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--latency-ms", type=float, default=30)
     parser.add_argument("--seconds", type=float, default=2.0)
     parser.add_argument("--kinds", nargs="+", choices=READERS, default=list(READERS))
-    args, details = parser.parse_args(argv), []
+    args, details, alone = parser.parse_args(argv), [], dict[str, list[float]]()
     with (
         seaweedfs() as server,
         Proxy(server.port, args.latency_ms / 1000) as proxy,
@@ -91,6 +91,9 @@ def main(argv: Sequence[str] | None = None) -> None:
                     "own CPU ms /image": 1000 * (timed.cpu_s or 0) / timed.images,
                 }
             )
+            # As if the server and the proxy had cores of their own.
+            elapsed_s = timed.elapsed_s - (timed.other_cpu_s or 0) / WORKERS
+            alone.setdefault(name, []).append(timed.images / elapsed_s)
             return timed.images_per_s
 
         common: dict[str, Any] = {"workers": WORKERS, "batch_size": BATCH_SIZE, "copy": False}
@@ -121,6 +124,9 @@ def main(argv: Sequence[str] | None = None) -> None:
         ("native on tar, kept on disk", "native on local tar"),
     ]
     print(*(compare(rates, *pair) for pair in pairs if {*pair} <= {*rates}), sep="\n")
+    if "tar" in args.kinds:
+        without_server = compare(pd.DataFrame(alone), "native on tar", "native on local tar")
+        print(f"With the CPU time of other processes taken off the clock: {without_server}")
     print(pd.DataFrame(details).groupby("loader", sort=False).median().round(2).to_string())
 
 
