@@ -100,7 +100,8 @@ class Pass(NamedTuple):
 class Schedule:
     """A rank's samples in the order of their delivery, and when each chunk is read.
 
-    No read has more than `longest_read` samples. Without a `seed`, the sequence is delivered as it is.
+    No chunk has more than `longest_read` samples in the sequence. If that is 0, there is no such limit, and
+    reads end with their window. Without a `seed`, the sequence is delivered as it is.
     """
 
     def __init__(

@@ -64,7 +64,8 @@ class Hdf5Loader(DataLoaderBackend):
                 batches.indices_of(number),
                 schedule.positions_of_batch(number, self.batch_size),
             )
-            return indices, sample_seeds(indices, self.settings.seed, epoch), positions
+            draws = batches.draws_of(batches.first + number - batches.numbers.start, indices)
+            return indices, sample_seeds(draws, self.settings.seed, epoch), positions
 
         passes = schedule.passes(batches.numbers, self.batch_size)
         if self._untouched:  # such a batch is a mere copy, cheaper to make here than to hand over

@@ -4,15 +4,19 @@ import math
 import warnings
 from typing import Any
 
+import numpy as np
+
 from benchlib.base.errors import BenchlibError, Unavailable
 from benchlib.base.limits import check_free_memory
 from benchlib.data.extents import Blocks
 from benchlib.data.samples import Samples
+from benchlib.loading.orders.drawn import DrawnOrder
 from benchlib.loading.orders.order import Leg, Order
 from benchlib.loading.settings import Settings
+from benchlib.loading.setup import Setup
 from benchlib.order.chunked import Cuts, Schedule, chunk_sequence, smallest_ring, window_rows
 from benchlib.order.quality import quality_of_order
-from benchlib.order.sequences import Indices, joined
+from benchlib.order.sequences import Indices, joined, listed
 from benchlib.order.shares import Share
 
 BUFFER_MB = 2000
@@ -69,16 +73,25 @@ class WindowOrder(StretchOrder):
 class ChunkOrder(WindowOrder):
     """The order for images of which one cannot be read without reading or decompressing many."""
 
+    _why_it_mixes_badly = (
+        "its chunks are sorted by class. Write it in shuffled order (convert with shuffle=True, or load with "
+        "preshuffle=True), or raise buffer_mb."
+    )
+
     def __init__(self, settings: Settings, samples: Samples, blocks: Blocks, buffer_mb: float | None) -> None:
         super().__init__(settings, len(samples), blocks.cuts)
         self._samples, self.blocks = samples, blocks
         self.ring_rows = self._rows_within(buffer_mb)
-        self.fully_random = self.ring_rows >= len(samples)
+        self.fully_random = self.ring_rows >= self._most_rows()
         self.batches_per_cycle = self._cycle()
+
+    def _most_rows(self) -> int:
+        """Returns the size of a ring that holds any epoch whole."""
+        return max(len(self._samples), self.count_of_all_ranks())
 
     def ring_shape(self) -> tuple[int, ...]:
         """Returns the shape of the ring, once it has seen that there is memory for it."""
-        rows = min(self.ring_rows, len(self._samples))
+        rows = min(self.ring_rows, self._most_rows())
         check_free_memory(rows * self.blocks.row_bytes, self._samples.path, "Lower buffer_mb.")
         return (rows, *self.blocks.row_shape)
 
@@ -112,8 +125,7 @@ class ChunkOrder(WindowOrder):
             return
         problem = (
             f"Batches from {self._samples.path} hold only {quality:.0%} as many classes as with a true "
-            "shuffle, because its chunks are sorted by class. Write it in shuffled order (convert with "
-            "shuffle=True, or load with preshuffle=True), or raise buffer_mb."
+            f"shuffle, because {self._why_it_mixes_badly}"
         )
         if not is_chosen:
             raise Unavailable(f"{problem} To accept it, give order='chunk-aware'.")
@@ -131,5 +143,31 @@ class ChunkOrder(WindowOrder):
         return Schedule(sequence, self.cuts, self._window(len(sequence), batch_size), self.blocks.rows, seed)
 
     def identity(self) -> dict[str, Any]:
-        rows = min(self.ring_rows, len(self._samples)) if self.settings.shuffle else 0
+        rows = min(self.ring_rows, self._most_rows()) if self.settings.shuffle else 0
         return super().identity() | {"buffer_rows": rows}
+
+
+class DrawnChunkOrder(ChunkOrder):
+    """The draws of `sampling` chunk by chunk, so that a chunk is decompressed once for all that it gives."""
+
+    _why_it_mixes_badly = "all draws from a chunk come close together. Raise buffer_mb."
+
+    def __init__(self, setup: Setup, blocks: Blocks, buffer_mb: float | None) -> None:
+        self._drawn = DrawnOrder(setup.settings, len(setup.samples), setup.origin)
+        super().__init__(setup.settings, setup.samples, blocks, buffer_mb)
+
+    def grow_to(self, count: int) -> None:
+        super().grow_to(count)
+        self._drawn.grow_to(count)
+
+    def count_of_all_ranks(self) -> int:
+        return self._drawn.count_of_all_ranks()
+
+    def of_all_ranks(self, epoch: int) -> Indices:
+        self._drawn.settings = self.settings  # whose seed a loaded state may have changed
+        drawn = np.sort(listed(self._drawn.of_all_ranks(epoch)))
+        return chunk_sequence(drawn, self.cuts, self.settings.seed_of_order, epoch)
+
+    def _schedule(self, sequence: Indices, epoch: int, rank: int, batch_size: int) -> Schedule:
+        window = window_rows(max(1, len(sequence)), self.ring_rows, self.blocks.rows, batch_size)
+        return Schedule(sequence, self.cuts, window, 0, [self.settings.seed_of_order, epoch, 2, rank])

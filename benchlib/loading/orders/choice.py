@@ -8,7 +8,7 @@ from benchlib.base.errors import BenchlibError, check_positive
 from benchlib.data.extents import Blocks
 from benchlib.loading.options import Options
 from benchlib.loading.orders.by_aspect import AspectOrder
-from benchlib.loading.orders.by_chunk import ChunkOrder
+from benchlib.loading.orders.by_chunk import ChunkOrder, DrawnChunkOrder
 from benchlib.loading.orders.drawn import DrawnOrder
 from benchlib.loading.orders.order import Order
 from benchlib.loading.orders.own_sampler import BatchSamplerOrder, SamplerOrder
@@ -58,12 +58,13 @@ def order_for_blocks(setup: Setup, blocks: Blocks | None, options: ChunkOptions)
     """Returns the chunk-aware order where it is asked for or saves reading, and else the usual one."""
     samples, settings = setup.samples, setup.settings
     saves_reading = blocks and blocks.costly and options.order != "random"
-    if options.order == "chunk-aware":
-        refuse_repeats(settings, options.order)
-    if saves_reading and settings.selection.repeats:
+    has_sampler = settings.selection.own_sampler is not None
+    if options.order == "chunk-aware" and has_sampler:
+        raise BenchlibError("A sampler decides the order. Leave it out, or order='chunk-aware'.")
+    if saves_reading and settings.selection.repeats and options.order != "chunk-aware":
         warnings.warn(
-            f"With sampling or a sampler, each image costs a whole chunk of {samples.path}. "
-            "Convert it with chunk=1.",
+            f"With sampling or a sampler, each sample costs a whole chunk of {samples.path}. "
+            f"Convert it with chunk=1{'' if has_sampler else ', or ask for the chunk-aware order'}.",
             stacklevel=6,
         )
         return usual_order(setup)
@@ -71,7 +72,11 @@ def order_for_blocks(setup: Setup, blocks: Blocks | None, options: ChunkOptions)
     if not blocks or not (saves_reading or (options.order == "chunk-aware" and blocks.rows > 1)):
         return usual_order(setup)
     _refuse_aspect(settings)
-    order = ChunkOrder(settings, samples, blocks, options.buffer_mb)
+    order: ChunkOrder
+    if settings.selection.repeats:
+        order = DrawnChunkOrder(setup, blocks, options.buffer_mb)
+    else:
+        order = ChunkOrder(settings, samples, blocks, options.buffer_mb)
     samples.will_read_blocks()
     order.check_mixing(is_chosen=options.order is not None or options.buffer_mb is not None)
     return order
