@@ -13,7 +13,9 @@ ENCODED, RGB, PLANAR, GRAY = range(4)
 
 
 def coding_of(row_shape: tuple[int, ...], planar: bool) -> tuple[int, int, int]:
-    """Coding, height and width of pixels that are shaped (H, W), (H, W, C) or, if planar, (C, H, W)."""
+    """Coding, height and width of pixels that are shaped (W,), (H, W), (H, W, C) or, if planar, (C, H, W)."""
+    if len(row_shape) == 1:
+        return GRAY, 1, row_shape[0]
     height, width = row_shape[1:] if planar else row_shape[:2]
     return GRAY if math.prod(row_shape) == height * width else PLANAR if planar else RGB, height, width
 

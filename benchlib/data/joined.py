@@ -39,7 +39,7 @@ class Joined(Rows):
                     f"Only one of {first.path} and {part.path} was converted with exif=False. "
                     "Convert both alike, or give exif=False."
                 )
-        for name in (*_MUST_AGREE, "attributes", "reads", "exif", "bits", "x", "y"):
+        for name in (*_MUST_AGREE, "are_features", "attributes", "reads", "exif", "bits", "x", "y"):
             setattr(self, name, getattr(first, name, None))
         self.format = first.format if isinstance(first, Rows) else "part"
         self.are_encoded = self.are_encoded or not isinstance(first, Rows)

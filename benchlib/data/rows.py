@@ -25,7 +25,7 @@ def _layouts_that_fit(shape: tuple[int, ...], dtype: np.dtype) -> list[str]:
 
 class Rows(Samples):
     row_shape: tuple[int, ...]
-    layout: str  # "nhwc", "nchw" or "nhw"
+    layout: str  # "nhwc", "nchw", "nhw", or "nf" for features
     are_encoded = False  # then the rest of this class is not for them
     memory: SharedArray | None = None  # all rows, once `hold_in_memory` has read them
 
@@ -33,21 +33,28 @@ class Rows(Samples):
         self, shape: tuple[int, ...], dtype: np.dtype, axes: object, what: str, noted: object = None
     ) -> None:
         """`axes` is the layout that the user gave, and `noted` one that the file names."""
-        fit = ["nhw"] if len(shape) == 3 else [str(axes)] if axes else _layouts_that_fit(shape, dtype)
-        if noted in ("nchw", "nhwc") and len(shape) == 4 and not axes:
-            fit = [str(noted)]
+        if len(shape) < 4:
+            fit = ["nhw" if len(shape) == 3 else "nf"]
+        elif axes or noted in ("nchw", "nhwc"):
+            fit = [str(axes or noted)]
+        else:
+            fit = _layouts_that_fit(shape, dtype)
         if len(fit) != 1:
             raise BenchlibError(
                 f"Cannot tell the channels of {what}, shaped {shape}. Give axes='nchw' or axes='nhwc', or in "
                 "HDF5 set the dataset's attribute 'layout' to that."
             )
         self.row_shape, self.layout, self.dtype = shape[1:], fit[0], dtype
-        self.channels = {"nhw": 1, "nchw": shape[1], "nhwc": shape[-1]}[self.layout]
+        self.channels = {"nchw": shape[1], "nhwc": shape[-1]}.get(self.layout, 1)
+        self.are_features = self.layout == "nf"
         if not 0 < self.row_bytes <= MOST_SAMPLE_BYTES:
             raise BenchlibError(
                 f"Each sample of {what} has {self.row_bytes:,} bytes, and the limit is 1 byte to "
                 f"{MOST_SAMPLE_BYTES >> 20} MiB. Cut it into tiles."
             )
+        if self.are_features:
+            self.reads = f"{shape[1]:,} {dtype.name} features"
+            return
         side = max(self.row_shape[1:] if self.layout == "nchw" else self.row_shape[:2])
         kind = "raw" if self.are_pictures else f"{self.channels}-band {dtype.name}"
         self.reads = f"{self.record.get('size') or side}-px {kind}"
@@ -78,6 +85,8 @@ class Rows(Samples):
 
     def channels_last(self, rows: np.ndarray) -> np.ndarray:
         """Stored rows as a view shaped (N, H, W, C)."""
+        if self.are_features:
+            return rows[:, None, :, None]
         return {"nhwc": rows, "nhw": rows[..., None]}.get(self.layout, np.moveaxis(rows, 1, -1))
 
     def item_of(self, row: np.ndarray) -> Any:

@@ -14,7 +14,7 @@ import numpy as np
 from PIL import Image
 
 from benchlib.base.digest import digest
-from benchlib.base.errors import BenchlibError, Unavailable
+from benchlib.base.errors import BenchlibError, Unavailable, counted
 from benchlib.data.decoding.decode import decode, to_array
 from benchlib.data.extents import Blocks, Extents
 from benchlib.data.packing import Packing
@@ -39,6 +39,9 @@ class Samples(ABC):
     stamp: str  # changes whenever the stored data may have; keys the cache
     record: Mapping[str, Any] = MappingProxyType({})  # what benchlib noted in a file that it wrote
     are_originals: bool = False  # whether they are image files, which a copy resizes by default
+    are_features: bool = (
+        False  # whether each is a row of numbers. `array` gives it as an image one pixel high
+    )
     grows: bool = False  # whether a writer is adding samples
     shapes_differ: bool = False  # as far as is known without decoding
     exif: bool = False  # whether `image` turns a picture upright by its EXIF tag
@@ -63,7 +66,7 @@ class Samples(ABC):
     @property
     def are_pictures(self) -> bool:
         """If not, they are arrays with any number of bands, and have `array` but no `image`."""
-        return self.dtype == np.uint8 and self.channels in (1, 3)
+        return self.dtype == np.uint8 and self.channels in (1, 3) and not self.are_features
 
     @property
     def labels(self) -> np.ndarray:
@@ -108,12 +111,16 @@ class Samples(ABC):
         data = self.encoded(index)
         return self.decoded(index, data) if data else self.item(index), data
 
+    def holds(self) -> str:
+        """Returns the start of a message about values that are no pictures."""
+        if self.are_features:
+            return f"{self.path} holds rows of {self.dtype.name} features"
+        return f"{self.path} holds {self.dtype.name} values in {counted(self.channels, 'band')}"
+
     def no_pictures(self, reader: str) -> Unavailable:
         return Unavailable(
-            f"{self.path} holds {self.dtype.name} values in {self.channels} band{'s' * (self.channels > 1)}, "
-            "and "
-            f"{reader} takes only 8-bit pictures. Use backend='native' or 'hdf5', on raw HDF5 or on the "
-            "source."
+            f"{self.holds()}, and {reader} takes only 8-bit pictures. Use backend='native' or 'hdf5', on raw "
+            "HDF5 or on the source."
         )
 
     def extents(self) -> Extents | None:
@@ -277,6 +284,7 @@ class Part(Samples):
             "bits",
             "shapes_differ",
             "are_originals",
+            "are_features",
             "dtype",
             "attributes",
             "skipped",

@@ -27,9 +27,11 @@ def suited(settings: Settings, source: Samples, recipe_given: bool) -> Settings:
         if recipe and recipe.channels not in (1, 3) and source.are_pictures:
             raise BenchlibError(f"Pictures have 1 or 3 channels, but mean and std have {recipe.channels}.")
         return settings
-    holds = f"{source.path} holds {source.dtype.name} values in {bands} band{'s' * (bands > 1)}"
+    holds = source.holds()
     if settings.dtype == "uint8":
         raise BenchlibError(f"{holds}, which are delivered as floats. Leave out dtype='uint8'.")
+    if source.are_features and (settings.users or (recipe_given and recipe)):
+        raise BenchlibError(f"{holds}, and a recipe or a transform is for images. Use batch_transform.")
     if settings.users:
         mixing = recipe if recipe and recipe.mixes else None
         return replace(settings, bands=bands, users=settings.users.for_bands(), recipe=mixing)

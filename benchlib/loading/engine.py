@@ -260,7 +260,8 @@ class Engine(ABC):
         """Returns a finished batch as the user gets it."""
         self.samples.check_files_of(indices)
         settings, steps = self.settings, LastSteps(self.settings, self.origin, self.device)
-        batch = Batch(made[0], made[1], indices, turn)
+        images = made[0].flatten(1) if self.samples.are_features else made[0]
+        batch = Batch(images, made[1], indices, turn)
         if settings.gives_captions:
             batch = steps.with_captions(batch)
         if settings.target_transform and not self._transforms_targets:

@@ -28,7 +28,8 @@ def _delivered(loader: Engine, chosen: np.ndarray, source: Samples) -> tuple[np.
         if not np.array_equal(labels.cpu(), source.labels[indices.cpu().numpy()]):
             raise WrongData("images have another sample's label")
         order += indices.tolist()
-        images += list(views_of(batch)[0].float().cpu().permute(0, 2, 3, 1).numpy().copy())
+        view = batch[:, None, None] if source.are_features else views_of(batch)[0]
+        images += list(view.float().cpu().permute(0, 2, 3, 1).numpy().copy())
     return np.array(order), [images[place] for place in np.argsort(order)]
 
 

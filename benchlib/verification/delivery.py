@@ -68,6 +68,8 @@ def _check_form(batch: Any, loader: Engine, remaining: int) -> None:
     target = torch.from_numpy(loader.samples.labels[:0].copy())
     for images, steps in zip(views, settings.views, strict=True):
         shape = (count, loader.channels, *(shape_after(steps) or images.shape[-2:]))
+        if loader.samples.are_features:
+            shape = (count, images.shape[-1])
         wanted = (shape, settings.torch_dtype, (count, *target.shape[1:]), target.dtype)
         got = (tuple(images.shape), images.dtype, tuple(labels.shape), labels.dtype)
         if got != wanted:

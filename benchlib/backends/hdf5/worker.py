@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+import torch
 from torch.utils.data import get_worker_info
 
 from benchlib.base.parallel import SharedArray
@@ -42,6 +43,9 @@ class Hdf5Worker(Worker):
     ) -> tuple[Any, Any]:
         assert self._ring is not None
         ring = self._ring.array
+        if self._samples.are_features and self._untouched:  # too small to copy one by one
+            floats = self._samples.as_floats(ring[positions % len(ring)])
+            return torch.from_numpy(floats)[:, None, None], self._samples.labels[indices]
         return self._assemble(indices, seeds, (ring[position % len(ring)] for position in positions.tolist()))
 
     def _assemble(
@@ -53,6 +57,8 @@ class Hdf5Worker(Worker):
         images = new_batch((len(indices), *samples.row_shape), floats=not samples.are_pictures)
         for slot, row in zip(images.numpy(), rows, strict=True):
             slot[...] = row if samples.are_pictures else samples.as_floats(row)
-        if samples.layout != "nchw":
+        if samples.are_features:
+            images = images[:, None, None]
+        elif samples.layout != "nchw":
             images = images.view(*images.shape[:3], -1).permute(0, 3, 1, 2)
         return images, samples.labels[indices]

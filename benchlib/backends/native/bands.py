@@ -107,3 +107,21 @@ class BandLoader(ThreadedLoader):
 
     def _batches(self, batches: PlannedBatches, epoch: int) -> Batches:
         return self._made_by(partial(self._start, epoch), batches)
+
+
+class FeatureLoader(BandLoader):
+    """`native` for rows of features, which have no steps and are too small to handle one by one."""
+
+    samples: Rows
+
+    def _make(self, epoch: int, request: Request) -> Made:
+        request.wait_for_rows()
+        if request.rows is not None and self._ring is not None:
+            rows = self._ring[request.rows]
+        else:
+            read_rows = self._store.extents.read_rows or self.samples.read_into
+            rows = np.empty((len(request.indices), *self.samples.row_shape), self.samples.dtype)
+            for slot, index in enumerate(request.indices.tolist()):
+                read_rows(index, rows[slot : slot + 1])
+        floats = torch.from_numpy(self.samples.as_floats(rows))
+        return floats[:, None, None], self.samples.labels[request.indices]

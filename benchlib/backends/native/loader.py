@@ -11,7 +11,7 @@ import torch
 
 from benchlib.backends.native import NativeOptions
 from benchlib.backends.native.annotated import AnnotatedLoader
-from benchlib.backends.native.bands import BandLoader, runs_in_threads
+from benchlib.backends.native.bands import BandLoader, FeatureLoader, runs_in_threads
 from benchlib.backends.native.datasets import CompiledDatasetLoader, CompiledStreamLoader
 from benchlib.backends.native.own_code import OwnCodeLoader
 from benchlib.backends.native.streamed import Streaming
@@ -19,6 +19,7 @@ from benchlib.backends.native.threads import Pending, Request, ThreadedLoader
 from benchlib.base.parallel import spans
 from benchlib.data.datasets import Opaque, is_stream
 from benchlib.data.formats.shard_stream import ShardStream
+from benchlib.data.rows import Rows
 from benchlib.loading.batch import Batches, Made
 from benchlib.loading.engine import Engine
 from benchlib.loading.orders.planned import PlannedBatches
@@ -160,4 +161,6 @@ def native_loader(setup: Setup, options: NativeOptions) -> Engine:
         warnings.warn(
             "worker_init_fn is not called: every step is compiled, so no process starts.", stacklevel=4
         )
+    if samples.are_features and isinstance(samples, Rows):
+        return FeatureLoader(setup, options)
     return (NativeLoader if samples.are_pictures else BandLoader)(setup, options)

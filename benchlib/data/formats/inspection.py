@@ -26,7 +26,7 @@ class Inspection:
     y: str
     samples: int
     classes: int
-    layout: str  # "nhwc", "nchw", "nhw", or "jpeg" for encoded images
+    layout: str  # "nhwc", "nchw", "nhw", "nf" for features, or "jpeg" for encoded images
     shape: tuple[int, ...]
     chunks: tuple[int, ...] | None = None  # None for contiguous. A Parquet file's are its row groups
     chunk_bytes: int | None = None  # uncompressed
@@ -45,7 +45,7 @@ class Inspection:
         }
         filters = f"{', '.join(self.filters)}, ratio {self.compression_ratio:.2f}"
         return {
-            "images": f"{self.x} {self.shape}, {self.layout}".strip()
+            "features" if self.layout == "nf" else "images": f"{self.x} {self.shape}, {self.layout}".strip()
             + f", {self.dtype}" * (self.dtype != "uint8"),
             "labels": f"{self.y}, {self.samples:,} {kinds.get(self.target, 'floats')}".strip(", "),
             "chunks": f"{self.chunks}, {self.chunk_bytes:,} bytes each" if self.chunks else "contiguous",

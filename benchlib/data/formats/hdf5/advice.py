@@ -1,6 +1,7 @@
 """How an HDF5 file is stored, and what to change."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import h5py
@@ -25,48 +26,46 @@ def _usual_cache_bytes() -> int:
     return int(h5py.h5p.create(h5py.h5p.FILE_ACCESS).get_cache()[2])
 
 
-def _advice(images: Hdf5Images, dataset: h5py.Dataset, ratio: float, pieces: int) -> list[str]:
-    advice, rows = [], images.chunk_rows
+def _advice_on_codec(images: Hdf5Images, dataset: h5py.Dataset, ratio: float) -> Iterator[str]:
+    could_shuffle_bytes = dataset.dtype.itemsize > 1 and dataset.compression in ("gzip", "lzf")
     if "gzip:0" in _filter_names(dataset):
-        advice.append(
+        yield (
             "gzip level 0 compresses nothing, yet makes every read go through a whole chunk. h5py writes it "
             "for compression=False. Convert with compression=None."
         )
-    elif (
-        images.filtered
-        and dataset.dtype.itemsize > 1
-        and not dataset.shuffle
-        and dataset.compression in ("gzip", "lzf")
-    ):
-        advice.append(
+    elif could_shuffle_bytes and not dataset.shuffle:
+        yield (
             f"Values of {dataset.dtype.itemsize} bytes often compress better with their bytes shuffled. Try "
             f"compression='shuffle+{dataset.compression}', as compression.ipynb does."
         )
     elif images.filtered and ratio < 1.1:
-        advice.append(
-            f"The filters save {max(0, 1 - 1 / ratio):.0%} of the size. Convert with compression=None."
-        )
+        yield f"The filters save {max(0, 1 - 1 / ratio):.0%} of the size. Convert with compression=None."
+
+
+def _advice_on_chunks(images: Hdf5Images, pieces: int) -> Iterator[str]:
+    rows, sample = images.chunk_rows, "row" if images.are_features else "image"
+    # A chunk for each row of features would take longer to look up than to read.
+    cure = "Convert with chunk=None" if images.are_features else "Convert with chunk=1"
+    cost = f"A shuffled read decompresses {rows:,} {sample}s to deliver one."
     if images.slow_to_shuffle:
-        advice.append(
-            f"A shuffled read decompresses {rows:,} images to deliver one. Convert with chunk=1, or load "
-            "with benchlib, which shuffles such a file chunk by chunk."
-        )
-        if shuffle_quality(images.targets.kinds, min(rows, 64)) < 0.75:
-            advice.append(
-                "Its chunks are sorted by class, so that mixes classes badly. Convert with shuffle=True."
+        yield f"{cost} {cure}, or load with benchlib, which shuffles such a file chunk by chunk."
+        if images.targets.kind == "float":
+            yield (
+                "Each draw of a histogram sampler costs as much. load_regression reads its draws chunk by "
+                "chunk, and so does load with sampling='histogram' and order='chunk-aware'."
             )
+        if shuffle_quality(images.targets.kinds, min(rows, 64)) < 0.75:
+            by = "target" if images.targets.kind == "float" else "class"
+            yield f"Its chunks are sorted by {by}, so that mixes badly. Convert with shuffle=True."
     elif images.filtered and rows > 1:
-        advice.append(f"A shuffled read decompresses {rows} images to deliver one. Convert with chunk=1.")
+        yield f"{cost} {cure}."
     elif rows >= MANY_ROWS and rows * images.row_bytes / pieces <= _usual_cache_bytes():
-        advice.append(
-            "These chunks fit h5py's chunk cache, so it reads a whole one for each image. In your own code, "
-            "open the file with rdcc_nbytes=0, as benchlib does."
+        yield (
+            f"These chunks fit h5py's chunk cache, so it reads a whole one for each {sample}. In your own "
+            "code, open the file with rdcc_nbytes=0, as benchlib does."
         )
     if pieces > 1:
-        advice.append(
-            f"Each image is cut into {pieces:,} chunks. Convert with chunk=1 to read it in one piece."
-        )
-    return advice
+        yield f"Each {sample} is cut into {pieces:,} chunks. {cure} to read it in one piece."
 
 
 def how_it_is_stored(images: Hdf5Images) -> dict[str, Any]:
@@ -86,5 +85,5 @@ def how_it_is_stored(images: Hdf5Images) -> dict[str, Any]:
             "filters": _filter_names(dataset),
             "compression_ratio": ratio,
             "read_amplification": amplification,
-            "advice": tuple(_advice(images, dataset, ratio, pieces)),
+            "advice": (*_advice_on_codec(images, dataset, ratio), *_advice_on_chunks(images, pieces)),
         }

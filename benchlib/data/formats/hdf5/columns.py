@@ -56,23 +56,41 @@ def _looks_like_images(dataset: h5py.Dataset) -> bool:
     return (dataset.ndim in (3, 4) and dataset.dtype.kind in "uif") or holds_image_files(dataset)
 
 
+def _looks_like_features(dataset: h5py.Dataset) -> bool:
+    return dataset.ndim == 2 and dataset.dtype.kind in "uif"
+
+
+def _feature_datasets(file: h5py.File) -> dict[str, h5py.Dataset]:
+    """Returns the datasets shaped (N, features) that are not named like labels."""
+    return {
+        f"/{name}": dataset
+        for name, dataset in _variables_in(file).items()
+        if _looks_like_features(dataset) and not _is_flat(dataset) and not is_like_a_label(name)
+    }
+
+
 def _described(datasets: Mapping[str, h5py.Dataset]) -> str:
     return listed([f"{name} {d.shape} {d.dtype}" for name, d in datasets.items()], 30) or "no datasets"
 
 
 def image_datasets(file: h5py.File) -> dict[str, h5py.Dataset]:
-    """Returns the datasets that could hold the images, by their paths."""
+    """Returns the datasets that could hold the images, by their paths, or else those of features."""
     found = {
         f"/{name}": dataset for name, dataset in _variables_in(file).items() if _looks_like_images(dataset)
     }
-    return {name: d for name, d in found.items() if d.ndim == 1 or d.size > len(d)} or found
+    return (
+        {name: d for name, d in found.items() if d.ndim == 1 or d.size > len(d)}
+        or found
+        or _feature_datasets(file)
+    )
 
 
 def find_images(file: h5py.File, path: Path, x: str | None) -> str:
     """Returns the path of the dataset `x`, or of the only one that could hold the images."""
-    if x is not None and isinstance(file.get(x), h5py.Dataset) and _looks_like_images(file[x]):
+    named = None if x is None else file.get(x)
+    if x and isinstance(named, h5py.Dataset) and (_looks_like_images(named) or _looks_like_features(named)):
         return f"/{x.lstrip('/')}"
-    candidates, wanted = image_datasets(file), "numbers in 3 or 4 dimensions, or an image file in each row"
+    candidates, wanted = image_datasets(file), "numbers in 2 to 4 dimensions, or an image file in each row"
     if x is None and len(candidates) == 1:
         return next(iter(candidates))
     if x is not None:

@@ -25,7 +25,7 @@ from benchlib.data.samples import Samples
 
 DATASET_NAMES = {"nhwc": ("imgs", "labels"), "nchw": ("data", "label")}
 
-_IMAGES_PER_TASK = 16
+_IMAGES_PER_TASK, _FEATURE_BYTES_PER_TASK = 16, 1 << 16
 _JPEG_CHUNK_BYTES = 1 << 16
 _MOST_CHUNK_BYTES = (1 << 32) - 1  # HDF5 1.x cannot read larger ones
 
@@ -66,6 +66,10 @@ def _room(chunk_bytes: int) -> int:
     return int(1.02 * chunk_bytes) + 4096
 
 
+def _corner(dataset: h5py.Dataset, row: int) -> tuple[int, ...]:
+    return (row, *[0] * (dataset.ndim - 1))
+
+
 def _filtered(dataset: h5py.Dataset, start: int, chunk: np.ndarray, out: np.ndarray) -> tuple[int, int]:
     """Puts the chunk into `out` as the file stores it, and returns its filter mask and its size."""
     try:
@@ -76,7 +80,7 @@ def _filtered(dataset: h5py.Dataset, start: int, chunk: np.ndarray, out: np.ndar
             raise
         out[: chunk.nbytes] = chunk.reshape(-1).view(np.uint8)
         return 1, chunk.nbytes
-    mask, data = dataset.id.read_direct_chunk((start, 0, 0, 0), out=out)
+    mask, data = dataset.id.read_direct_chunk(_corner(dataset, start), out=out)
     return mask, len(data)
 
 
@@ -90,6 +94,8 @@ class _Rows:
 
     def pixels(self, index: int) -> np.ndarray:
         samples = self.samples
+        if samples.are_features:
+            return samples.array(index).reshape(-1)
         pixels = (
             to_array(self.storage.fitted(samples.image(index)))
             if samples.are_pictures
@@ -138,15 +144,19 @@ def _write_raw(file: h5py.File, rows: _Rows, workers: int, bar: ConversionBar) -
     dataset = file.create_dataset(name, (count, *shape), dtype, chunks=chunks, **filters)
     dataset.attrs.update(rows.samples.attributes)
 
+    task_rows = _IMAGES_PER_TASK
+    if rows.samples.are_features:
+        task_rows = max(task_rows, _FEATURE_BYTES_PER_TASK // row_bytes)
+
     if not (chunks and filters):
-        tasks = spans(count, _IMAGES_PER_TASK)
-        blocks = bulk_map(partial(rows.block, shape), tasks, workers, _IMAGES_PER_TASK * row_bytes)
+        tasks = spans(count, task_rows)
+        blocks = bulk_map(partial(rows.block, shape), tasks, workers, task_rows * row_bytes)
         for task, (_, block) in zip(tasks, blocks, strict=True):
             with bar.saving(len(task), len(task) * row_bytes):
                 dataset[task.start : task.stop] = block.view(dtype).reshape(-1, *shape)[: len(task)]
         return
 
-    per_task = max(1, _IMAGES_PER_TASK // chunks[0])
+    per_task = max(1, task_rows // chunks[0])
     tasks = spans(count, chunks[0] * per_task)
     # A chunk is in memory about six times on its way: as pixels, in HDF5's buffers, stored, and handed over.
     affordable = free_memory() // 2 // (6 * chunks[0] * row_bytes)
@@ -161,7 +171,7 @@ def _write_raw(file: h5py.File, rows: _Rows, workers: int, bar: ConversionBar) -
             for start, (mask, size), slot in zip(
                 task[:: chunks[0]], stored, slots.reshape(per_task, -1), strict=False
             ):
-                dataset.id.write_direct_chunk((start, 0, 0, 0), slot[:size], mask)
+                dataset.id.write_direct_chunk(_corner(dataset, start), slot[:size], mask)
 
 
 def _write_jpeg(file: h5py.File, rows: _Rows, workers: int, bar: ConversionBar) -> None:
