@@ -57,7 +57,8 @@ def _train_and_test(training: Any, testing: Any, seed: int, steps: int) -> np.nd
     """Each test row's absolute error, in the target's units."""
     dataset = training.dataset
     sample = np.random.default_rng(0).permutation(len(dataset))[:4096]
-    x, y = (torch.from_numpy(part).reshape(len(sample), -1) for part in dataset.batch(sample))
+    batch = dataset.with_targets(dataset.inputs(sample), sample)
+    x, y = (torch.from_numpy(part).reshape(len(sample), -1) for part in batch)
     # Quartiles and clipping, because catalogues mark missing values with numbers such as 99.
     low, centre, high = x.nanquantile(torch.tensor([0.25, 0.5, 0.75]), dim=0)
     x_scale, y_centre, y_scale = (high - low).where(high > low, 1), y.mean(0), y.std(0).clamp(min=1e-30)
