@@ -12,6 +12,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
+
 from benchlib.base.errors import BenchlibError
 
 _SEARCH_PAUSE = 20  # times as long as the last search took
@@ -25,6 +27,14 @@ def keep_freed_memory() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(m_mmap_max, 0)
         libc.mallopt(m_trim_threshold, 2**31 - 1)
+
+
+def reuse_blocks_up_to(size: int) -> None:
+    """Has glibc reuse freed blocks of up to that size, as it does once it has seen one being freed.
+
+    Before that, it maps each anew, and its page faults take longer than a transfer into it.
+    """
+    np.empty(size, np.uint8)
 
 
 def environment_for_children() -> dict[str, str]:

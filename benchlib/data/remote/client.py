@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from benchlib.base.errors import BenchlibError
+from benchlib.base.system import reuse_blocks_up_to
 from benchlib.data.local_files import changed
 from benchlib.data.remote import traffic
 from benchlib.data.remote.address import Address
@@ -18,6 +19,7 @@ from benchlib.data.remote.web import WebTransport, pause_asked_for
 Result = TypeVar("Result")
 
 ATTEMPTS = 5
+_USUAL_ANSWER_BYTES = 12 << 20  # at most
 _LONGEST_PAUSE_S = 60.0  # that a server may ask for
 _FIRST_PAUSE_S = 0.1  # it doubles with each attempt
 _JITTER = random.SystemRandom()  # so that the user's seeded draws stay as they are
@@ -63,6 +65,7 @@ class Client:
     def __init__(self, address: Address) -> None:
         from fsspec.asyn import get_loop
 
+        reuse_blocks_up_to(_USUAL_ANSWER_BYTES)
         self._address, self._transport = address, _TRANSPORTS.get(address.protocol, Transport)(address)
         self._loop, self._slots = get_loop(), asyncio.Semaphore(self._transport.in_flight)
 
