@@ -224,24 +224,26 @@ class Engine(ABC):
                 "A later iter() or close() ended this epoch. For two epochs at a time, use two loaders."
             )
 
+    def _whole(self, batches: Iterator[Any], indices: Iterator[np.ndarray], start: Place) -> Iterator[Any]:
+        """Returns the batches after `_completed`."""
+        turns = (Turn(start.epoch, self.rank, number) for number in itertools.count(start.batches))
+        # Verification must get to see a batch too many, which has no indices.
+        return map(self._completed, batches, chain(indices, repeat(np.empty(0, np.int64))), turns)
+
     def _delivered(
         self, batches: Iterator[Any], indices: Iterator[np.ndarray], start: Place
     ) -> Iterator[Any]:
         """Returns the batches as the user gets them, and keeps the bookmark at the last one."""
+        epoch, done, legs, skipped = start
 
-        def completed(number: int, batch: Any, indices: np.ndarray) -> Any:
-            return self._completed(batch, indices, Turn(start.epoch, self.rank, number))
-
-        def noted(number: int, batch: Any) -> Any:
-            self.bookmark.position = start._replace(batches=number + 1)
+        def noted(batch: Any, count: int) -> Any:
+            self.bookmark.position = Place(epoch, count, legs, skipped)
             return batch
 
-        # Verification must get to see a batch too many, which has no indices.
-        each = chain(indices, repeat(np.empty(0, np.int64)))
-        whole: Iterator[Any] = map(completed, itertools.count(start.batches), batches, each)
+        whole = self._whole(batches, indices, start)
         if self.settings.pin_memory and self.device.type == "cpu" and torch.cuda.is_available():
             whole = Pinner().one_ahead(whole)
-        return map(noted, itertools.count(start.batches), whole)
+        return map(noted, whole, itertools.count(done + 1))
 
     def _as_tensors(self, made: Made) -> Any:
         """Returns what `_batches` has made, ready to go to the device."""

@@ -22,6 +22,8 @@ class Share(NamedTuple):
 
     def in_turns(self, order: Indices) -> Indices:
         """Returns this rank's samples, where the ranks take one each in turn."""
+        if self.world_size == 1:
+            return order
         count = len(order)
         return Computed(self.size(count), lambda at: order[(self.rank + at * self.world_size) % count])
 

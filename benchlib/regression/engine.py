@@ -12,12 +12,12 @@ import torch
 from benchlib.base.parallel import SharedArray
 from benchlib.data.datasets import OPAQUE, Opaque
 from benchlib.loading.backend import Backend
-from benchlib.loading.batch import Batches, Turn
+from benchlib.loading.batch import Batches
 from benchlib.loading.description import StepList
 from benchlib.loading.engine import Engine
 from benchlib.loading.options import Options
 from benchlib.loading.orders.by_chunk import WindowOrder
-from benchlib.loading.orders.order import Order
+from benchlib.loading.orders.order import Order, Place
 from benchlib.loading.orders.planned import PlannedBatches
 from benchlib.loading.pool import PREFETCH_FACTOR, Pool
 from benchlib.loading.settings import Settings
@@ -29,6 +29,7 @@ from benchlib.order.shuffle import LISTED
 from benchlib.regression.dataset import RegressionDataset
 from benchlib.regression.draws import DrawArguments, Draws
 
+_GATHERED_BYTES = 1 << 18
 _WINDOW_BYTES, _LEAST_CHUNKS = 1e9, 8  # that rows from disk are shuffled within
 
 
@@ -148,22 +149,38 @@ class RegressionEngine(Engine):
         ):
             yield ring[schedule.positions_of_batch(number, self.batch_size) % len(ring)]
 
-    def _inputs(self, batches: PlannedBatches) -> Iterator[np.ndarray]:
+    def _from_disk(self, batches: PlannedBatches) -> Iterator[np.ndarray]:
+        """Returns the inputs of each batch."""
         if batches.schedule:
             return self._from_ring(batches, batches.schedule)
         if self.settings.workers:
             return self._pool.results(self._reader, (("inputs", indices) for indices in batches))
         return map(self._dataset.inputs, batches)
 
-    def _batches(self, batches: PlannedBatches, epoch: int) -> Batches:
+    def _from_memory(self, batches: PlannedBatches) -> Batches:
+        """Gathers several small batches at once, since a call to NumPy takes as long as many rows do."""
+        size, dataset = self.batch_size, self._dataset
+        at_once = max(1, _GATHERED_BYTES * dataset.stored_rows // (size * dataset.nbytes))
+        for first in range(0, len(batches), at_once):
+            indices = np.concatenate(batches[first : first + at_once])
+            parts = self._parts(indices, dataset.inputs(indices))
+            starts = range(0, len(indices), size)
+            yield from zip(*([part[at : at + size] for at in starts] for part in parts), strict=True)
+
+    def _parts(self, indices: np.ndarray, inputs: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Returns the batch that has those inputs."""
         dataset = self._dataset
-        for indices, inputs in zip(batches, self._inputs(batches), strict=True):
-            parts = dataset.with_targets(inputs, indices)
-            if self._weights is not None:
-                parts += (self._weights[indices],)
-            if self.settings.with_index:
-                parts += (indices.copy() if dataset.rows is None else dataset.rows[indices],)
-            yield parts
+        parts = dataset.with_targets(inputs, indices)
+        if self._weights is not None:
+            parts += (self._weights[indices],)
+        if self.settings.with_index:
+            parts += (indices.copy() if dataset.rows is None else dataset.rows[indices],)
+        return parts
+
+    def _batches(self, batches: PlannedBatches, epoch: int) -> Batches:
+        if self._dataset.in_memory:
+            return self._from_memory(batches)
+        return (self._parts(*both) for both in zip(batches, self._from_disk(batches), strict=True))
 
     def _as_tensors(self, made: Any) -> tuple[torch.Tensor, ...]:
         return tuple(map(torch.from_numpy, made))
@@ -171,8 +188,8 @@ class RegressionEngine(Engine):
     def _finished(self, made: Any) -> Any:
         return made
 
-    def _completed(self, made: Any, indices: np.ndarray, turn: Turn) -> Any:
-        return made
+    def _whole(self, batches: Iterator[Any], indices: Iterator[np.ndarray], start: Place) -> Iterator[Any]:
+        return batches
 
     def _identity(self) -> dict[str, Any]:
         return super()._identity() | {"drawing": repr(self._options.drawing)}

@@ -11,7 +11,7 @@ from benchlib.order.chunked import Schedule
 from benchlib.order.sequences import Indices, listed
 from benchlib.order.shuffle import sample_seeds
 
-_SAMPLES_AT_ONCE = 4096  # since working out a few indices takes as long as working out many
+_SAMPLES_AT_ONCE = 1 << 15  # since working out a few indices takes as long as working out many
 
 
 def in_batches(order: Indices, batch_size: int) -> Callable[[int], np.ndarray]:
