@@ -1,17 +1,20 @@
 """Tables, plots and conclusions for chunking.ipynb."""
 
+import math
+
 import matplotlib.pyplot as plt
 import pandas as pd
 from matplotlib.axes import Axes
 
-from benchlib.notebook.hdf5_cases import named, rate_columns, source_note
+from benchlib.notebook.hdf5_cases import named, rate_columns, source_note, unit
 from benchlib.results.style import LINES, MARKERS, PALETTE, axes, figure_title, log_scale, plain_legend, title
 from benchlib.results.summary import error_bars, workers_text
 
 _COLOURS = {"sequential": PALETTE[0], "random": PALETTE[5], "chunk-aware": PALETTE[2]}
 _MARKERS = dict(zip(_COLOURS, MARKERS, strict=False))
+_PANELS_IN_A_ROW = 3
 _AXIS_LABELS = {
-    "images_per_s": "images/s",
+    "images_per_s": "{unit}/s",
     "read_amplification": "bytes read per byte delivered",
     "peak_memory_mb": "peak memory (MB, PSS)",
 }
@@ -50,7 +53,7 @@ def plot_by_chunk(rows: pd.DataFrame, column: str, ax: Axes | None = None) -> Ax
             capsize=2,
             label=f"{order}, {workers_text(workers)}",
         )
-    ax.set_xlabel("images per chunk")
+    ax.set_xlabel(f"{unit(rows)} per chunk")
     ax.grid(axis="y", alpha=0.3)
     return ax
 
@@ -67,27 +70,35 @@ def _finding(rows: pd.DataFrame, column: str) -> str:
 
 
 def plot_panels(table: pd.DataFrame, column: str) -> Axes:
-    """`plot_by_chunk` for each codec, side by side. Returns the first panel."""
+    """Draws `plot_by_chunk` for each codec, on panels that share their axes. Returns the first panel."""
     rows = named(table)
     codecs = rows["codec"].unique()
+    across = min(len(codecs), _PANELS_IN_A_ROW)
+    down = math.ceil(len(codecs) / across)
     figure, grid = plt.subplots(
-        1, len(codecs), figsize=(10, 4.2), sharex=True, sharey=True, squeeze=False, layout="constrained"
+        down,
+        across,
+        figsize=(10, 1.4 + 3 * down),
+        sharex=True,
+        sharey=True,
+        squeeze=False,
+        layout="constrained",
     )
-    for ax, codec in zip(grid[0], codecs, strict=True):
+    for ax, codec in zip(grid.flat, codecs, strict=False):
         plot_by_chunk(rows[rows["codec"] == codec], column, ax)
-        ax.set_title(f"{source_note(rows)}, compression: {codec}", fontsize=10, parse_math=False)
-        ax.yaxis.set_tick_params(labelleft=ax is grid[0, 0])
+        ax.set_title(f"compression: {codec}", fontsize=10, parse_math=False)
+        ax.tick_params(axis="x", labelbottom=True, labelsize=9)
+    for unused in grid.flat[len(codecs) :]:
+        unused.set_visible(False)
+    for ax in grid[:, 0]:
+        ax.set_ylabel(f"{_AXIS_LABELS[column].format(unit=unit(rows))}\n{source_note(rows)}")
     first: Axes = grid[0, 0]
-    first.set_ylabel(_AXIS_LABELS[column])
     if column == "peak_memory_mb":
         first.set_ylim(0, 1.1 * rows[column].max())
     else:
         log_scale(first, "y")
-    plain_legend(
-        figure.legend(
-            *first.get_legend_handles_labels(), loc="outside right center", frameon=False, fontsize=9
-        )
-    )
+    lines, names = first.get_legend_handles_labels()
+    plain_legend(figure.legend(lines, names, loc="outside lower center", ncols=3, frameon=False, fontsize=9))
     figure_title(figure, _finding(rows, column))
     return first
 
@@ -125,7 +136,7 @@ def plot_mixing(table: pd.DataFrame, windows: pd.DataFrame, ax: Axes | None = No
     )
     ax.set(
         xlabel="shuffle quality (labels per batch, relative to a true shuffle)",
-        ylabel=f"images/s\n{what}",
+        ylabel=f"{unit(small)}/s\n{what}",
         xlim=(0, 1.1),
     )
     log_scale(ax, "y")
@@ -144,31 +155,42 @@ def _mixing_finding(small: pd.DataFrame) -> str:
     )
 
 
-def conclusion(table: pd.DataFrame, trap: pd.DataFrame, windows: pd.DataFrame) -> list[str]:
-    rows, sentences = _most_workers(named(table)), []
-    rates = rows.pivot_table("images_per_s", ["codec", "chunking"], "order")
-    if "random" in rates:
-        (codec, chunk), (best_codec, best_chunk) = rates["random"].idxmin(), rates["random"].idxmax()
-        slowest = rates.loc[(codec, chunk)]
-        sentences.append(
-            f"A true shuffle is slowest with chunk {chunk} and compression {codec}, "
-            f"at {slowest['random']:,.0f} images/s, and fastest with chunk {best_chunk} and "
-            f"compression {best_codec}, at {rates['random'].max():,.0f}."
+def _on_true_shuffle(table: pd.DataFrame, reading: str) -> list[str]:
+    """Says where `reading`, which takes samples at random, is slowest, and what chunk-aware order gains."""
+    rows = _most_workers(named(table))
+    rates, per_s = rows.pivot_table("images_per_s", ["codec", "chunking"], "order"), f"{unit(rows)}/s"
+    if "random" not in rates:
+        return []
+    (codec, chunk), (best_codec, best_chunk) = rates["random"].idxmin(), rates["random"].idxmax()
+    slowest = rates.loc[(codec, chunk)]
+    sentences = [
+        f"{reading} is slowest with chunk {chunk} and compression {codec}, "
+        f"at {slowest['random']:,.0f} {per_s}, and fastest with chunk {best_chunk} and "
+        f"compression {best_codec}, at {rates['random'].max():,.0f}."
+    ]
+    if "chunk-aware" in rates:
+        aware = slowest["chunk-aware"]
+        share = (
+            f", and {aware / slowest['sequential']:.0%} of reading it in order"
+            if "sequential" in rates
+            else ""
         )
-        if "chunk-aware" in rates:
-            aware = slowest["chunk-aware"]
-            share = (
-                f", and {aware / slowest['sequential']:.0%} of reading it in order"
-                if "sequential" in rates
-                else ""
-            )
-            sentences.append(
-                f"Chunk-aware shuffling reads that slowest file at {aware:,.0f} images/s: "
-                f"{aware / slowest['random']:,.1f}x the true shuffle{share}."
-            )
+        sentences.append(
+            f"In chunk-aware order, that slowest file gives {aware:,.0f} {per_s}: "
+            f"{aware / slowest['random']:,.1f}x as many{share}."
+        )
+    return sentences
+
+
+def conclusion(
+    table: pd.DataFrame, trap: pd.DataFrame, windows: pd.DataFrame, drawn: pd.DataFrame | None = None
+) -> list[str]:
+    """Returns the findings of the notebook's runs. `drawn` is the one under the histogram sampler."""
     by_codec = named(trap).set_index("codec")["images_per_s"]
-    sentences.append(
-        f"h5py's compression=False gives {by_codec['gzip:0']:,.0f} images/s under shuffling, and "
-        f"compression=None gives {by_codec['none']:,.0f}."
-    )
-    return [*sentences, _mixing_finding(named(windows)) + "."]
+    return [
+        *_on_true_shuffle(table, "A true shuffle"),
+        *([] if drawn is None else _on_true_shuffle(drawn, "The histogram sampler")),
+        f"h5py's compression=False gives {by_codec['gzip:0']:,.0f} {unit(named(trap))}/s under shuffling, "
+        f"and compression=None gives {by_codec['none']:,.0f}.",
+        _mixing_finding(named(windows)) + ".",
+    ]

@@ -6,7 +6,8 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from benchlib.base.errors import BenchlibError
-from benchlib.notebook.hdf5_cases import named, rate_columns, source_note
+from benchlib.data.formats.hdf5.codecs import SHUFFLE
+from benchlib.notebook.hdf5_cases import named, rate_columns, source_note, unit
 from benchlib.results.rows import cases_of
 from benchlib.results.style import MARKERS, MUTED, PALETTE, axes, log_scale, plain_legend, title
 from benchlib.results.summary import error_bars, workers_text
@@ -85,8 +86,8 @@ def readable(table: pd.DataFrame) -> pd.DataFrame:
             **{
                 "disk MB": (rows["disk_bytes"] / 1e6).map("{:,.1f}".format),
                 "of raw": rows["size_share"].map("{:.0%}".format),
-                "write images/s": rows["write_images_per_s"].map("{:,.0f}".format),
-                **rate_columns(rows, "read images/s"),
+                f"write {unit(rows)}/s": rows["write_images_per_s"].map("{:,.0f}".format),
+                **rate_columns(rows, "read"),
                 "pixel error /255": rows["pixel_error"].map("{:.2f}".format),
                 "pays below MB/s": rows.apply(_bandwidth_with_range, axis=1),
                 "lossless frontier": rows["frontier"].map({True: "yes", False: ""}),
@@ -96,9 +97,24 @@ def readable(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _colours(rows: pd.DataFrame) -> dict[str, str]:
-    lossless = [codec for codec in rows["codec"][~rows["lossy"]].unique() if codec != "none"]
-    chosen = {codec: PALETTE[number % (len(PALETTE) - 1)] for number, codec in enumerate(lossless)}
+    """Returns a colour for each codec, which it keeps when its bytes are shuffled."""
+    lossless = rows["codec"][~rows["lossy"] & (rows["codec"] != "none")]
+    families = list(lossless.str.removeprefix(SHUFFLE).unique())
+    chosen = {c: PALETTE[families.index(c.removeprefix(SHUFFLE)) % (len(PALETTE) - 1)] for c in lossless}
     return {"none": MUTED, **chosen, **dict.fromkeys(rows["codec"][rows["lossy"]], PALETTE[-1])}
+
+
+def _legend(rows: pd.DataFrame, colours: dict[str, str], markers: dict[str, str]) -> list[Line2D]:
+    lossless = rows[~rows["lossy"]]
+    codecs = lossless["codec"].drop_duplicates()
+    families = {codec.removeprefix(SHUFFLE): colours[codec] for codec in codecs}
+    lines = [Line2D([], [], color=colour, linewidth=6, label=name) for name, colour in families.items()]
+    for name in lossless["chunking"].unique():
+        lines.append(Line2D([], [], color=MUTED, marker=markers[name], linestyle="", label=f"chunk {name}"))
+    if codecs.str.startswith(SHUFFLE).any():
+        hollow = "hollow: with\nshuffled bytes"
+        lines.append(Line2D([], [], color=MUTED, marker="o", linestyle="", fillstyle="none", label=hollow))
+    return [*lines, Line2D([], [], color=MUTED, linewidth=1, label="lossless frontier")]
 
 
 def _size_finding(rows: pd.DataFrame) -> str:
@@ -125,7 +141,8 @@ def plot_frontier(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
             error_bars(row),
             color=colours[codec],
             marker=markers[chunking],
-            markersize=7,
+            markersize=8,
+            fillstyle="none" if codec.startswith(SHUFFLE) else "full",
             linestyle="",
         )
     for _, row in rows[rows["lossy"]].iterrows():
@@ -136,21 +153,12 @@ def plot_frontier(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     edge = rows[rows["frontier"]].sort_values("size_share")
     ax.step(100 * edge["size_share"], edge["images_per_s"], where="post", color=MUTED, linewidth=1, zorder=0)
 
-    legend = [
-        Line2D([], [], color=colours[c], linewidth=6, label=c) for c in rows["codec"][~rows["lossy"]].unique()
-    ]
-    legend += [
-        Line2D(
-            [], [], color=MUTED, marker=markers[name], linestyle="", fillstyle="none", label=f"chunk {name}"
-        )
-        for name in rows["chunking"][~rows["lossy"]].unique()
-    ]
-    legend.append(Line2D([], [], color=MUTED, linewidth=1, label="lossless frontier"))
+    legend = _legend(rows, colours, markers)
     plain_legend(
         ax.legend(handles=legend, loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, fontsize=9)
     )
-    ylabel = f"shuffled read, images/s\n{source_note(rows)}, {workers_text(rows['workers'].max())}"
-    ax.set(xlabel="size on disk (% of uncompressed)", ylabel=ylabel, xlim=(0, None))
+    ylabel = f"shuffled read, {unit(rows)}/s\n{source_note(rows)}, {workers_text(rows['workers'].max())}"
+    ax.set(xlabel="size on disk (% of uncompressed)", ylabel=ylabel)
     log_scale(ax, "y")
     ax.grid(alpha=0.3)
     title(ax, _size_finding(rows))
@@ -198,11 +206,15 @@ def plot_break_even(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def conclusion(table: pd.DataFrame) -> list[str]:
+def conclusion(table: pd.DataFrame, drawn: pd.DataFrame | None = None) -> list[str]:
+    """Returns the findings of the notebook's runs. `drawn` is the one under the histogram sampler."""
+    if drawn is not None:
+        return [*conclusion(table), "Under the histogram sampler:", *conclusion(drawn)[1:]]
     rows = summary(table)
     edge = rows[rows["frontier"]].sort_values("size_share")
     steps = [
-        f"{r['codec']} at chunk {r['chunking']} ({r['size_share']:.0%}, {r['images_per_s']:,.0f} images/s)"
+        f"{r['codec']} at chunk {r['chunking']} ({r['size_share']:.0%}, "
+        f"{r['images_per_s']:,.0f} {unit(rows)}/s)"
         for _, r in edge.iterrows()
     ]
     best = _best_per_codec(rows)

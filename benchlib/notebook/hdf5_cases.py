@@ -16,9 +16,14 @@ def named(table: pd.DataFrame) -> pd.DataFrame:
     return rows.assign(codec=codecs.mask(jpeg, qualities), chunking=chunks.mask(jpeg, "flat"), lossy=jpeg)
 
 
-def rate_columns(rows: pd.DataFrame, title: str = "images/s") -> dict[str, list[str]]:
+def unit(rows: pd.DataFrame) -> str:
+    """Returns what the samples of these cases are called."""
+    return "rows" if rows["reads"].str.endswith("features").all() else "images"
+
+
+def rate_columns(rows: pd.DataFrame, verb: str = "") -> dict[str, list[str]]:
     return {
-        title: [f"{rate:,.0f}" for rate in rows["images_per_s"]],
+        f"{verb} {unit(rows)}/s".strip(): [f"{rate:,.0f}" for rate in rows["images_per_s"]],
         "interval": [interval(row) for _, row in rows.iterrows()],
     }
 

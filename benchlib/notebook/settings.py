@@ -83,6 +83,8 @@ def parameters(**given: Any) -> dict[str, Any]:
             for name in ("chunk", "compression")
             if isinstance(v := parsed.get(name), list)
         }
+        if parsed.get("chunk") == "usual":
+            least["chunk"] = [1, 50]
         if "step" in parsed:  # bench.ipynb shows that the others run
             least["backend"] = ["pytorch", "native"]
         parsed |= {name: value for name, value in least.items() if name in parsed}

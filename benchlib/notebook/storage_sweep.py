@@ -14,6 +14,10 @@ from benchlib.data.options import SOURCE_ARGUMENTS
 from benchlib.data.samples import Part, spread
 from benchlib.order.chunked import smallest_ring
 
+READING = SOURCE_ARGUMENTS  # for storage.ipynb: the parameters that say how a source is read
+_IMAGES, _ROWS_OF_FEATURES = 4000, 100_000  # that are copied, unless the user says how many
+_CHUNKS_OF_FEATURES = {None: None, 1: 32, 32: 1000, 500: 10_000}  # in place of those that suit images
+
 
 class PlainCopy:
     """Some images of a source, decoded once into an uncompressed HDF5 file at `path`.
@@ -21,19 +25,21 @@ class PlainCopy:
     Files that are written from it show the cost of a codec, and not that of decoding the originals.
     """
 
-    def __init__(self, source: Any, max_images: int, size: int | None, **given: Any) -> None:
+    def __init__(self, source: Any, max_images: int | None, size: int | None, **given: Any) -> None:
         """`options` gets the rest of `given`, and what has `run` time storage alone."""
-        count = check_int("max_images", max_images, 1)
         whole = open_source(
             source, **{name: value for name, value in given.items() if name in SOURCE_ARGUMENTS}
         ).in_use()
-        samples = Part(whole, spread(len(whole), count))
+        if max_images is None:
+            max_images = _ROWS_OF_FEATURES if whole.are_features else _IMAGES
+        samples = Part(whole, spread(len(whole), check_int("max_images", max_images, 1)))
         resizing = {"size": size} if samples.are_pictures else {}
         stored = converted(
             samples, HDF5, Hdf5Storage.for_source(samples, {"chunk": None, **resizing})
         ).samples
         assert isinstance(stored, Hdf5Images)
         self._stored, self.path, self.are_pictures = stored, stored.path, stored.are_pictures
+        self.has_float_targets = stored.targets.kind == "float"
         self.options: dict[str, Any] = {
             "recipe": "none",
             "dtype": "uint8" if self.are_pictures else "float32",
@@ -44,9 +50,14 @@ class PlainCopy:
     def __repr__(self) -> str:
         stored = self._stored
         kept = f" {stored.dtype.name}. Their values are kept bit for bit, so size and JPEG do not apply"
-        return f"{counted(len(stored), 'image')} {stored.targets}, stored as {stored.row_shape}" + kept * (
-            not self.are_pictures
-        )
+        count = counted(len(stored), "row" if stored.are_features else "image")
+        return f"{count} {stored.targets}, stored as {stored.row_shape}" + kept * (not self.are_pictures)
+
+    def chunks(self, chunk: Any, for_images: list[int | None]) -> Any:
+        """Returns the chunk sizes to try. "usual" means `for_images`, or larger ones for rows of features."""
+        if chunk != "usual":
+            return chunk
+        return [_CHUNKS_OF_FEATURES[rows] for rows in for_images] if self._stored.are_features else for_images
 
     def codecs(self, compression: Any) -> list[Any]:
         """For values of several bytes, each is also tried with those shuffled."""
@@ -58,7 +69,8 @@ class PlainCopy:
         """Values of `buffer_mb`, from the smallest possible up to most of the file."""
         count, row_mb = len(self._stored), self._stored.row_bytes / 1e6
         least = smallest_ring(min(chunk, count), largest(batch_size))
-        return sorted({round(row_mb * max(least, share * count) + 0.1, 1) for share in (0, 0.6, 0.95)})
+        sizes = (row_mb * max(least, share * count) for share in (0, 0.6, 0.95))
+        return sorted({float(f"{1.01 * size:.3g}") for size in sizes})  # never rounded down
 
 
 def largest(values: Any) -> int:
