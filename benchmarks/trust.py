@@ -24,14 +24,20 @@ from benchmarks.rounds import arguments
 DEFAULTS: dict[str, Any] = {"repeats": 3, "seconds": 0.6, "sample": 2048, "copy": False, "progress": False}
 
 
-def _scatter(args: argparse.Namespace) -> None:
-    runs = benchlib.collect_results(args.runs).query("status == 'ok' and speedup_low < speedup_high")
+def _scatter(args: argparse.Namespace, options: dict[str, Any]) -> None:
+    """Makes the run of bench.ipynb several times, each with a benchmark host of its own."""
+    seconds = []
+    for _ in range(args.rounds):
+        began = time.monotonic()
+        benchlib.run(args.source, backend=args.backends or "usual", workers=[1, 2], baseline=True, **options)
+        seconds.append(time.monotonic() - began)
+    runs = benchlib.collect_results(options["results_dir"]).query("status == 'ok' and speedup != 1")
     speedups = runs.pivot_table("speedup", ["case", "reads", "workers"], "run")
     furthest = speedups.div(speedups.median(axis=1), axis=0).sub(1).abs().max(axis=1)
     print(speedups.set_axis(range(speedups.shape[1]), axis=1).assign(furthest=furthest).round(3).to_string())
     print(
         f"{(furthest <= 0.05).sum()} of {len(furthest)} stay within 5% of their median; the worst, "
-        f"{furthest.max():.1%}"
+        f"{furthest.max():.1%}. A run takes {np.median(seconds):.0f} s"
     )
 
 
@@ -65,11 +71,12 @@ def _plain_rate(plan: Plan, seconds: float) -> float:
 def _against_whole_epochs(args: argparse.Namespace, options: dict[str, Any]) -> None:
     """A run of all cases, then plain epochs of each, and so on in alternation."""
     loaders: dict[str, Any] = {"workers": 2, "copy": False}
-    cases = opened(expand(args.source, args.backends, loaders, baseline=False), options["sample"])
+    backends = args.backends or ["pytorch", "dali-cpu", "ffcv", "native"]
+    cases = opened(expand(args.source, backends, loaders, baseline=False), options["sample"])
     ratios = []
     with Isolation(timeout_s=300) as isolation:
         for _ in range(args.rounds):
-            table = benchlib.run(args.source, backend=args.backends, **options | loaders)
+            table = benchlib.run(args.source, backend=backends, **options | loaders)
             plain = [
                 isolation.call(partial(_plain_rate, case.plan, 3 * args.seconds), 2)
                 for case in cases
@@ -80,18 +87,17 @@ def _against_whole_epochs(args: argparse.Namespace, options: dict[str, Any]) -> 
         print(f"{label(row)}: ratio {np.median(each):.2f} ({each.min():.2f} to {each.max():.2f})")
 
 
+_CHECKS = {"scatter": _scatter, "itself": _against_itself, "epochs": _against_whole_epochs}
+
+
 def main(argv: Sequence[str] | None = None) -> None:
     parser = arguments(__doc__, rounds=20)
-    parser.add_argument("--check", choices=("scatter", "itself", "epochs"), required=True)
-    parser.add_argument("--runs", help="for scatter: a folder of runs of the same cases")
-    parser.add_argument("--backends", nargs="+", default=["pytorch", "dali-cpu", "ffcv", "native"])
+    parser.add_argument("--check", choices=_CHECKS, required=True)
+    parser.add_argument("--backends", nargs="+")
     parser.add_argument("--seconds", type=float, default=DEFAULTS["seconds"])
     args = parser.parse_args(argv)
-    if args.check == "scatter":
-        return _scatter(args)
     with tempfile.TemporaryDirectory() as folder:
-        check = _against_itself if args.check == "itself" else _against_whole_epochs
-        check(args, {**DEFAULTS, "seconds": args.seconds, "results_dir": folder})
+        _CHECKS[args.check](args, {**DEFAULTS, "seconds": args.seconds, "results_dir": folder})
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ from importlib.util import find_spec
 
 import pytest
 
+from benchmarks import __main__ as every_figure
 from benchmarks import (
     accuracy,
     annotations,
@@ -22,9 +23,11 @@ from benchmarks import (
     photos,
     projection,
     recipes,
+    reference,
     regression,
     remote,
     scale,
+    shards,
     sources,
     trust,
     watching,
@@ -101,7 +104,7 @@ def test_the_benchmark_of_photos(tree, capsys):
 def test_the_benchmark_of_remote_reading(tree, capsys):
     require(shutil.which("weed"), "SeaweedFS is not installed")
     remote.main([str(tree), "--rounds=1", "--seconds=0.01", "--latency-ms=1", "--kinds", "tar"])
-    assert len(re.findall(r"ratio \d", capsys.readouterr().out)) == 4
+    assert len(re.findall(r"ratio \d", capsys.readouterr().out)) == 5
 
 
 def test_the_scale_benchmark(tree, capsys):
@@ -135,7 +138,8 @@ def test_the_benchmark_of_copies(varied_tree, capsys):
 
 
 @pytest.mark.parametrize(
-    ("check", "printed"), [("itself", "native differs from itself in"), ("epochs", r"ratio \d")]
+    ("check", "printed"),
+    [("itself", "native differs from itself in"), ("epochs", r"ratio \d"), ("scatter", "stay within 5%")],
 )
 def test_the_benchmarks_of_trust(tree, capsys, check, printed):
     trust.main([str(tree), f"--check={check}", "--rounds=1", "--seconds=0.01", "--backends", "hdf5"])
@@ -161,3 +165,24 @@ def test_the_benchmark_of_annotations(capsys):
 def test_the_benchmark_of_datasets(varied_tree, capsys):
     datasets.main([str(varied_tree), "--rounds=1", "--memory"])
     assert len(re.findall(r"ratio \d.*\n  memory: \d", capsys.readouterr().out)) == len(datasets.WORKLOADS)
+
+
+def test_the_benchmark_of_shards(tree, capsys):
+    require(shutil.which("weed"), "SeaweedFS is not installed")
+    shards.main([str(tree), "--shards=70", "--samples=100000", "--ranks=8"])
+    assert len(re.findall(r"ms each|first batch", capsys.readouterr().out)) == 5
+
+
+def test_the_reference_run(tree, tmp_path, capsys):
+    reference.main(
+        [str(tree), "--rounds=1", "--seconds=0.01", f"--results={tmp_path}", "--backends", "native"]
+    )
+    assert "pytorch textbook" in capsys.readouterr().out
+    assert (tmp_path / "throughput.png").exists()
+
+
+def test_the_command_for_every_figure_keeps_what_worked_and_names_what_failed(tmp_path):
+    folders = [f"--{name}={tmp_path / 'none'}" for name in ("distinct", "coco", "cifar")]
+    with pytest.raises(SystemExit, match="failed: accuracy"):
+        every_figure.main(["demo", *folders, f"--results={tmp_path}", "--only", "watching", "accuracy"])
+    assert "watch costs" in (tmp_path / "figures.txt").read_text()
