@@ -10,7 +10,7 @@ from pathlib import Path
 # Each program, and its arguments. Words in capitals stand for this command's own.
 PROGRAMS = (
     "reference PHOTOS --results RESULTS",
-    "trust PHOTOS --check scatter --rounds 3",
+    "trust demo --check scatter --rounds 3",
     "datasets PHOTOS --rounds 3",
     "annotations COCO",
     "native PHOTOS --rounds 3 --seconds 1",

@@ -79,6 +79,8 @@ class Finisher:
         channels_last = False if self._settings.planar else self._settings.channels_last
         if dtype == torch.uint8 and images.dtype != torch.uint8:
             raise BenchlibError(f"dtype='uint8' was asked for, but the transform gives {images.dtype}.")
+        if channels_last is None and images.dtype == dtype and images.device == self._device:
+            return images
         images = images.to(self._device, non_blocking=self._device.type == "cuda" and images.is_pinned())
         if channels_last is not None:
             memory_format = torch.channels_last if channels_last else torch.contiguous_format

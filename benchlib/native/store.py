@@ -88,7 +88,7 @@ class Store:
             return np.array(
                 [zlib.crc32(os.fsencode(self.samples.key(i))) for i in indices.tolist()], np.int64
             )
-        return np.ascontiguousarray(indices, np.int64)
+        return indices.astype(np.int64)
 
     def places(self, indices: np.ndarray, staging: Staging) -> np.ndarray:
         """Returns where the kernel finds those samples. Those that it cannot read are read into `staging`."""

@@ -18,6 +18,9 @@ from benchlib.native.kernels.library import compiled_fill
 from benchlib.native.store import Store, filtered_rows, in_memory
 from benchlib.native.unpacking import png_rows, webp_pixels
 
+if sys.platform == "linux":
+    import resource
+
 IN_KERNEL = ("benchlib", "libjpeg-turbo")  # the names of its decoders
 _FIRST_SCRATCH_BYTES = 1 << 20
 
@@ -35,12 +38,13 @@ class Part(NamedTuple):
         return Part(self.indices[rows], self.draws[rows], places, [out[rows] for out in self.outs])
 
 
-def _blocks_read() -> int:
-    if sys.platform != "linux":
-        return 0
-    import resource
+def _address(array: np.ndarray) -> int:
+    """Returns where a writable, contiguous array starts. `array.ctypes.data` holds the GIL far longer."""
+    return ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type]
 
-    return resource.getrusage(resource.RUSAGE_THREAD).ru_inblock
+
+def _blocks_read() -> int:
+    return resource.getrusage(resource.RUSAGE_THREAD).ru_inblock if sys.platform == "linux" else 0
 
 
 class Worker:
@@ -66,12 +70,11 @@ class Worker:
         return self._staged[:size].reshape(count, *shape)
 
     def _call(self, job: np.ndarray, part: Part, places: np.ndarray, outcomes: np.ndarray) -> int:
-        indices, draws = self._store.index_numbers(part.indices), np.ascontiguousarray(part.draws, np.int64)
-        outs = np.array([out.ctypes.data for out in part.outs])
-        *samples, own, dests, at_outcomes = (
-            a.ctypes.data for a in (job, places, indices, draws, self._own, outs, outcomes)
-        )
-        return self._fill(*samples, len(draws), self._cold, own, dests, *self._room, at_outcomes)
+        indices, draws = self._store.index_numbers(part.indices), part.draws.astype(np.int64)
+        outs = (ctypes.c_int64 * len(part.outs))(*map(_address, part.outs))
+        samples = map(_address, (job, places, indices, draws))
+        memory = _address(self._own), ctypes.addressof(outs), *self._room
+        return self._fill(*samples, len(draws), self._cold, *memory, _address(outcomes))
 
     def _places(self, part: Part) -> np.ndarray:
         return self._store.places(part.indices, self._staging) if part.places is None else part.places
@@ -86,11 +89,9 @@ class Worker:
         # Reading ahead pays only while this thread's reads go to the disk.
         blocks = _blocks_read()
         self._cold, self._blocks = blocks != self._blocks, blocks
-        encoded, by_turbo = (
-            count - int(np.count_nonzero(places[:, layout.CODING])),
-            int(self._own[layout.BY_TURBO]),
-        )
-        self.decoded.update(dict(zip(IN_KERNEL, (encoded - slow - by_turbo, by_turbo), strict=True)))
+        encoded, by_turbo = places[:, layout.CODING].tolist().count(ENCODED), self._own.item(layout.BY_TURBO)
+        self.decoded["benchlib"] += encoded - slow - by_turbo
+        self.decoded["libjpeg-turbo"] += by_turbo
 
     def index(self, job: np.ndarray, part: Part) -> None:
         """For a job that stops after indexing. What is no baseline JPEG is passed over."""

@@ -4,6 +4,7 @@ import math
 import threading
 import warnings
 from collections import Counter
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -16,7 +17,6 @@ from benchlib.backends.native.datasets import CompiledDatasetLoader, CompiledStr
 from benchlib.backends.native.own_code import OwnCodeLoader
 from benchlib.backends.native.streamed import Streaming
 from benchlib.backends.native.threads import Pending, Request, ThreadedLoader
-from benchlib.base.parallel import spans
 from benchlib.data.datasets import Opaque, is_stream
 from benchlib.data.formats.shard_stream import ShardStream
 from benchlib.data.rows import Rows
@@ -47,6 +47,7 @@ class NativeLoader(ThreadedLoader):
         sends_bytes = self.device.type == "cuda" and not any(s.on_floats for steps in views for s in steps)
         self._dtype, self._planar = "uint8" if sends_bytes else settings.dtype, settings.planar
         self._jobs = Jobs(self._store, views, settings.mean_std(self.channels), self._dtype, self._planar)
+        self._pixel_bytes = self.channels * DTYPES[self._dtype].itemsize
         values = (
             settings.batch_size * self.channels * sum(math.prod(shape_after(v) or (64, 64)) for v in views)
         )
@@ -73,25 +74,33 @@ class NativeLoader(ThreadedLoader):
         places, outs = self._places(request, part), [room.memory()[part] for room in rooms]
         self._workers[thread].draw(job, Part(request.indices[part], request.draws[part], places, outs))
 
-    def _start(self, job: np.ndarray, request: Request) -> Pending:
+    def _start(self, job: np.ndarray, shapes: list[Shape] | None, request: Request) -> Pending:
+        """Sets the threads to work on a batch. Without `shapes`, those of its views follow from its first."""
         indices, count = request.indices, len(request.indices)
-        if not job["height"].all():
+        if shapes is None:
             job, stored = job.copy(), self._store.shape_of(int(indices[0]))
             job["height"], job["width"] = np.transpose([shape_after(v, stored) for v in self.settings.views])
-        shapes, pixel_bytes = job[["height", "width"]].tolist(), self.channels * DTYPES[self._dtype].itemsize
+            shapes = job[["height", "width"]].tolist()
         rooms = [
-            BatchMemory(buffers, count, math.prod(shape) * pixel_bytes)
-            for buffers, shape in zip(self._buffers, shapes, strict=True)
+            BatchMemory(buffers, count, height * width * self._pixel_bytes)
+            for buffers, (height, width) in zip(self._buffers, shapes, strict=True)
         ]
-        parts = [slice(part.start, part.stop) for part in spans(count, -(-count // self._parts))]
+        step = -(-count // self._parts)
+        parts = (slice(first, first + step) for first in range(0, count, step))
         tasks = [self._submit(self._draw, job, request, rooms, part) for part in parts]
         return Pending(tasks, partial(self._collect, indices, rooms, shapes))
 
+    def _starter(self, job: np.ndarray) -> Callable[[Request], Pending]:
+        return partial(self._start, job, job[["height", "width"]].tolist() if job["height"].all() else None)
+
     def _as_images(self, room: BatchMemory, sides: Shape) -> torch.Tensor:
-        (height, width), memory = sides, room.hand_over()
-        steps = (height * width, width, 1) if self._planar else (1, width * self.channels, self.channels)
-        images, shape = torch.from_numpy(memory).view(DTYPES[self._dtype]), (self.channels, height, width)
-        return images.as_strided((len(memory), *shape), (math.prod(shape), *steps))
+        """Returns a batch's memory as (N, C, H, W). Views take far less time in NumPy than in torch."""
+        values = room.hand_over().view("int16" if self._dtype == "bfloat16" else self._dtype)
+        if self._planar:
+            images = torch.from_numpy(values.reshape(-1, self.channels, *sides))
+        else:
+            images = torch.from_numpy(values.reshape(-1, *sides, self.channels).transpose(0, 3, 1, 2))
+        return images.view(torch.bfloat16) if self._dtype == "bfloat16" else images
 
     def _collect(self, indices: np.ndarray, rooms: list[BatchMemory], shapes: list[Shape]) -> Made:
         views = [*map(self._as_images, rooms, shapes)]
@@ -103,7 +112,7 @@ class NativeLoader(ThreadedLoader):
         return job
 
     def _batches(self, batches: PlannedBatches, epoch: int) -> Batches:
-        return self._made_by(partial(self._start, self._job_for(epoch)), batches)
+        return self._made_by(self._starter(self._job_for(epoch)), batches)
 
     def stages(self) -> Stages:
         """One kernel does all, so it is told to stop after reading, after decoding, and not at all."""
@@ -124,7 +133,7 @@ class NativeLoader(ThreadedLoader):
         job["stops_after"] = {"read": READING, "decode": DECODING}.get(stage, 0)
         threads, self._threads = self._threads, None
         try:
-            self._start(job, Request(indices, indices, None, []))
+            self._starter(job)(Request(indices, indices, None, []))
         finally:
             self._threads = threads
 
