@@ -12,6 +12,8 @@ from benchlib.data.annotations.cells import Annotations, JoinedCells
 from benchlib.data.annotations.kinds import ANNOTATED_KINDS
 from benchlib.data.tag_rows import TagRows, ones_at
 
+_QUANTILES, _MOST_RANKED = 16, 1 << 16
+
 
 def kinds_of_target() -> tuple[str, ...]:
     """Returns the values of `target=`."""
@@ -66,6 +68,15 @@ class Targets:
     def kinds(self) -> np.ndarray:
         """A whole number per sample, which is the same for samples with the same target."""
         return self.kinds_of(self.values)
+
+    @property
+    def strata(self) -> np.ndarray:
+        """What a well mixed batch has many different ones of: `kinds`, or for floats their quantiles."""
+        if self.kind != "float":
+            return self.kinds
+        values = self.values if self.values.ndim == 1 else np.linalg.norm(self.values, axis=1)
+        some = np.sort(values[:: 1 + len(values) // _MOST_RANKED])
+        return some[np.arange(1, _QUANTILES) * len(some) // _QUANTILES].searchsorted(values)
 
     def _keys(self, rows: np.ndarray) -> np.ndarray:
         return self.values.signatures(rows) if isinstance(self.values, TagRows) else _whole_rows(rows)

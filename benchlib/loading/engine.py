@@ -32,7 +32,6 @@ from benchlib.loading.settings import resolve_device
 from benchlib.loading.setup import Setup
 from benchlib.loading.stages import Stages
 from benchlib.loading.transfer import CudaSender, Pinner, to_device
-from benchlib.order.quality import quality_of_order
 from benchlib.order.shuffle import seed_from
 
 _epochs = weakref.WeakSet[Batches]()
@@ -301,7 +300,7 @@ class Engine(ABC):
 
     def shuffle_quality(self) -> float:
         """Returns the distinct labels in a batch of this rank's first epoch, relative to a true shuffle's."""
-        return quality_of_order(self.order.of_rank(0), self.samples.targets.kinds, self.batch_size)
+        return self.order.mixing_of(self.samples.targets.strata)
 
     def decoded(self) -> dict[str, int]:
         """Returns how many images each decoder took, for a backend that has several."""

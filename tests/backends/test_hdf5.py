@@ -240,7 +240,7 @@ def test_the_buffer_keeps_to_its_budget(big_chunks):
 
 
 def test_badly_mixed_classes_are_a_warning_that_a_shuffled_file_cures(big_chunks):
-    with pytest.warns(UserWarning, match="sorted by class.*shuffle=True"):
+    with pytest.warns(UserWarning, match="are sorted.*shuffle=True"):
         assert load(big_chunks, buffer_mb=4).shuffle_quality() < 0.3
     with warnings.catch_warnings(action="error"):
         assert load(big_chunks).shuffle_quality() > 0.95

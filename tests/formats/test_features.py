@@ -83,3 +83,12 @@ def test_what_is_for_images_is_refused(chunked):
     for options in ({"recipe": "imagenet"}, {"transform": lambda row: row}):
         with pytest.raises(BenchlibError, match="holds rows of float32 features"):
             benchlib.load(chunked, **options)
+
+
+def test_a_file_that_is_sorted_by_its_target_is_known_to_mix_badly(chunked):
+    with h5py.File(chunked, "r+") as file:
+        file["Y"][:] = np.sort(Y)
+    assert "sorted by target" in repr(benchlib.inspect(chunked))
+    with pytest.warns(UserWarning, match="as many quantiles of the target"):
+        loader = benchlib.load(chunked, buffer_mb=0.002, batch_size=16, workers=0)
+    assert loader.shuffle_quality() < 0.5

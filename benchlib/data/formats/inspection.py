@@ -75,7 +75,7 @@ def _storage_of(samples: Samples) -> dict[str, Any]:
         f"A shuffled read takes {blocks.rows:,} images to deliver one. Load with native, which shuffles by "
         "row group."
     ]
-    if shuffle_quality(samples.targets.kinds, min(blocks.rows, 64)) < 0.75:
+    if shuffle_quality(samples.targets.strata, min(blocks.rows, 64)) < 0.75:
         advice.append(
             "Its row groups are sorted by class, so that mixes classes badly. Convert with shuffle=True."
         )

@@ -15,7 +15,6 @@ from benchlib.loading.orders.order import Leg, Order
 from benchlib.loading.settings import Settings
 from benchlib.loading.setup import Setup
 from benchlib.order.chunked import Cuts, Schedule, chunk_sequence, smallest_ring, window_rows
-from benchlib.order.quality import quality_of_order
 from benchlib.order.sequences import Indices, joined, listed
 from benchlib.order.shares import Share
 
@@ -74,7 +73,7 @@ class ChunkOrder(WindowOrder):
     """The order for images of which one cannot be read without reading or decompressing many."""
 
     _why_it_mixes_badly = (
-        "its chunks are sorted by class. Write it in shuffled order (convert with shuffle=True, or load with "
+        "its chunks are sorted. Write it in shuffled order (convert with shuffle=True, or load with "
         "preshuffle=True), or raise buffer_mb."
     )
 
@@ -120,11 +119,12 @@ class ChunkOrder(WindowOrder):
         """Refuses this order if it mixes the classes badly. If the user chose it, it only warns."""
         if not self.settings.shuffle or self.fully_random:
             return
-        quality = quality_of_order(self.of_rank(0), self._samples.targets.kinds, self.settings.batch_size)
+        quality = self.mixing_of(self._samples.targets.strata)
         if quality >= POOR_MIX:
             return
+        things = "quantiles of the target" if self._samples.targets.kind == "float" else "classes"
         problem = (
-            f"Batches from {self._samples.path} hold only {quality:.0%} as many classes as with a true "
+            f"Batches from {self._samples.path} hold only {quality:.0%} as many {things} as with a true "
             f"shuffle, because {self._why_it_mixes_badly}"
         )
         if not is_chosen:

@@ -10,7 +10,8 @@ from benchlib.loading.orders.planned import PlannedBatches, in_batches
 from benchlib.loading.ranks import rank_and_world_size
 from benchlib.loading.settings import Settings
 from benchlib.order.chunked import Schedule
-from benchlib.order.sequences import Counting, Indices, Rising, between
+from benchlib.order.quality import quality_of_order, shuffle_quality
+from benchlib.order.sequences import Counting, Indices, Rising, between, listed
 from benchlib.order.shares import Share
 from benchlib.order.shuffle import shuffled, version_for
 
@@ -157,6 +158,13 @@ class Order:
     def of_rank(self, epoch: int, legs: Sequence[Leg] = ()) -> Indices:
         """Returns this rank's samples in the order of delivery, without those that came in the `legs`."""
         return self._share_of(self._left(epoch, legs), epoch)
+
+    def mixing_of(self, labels: np.ndarray) -> float:
+        """Returns the `shuffle_quality` of this rank's first epoch, for samples that have those labels."""
+        order, size = self.of_rank(0), self.settings.batch_size
+        if self.settings.selection.repeats:  # against a true shuffle of the same draws
+            return shuffle_quality(labels[listed(order)], size)
+        return quality_of_order(order, labels, size)
 
     def place_after(self, epoch: int, earlier: Sequence[Leg], last: Leg) -> Place:
         """Returns where to go on in an epoch of which those legs have been loaded."""

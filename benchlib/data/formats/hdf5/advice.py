@@ -54,7 +54,7 @@ def _advice_on_chunks(images: Hdf5Images, pieces: int) -> Iterator[str]:
                 "Each draw of a histogram sampler costs as much. load_regression reads its draws chunk by "
                 "chunk, and so does load with sampling='histogram' and order='chunk-aware'."
             )
-        if shuffle_quality(images.targets.kinds, min(rows, 64)) < 0.75:
+        if shuffle_quality(images.targets.strata, min(rows, 64)) < 0.75:
             by = "target" if images.targets.kind == "float" else "class"
             yield f"Its chunks are sorted by {by}, so that mixes badly. Convert with shuffle=True."
     elif images.filtered and rows > 1:
