@@ -82,6 +82,12 @@ def _controls(given: Mapping[str, Any]) -> dict[str, widgets.Widget]:
     return controls
 
 
+class _Panel(widgets.VBox):
+    def __repr__(self) -> str:
+        """JupyterLab shows this where it has no live panel, as after a reload of an unsaved notebook."""
+        return "Run all cells to show the panel. Any work that it was doing goes on."
+
+
 class Explorer:
     """Work runs on a thread, so that the kernel can hear the Stop button. `table` is the last run's."""
 
@@ -118,7 +124,7 @@ class Explorer:
         controls = list(self.controls.values())
         columns = [widgets.VBox(part) for part in (controls[3:8], controls[8:10], controls[10:])]
         run, show, compare, stop = self.buttons.values()
-        self.widget = widgets.VBox(
+        self.widget = _Panel(
             [
                 *controls[:3],
                 widgets.HBox(columns, layout={"flex_flow": "row wrap"}),
@@ -128,6 +134,12 @@ class Explorer:
             ]
         )
         Explorer._last, self._remark, self._next_word = self, "", 0.0
+        self._arguments = dict(arguments)
+
+    @classmethod
+    def opened(cls, arguments: Mapping[str, Any]) -> "Explorer":
+        """Returns the panel for these starting values: the last one if it has the same, with its work."""
+        return cls._last if cls._last and cls._last._arguments == arguments else cls(arguments)
 
     def _halt(self) -> bool:
         """Whether it was at work."""

@@ -124,7 +124,7 @@ def test_runs_from_start_to_stop_and_their_comparison(open_page, tmp_path, varie
     assert not benchlib.read_results(tmp_path / "results").attrs["finished"]
     click("Run", "verifying", "4-progress")
     run_all(page)
-    expect(panel.get_by_text("The run that was under way has been stopped")).to_be_visible()
+    click("Stop", "Stopped. What was measured is kept.", "5-stopped")
 
     fill("source", varied_tree)
     fill("seconds", 0.1)
@@ -144,6 +144,29 @@ def test_runs_from_start_to_stop_and_their_comparison(open_page, tmp_path, varie
     expect(page.get_by_role("cell", name="stopped")).to_have_count(2)
     expect(page.get_by_role("cell", name="only in")).to_have_count(0)
     page.screenshot(path=SHOTS / "7-compare.png")
+
+
+@pytest.mark.parametrize("is_saved", [False, True])
+def test_the_panel_outlives_a_reload_of_the_page_during_a_run(open_page, varied_tree, is_saved):
+    run_all(page := open_page("explore"))
+    panel = page.locator(".jp-OutputArea-output.widget-vbox, .jp-OutputArea-output > .widget-vbox").last
+    expect(panel.get_by_text("Ready.")).to_be_visible()
+    for name, value in {"source": varied_tree, "seconds": 20}.items():
+        panel.get_by_label(name, exact=True).fill(str(value))
+        panel.get_by_label(name, exact=True).press("Tab")
+    if is_saved:
+        page.keyboard.press("Control+s")
+    panel.get_by_role("button", name="Run", exact=True).click()
+    expect(panel.get_by_text("verifying")).to_be_visible()
+    page.on("dialog", lambda dialog: dialog.accept())
+    page.reload()
+    if not is_saved:
+        expect(page.get_by_text("Run all cells to show the panel")).to_be_visible()
+        run_all(page)
+    expect(panel.get_by_label("source", exact=True)).to_have_value(str(varied_tree))
+    expect(panel.get_by_text("timing in turns")).to_be_visible()
+    panel.get_by_role("button", name="Stop", exact=True).click()
+    expect(panel.get_by_text("Stopped. What was measured is kept.")).to_be_visible()
 
 
 @pytest.mark.parametrize("theme", ["Light", "Dark"])
