@@ -118,14 +118,16 @@ def plot_mixing(table: pd.DataFrame, windows: pd.DataFrame, ax: Axes | None = No
     ]
     for shuffled, points in small.groupby("preshuffle"):
         written, colour, marker = (
-            ("shuffled", PALETTE[3], "^") if shuffled else ("as sorted", PALETTE[1], "v")
+            ("shuffled", PALETTE[3], "^") if shuffled else ("in its own order", PALETTE[1], "v")
         )
         groups.append((points, f"chunk-aware, small buffer,\nfile written {written}", colour, marker))
     for points, name, colour, marker in groups:
         ax.scatter(
             points["shuffle_quality"], points["images_per_s"], s=60, c=colour, marker=marker, label=name
         )
-    for _, point in small[~small["preshuffle"].astype(bool)].iterrows():
+    as_it_is = small[~small["preshuffle"].astype(bool)].sort_values("buffer_mb")
+    # Labels of points that mix equally well would cover each other.
+    for _, point in as_it_is[~(as_it_is["shuffle_quality"].diff().abs() < 0.08)].iterrows():
         where = (point["shuffle_quality"], point["images_per_s"])
         ax.annotate(
             f"{point['buffer_mb']:g} MB", where, (0, -16), textcoords="offset points", ha="center", fontsize=8
@@ -151,7 +153,7 @@ def _mixing_finding(small: pd.DataFrame) -> str:
     worst = small.groupby(small["preshuffle"].astype(bool))["shuffle_quality"].min()
     return (
         f"With {small['buffer_mb'].min():g} MB of buffer, shuffle quality is {worst[False]:.2f} for the "
-        f"file as sorted, and {worst[True]:.2f} once it is written shuffled"
+        f"file in its own order, and {worst[True]:.2f} once it is written shuffled"
     )
 
 

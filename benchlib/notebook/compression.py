@@ -168,7 +168,9 @@ def plot_frontier(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
 def _best_per_codec(rows: pd.DataFrame) -> pd.DataFrame:
     compressed = rows[rows["codec"] != "none"]
     # By the low end of the range first, so that a lucky repeat does not pick the chunk size or the winner.
-    by_certainty = compressed.sort_values(["break_even_low", "break_even_mb_per_s"], ascending=False)
+    by_certainty = compressed.sort_values(
+        ["break_even_low", "break_even_mb_per_s", "disk_bytes"], ascending=[False, False, True]
+    )
     return by_certainty.drop_duplicates("codec")
 
 
@@ -177,7 +179,7 @@ def _bandwidth_finding(best: pd.DataFrame) -> str:
     if paying.empty:
         return "No lossless codec made this data smaller"
     top = paying.iloc[0]
-    if top["break_even_low"] == np.inf:
+    if top["break_even_mb_per_s"] == np.inf and not np.isfinite(top["break_even_low"]):
         return (
             f"{top['codec']} (chunk {top['chunking']}) was smaller than raw and no slower, even from memory"
         )
@@ -201,6 +203,8 @@ def plot_break_even(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     ax.set_yticks(range(len(best)), names, parse_math=False)
     xlabel = f"storage bandwidth below which it pays (MB/s, projected from {source_note(rows)})"
     ax.set(xlabel=xlabel, xlim=(0, 1.35 * end), ylim=(len(best) - 0.4, -0.6))
+    if not (np.isfinite(limits) & (limits > 0)).any():  # so no bar ends at a bandwidth
+        ax.set_xticks([])
     ax.grid(axis="x", alpha=0.3)
     title(ax, _bandwidth_finding(best))
     return ax

@@ -62,7 +62,10 @@ class PlainCopy:
     def codecs(self, compression: Any) -> list[Any]:
         """For values of several bytes, each is also tried with those shuffled."""
         given = as_list("compression", compression)
-        shuffled = [SHUFFLE + codec for codec in map(parse_codec, given) if codec and SHUFFLE not in codec]
+        names = [
+            codec if isinstance(codec, str) else parse_codec(codec) for codec in given if parse_codec(codec)
+        ]
+        shuffled = [f"{SHUFFLE}{name}" for name in names if SHUFFLE not in str(name).lower()]
         return given + shuffled * (self._stored.dtype.itemsize > 1)
 
     def small_buffers(self, chunk: int, batch_size: Any) -> list[float]:
