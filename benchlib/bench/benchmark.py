@@ -27,7 +27,7 @@ from benchlib.verification.judge import Judge
 _BLOCK_S = 0.3  # at most: how long each case is timed in one round
 _LEAST_ROUNDS_TO_REFINE = 3
 _ROOM_FOR_TWO_BYTES = 8e9
-_EXTRA_BLOCKS = 1 / 3  # at most, of those that were asked for
+_EXTRA_BLOCKS = 1 / 2  # at most, of those that were asked for
 
 
 def grouped(entries: list[Entry]) -> list[list[Entry]]:

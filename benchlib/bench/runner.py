@@ -27,6 +27,8 @@ from benchlib.results.table import read_results, table_of
 from benchlib.verification.judge import judge_of
 from benchlib.verification.verify import FEW_SAMPLES, SAMPLES
 
+_SAMPLES_OF_QUICK_RUN = 130  # that are verified: two usual batches and a short one
+
 
 def results_folder(results_dir: Source | None) -> Path:
     return default_folder() if results_dir is None else as_path("results_dir", results_dir)
@@ -59,7 +61,9 @@ class Request:
 
     def measure(self, watcher: Watcher) -> pd.DataFrame:
         repeats, seconds = check_int("repeats", self.repeats, 1), check_positive("seconds", self.seconds)
-        verified = FEW_SAMPLES if self.few_checks or seconds < 0.1 else SAMPLES
+        verified = SAMPLES if seconds >= 1 else _SAMPLES_OF_QUICK_RUN
+        if self.few_checks or seconds < 0.1:
+            verified = FEW_SAMPLES
         method = Method(repeats, seconds, check_positive("timeout_s", self.timeout_s), verified)
         cores = None if self.cores is None else check_int("cores", self.cores, 1)
         check_bool("baseline", self.baseline)

@@ -12,6 +12,7 @@ from benchlib.results.records import CaseResult, Status
 NOISY_RATIO = 0.05  # how far a ratio's interval may reach to either side
 # Two processes that run the same loader differ a little, which no number of blocks in them would show.
 _BETWEEN_PROCESSES = 0.015
+_SHARE_OF_WIDEST = 0.4
 
 
 class Ratio(NamedTuple):
@@ -53,6 +54,7 @@ def still_open(cases: Sequence[CaseResult]) -> list[list[int]]:
     """The pairs of cases whose ratio more rounds would make clearer, the least clear first.
 
     Those are a ratio to the reference that is not yet well within `NOISY_RATIO`, and a tie for the lead.
+    Pairs that are far clearer than the least clear one wait for it.
     """
     timed = [case for case in cases if case.status is Status.OK]
     places = {id(c): n for n, c in enumerate(cases)}
@@ -72,8 +74,9 @@ def still_open(cases: Sequence[CaseResult]) -> list[list[int]]:
                 and ratio.reach > NOISY_RATIO * (0.7 if other is reference else 0.5)
                 and (other is reference or not ratio.is_clear)
             ):
-                pairs.append((-ratio.reach, [places[id(case)], places[id(other)]]))
-    return [pair for _, pair in sorted(pairs)]
+                pairs.append((ratio.reach, [places[id(case)], places[id(other)]]))
+    widest = max((reach for reach, _ in pairs), default=0)
+    return [pair for reach, pair in sorted(pairs, reverse=True) if reach >= _SHARE_OF_WIDEST * widest]
 
 
 def ratio_of_runs(old: Sequence[float], new: Sequence[float], chance: float) -> Ratio:
