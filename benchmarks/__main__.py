@@ -9,17 +9,17 @@ from pathlib import Path
 
 # Each program, and its arguments. Words in capitals stand for this command's own.
 PROGRAMS = (
-    "reference PHOTOS --results RESULTS",
     "trust demo --check scatter --rounds 3",
+    "reference PHOTOS --results RESULTS",
     "datasets PHOTOS --rounds 3",
     "annotations COCO",
     "native PHOTOS --rounds 3 --seconds 1",
+    "photos PHOTOS --rounds 3",
     "remote PHOTOS --seconds 1",
     "shards PHOTOS",
     "watching",
     "projection PHOTOS",
     "recipes PHOTOS --rounds 3 --seconds 1",
-    "photos PHOTOS --rounds 3",
     "regression",
     "sources PHOTOS --rounds 3",
     "overhead PHOTOS --rounds 3 --seconds 1",

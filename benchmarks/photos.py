@@ -112,6 +112,8 @@ def main(argv: Sequence[str] | None = None) -> None:
                 sep="\n",
                 flush=True,
             )
+            if case == "originals":
+                print(compare(rates, "native, first epoch", "dali-cpu"), flush=True)
 
 
 if __name__ == "__main__":
