@@ -52,13 +52,13 @@ def cache_dir(part: str) -> Path:
 
 
 def has_room(folder: Path) -> bool:
-    """For what is kept only to save time, and so must never fill a disk."""
+    """Returns whether a folder's disk has room for what is kept only to save time."""
     return shutil.disk_usage(folder).free > _LEFT_FREE_BYTES
 
 
 @contextmanager
 def locked(lock_file: Path) -> Iterator[None]:
-    """Of processes that ask together, one works while the others wait."""
+    """Holds a lock file. Of processes that ask together, one works while the others wait."""
     lock = FileLock(lock_file, timeout=1)
     while not lock.is_locked:
         try:
@@ -98,7 +98,7 @@ def _state(path: Path) -> dict[str, int]:
 
 
 def derived(path: Path, build: Callable[[Path], object], **about: Any) -> Entry:
-    """The file or folder `path`, which `build` writes to the path that it is given, unless it is there.
+    """Returns the file or folder `path`. Unless it is there, `build` first writes it to the path it is given.
 
     Its name must follow from all that it depends on. With an `about`, which names its `source`, it is made
     again if it has been changed since, and can be listed and cleared.
@@ -127,7 +127,7 @@ def derived(path: Path, build: Callable[[Path], object], **about: Any) -> Entry:
 
 
 def growing(folder: Path, **about: Any) -> Path:
-    """A folder that is filled bit by bit, and can be listed and cleared like what `derived` makes."""
+    """Returns a folder that is filled bit by bit, and can be listed and cleared like what `derived` makes."""
     if not (folder.is_dir() and read_note(folder)):
         write_note(folder, about)
         folder.mkdir(exist_ok=True)
@@ -135,7 +135,7 @@ def growing(folder: Path, **about: Any) -> Path:
 
 
 def entries(folder: Path) -> list[Entry]:
-    """Also those that were never finished."""
+    """Returns what a folder of the cache holds, also what was never finished."""
     paths = [path for path in sorted(folder.iterdir()) if path.suffix not in (".json", ".lock")]
     return [Entry(path, read_note(folder / key[1])) for path in paths if (key := _KEY.match(path.name))]
 

@@ -51,7 +51,7 @@ def facts(named: dict[str, object]) -> str:
 
 
 def _column_groups(shown: "pd.DataFrame") -> Iterator[list[str]]:
-    """As many columns as fit. Each later group starts with those that name a row."""
+    """Yields groups of as many columns as fit. Each later group starts with those that name a row."""
     widths = {
         name: _PADDING
         + max(*map(len, name.split()), *(min(len(str(v)), _LONGEST_CELL) for v in shown[name]), 0)
@@ -71,5 +71,5 @@ def _column_groups(shown: "pd.DataFrame") -> Iterator[list[str]]:
 
 
 def tables(shown: "pd.DataFrame") -> str:
-    """One that is too wide becomes several."""
+    """Returns a DataFrame as HTML. A table that is too wide becomes several."""
     return "".join(_table(group, shown[group].itertuples(index=False)) for group in _column_groups(shown))

@@ -13,7 +13,10 @@ _AFTER_SCHEME = re.compile(r":/[^\s'\"]*+")
 
 
 def printable(text: object) -> str:
-    """A file name that is not UTF-8 holds characters that no terminal, notebook or plot takes."""
+    """Returns text that can be shown.
+
+    A file name that is not UTF-8 holds characters that no terminal, notebook or plot takes.
+    """
     return str(text).encode(errors="backslashreplace").decode()
 
 
@@ -94,7 +97,7 @@ def check_bool(name: str, value: object) -> None:
 
 
 def counted(count: int, thing: str) -> str:
-    """ "1 image", or "2,000 images"."""
+    """Returns a count with its noun, as in "1 image" or "2,000 images"."""
     return f"{count:,} {thing}" + ("" if count == 1 else "es" if thing.endswith(("s", "ch")) else "s")
 
 

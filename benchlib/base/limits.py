@@ -25,7 +25,7 @@ def _read(path: Path) -> str:
 
 
 def _cgroups(controller: str) -> Iterator[Path]:
-    """The folders of this process's control group and of those above it, in either version."""
+    """Yields the folders of this process's control group and of those above it, in either version."""
     groups = [line.split(":", 2)[1:] for line in _read(_PROCESS / "cgroup").splitlines()]
     for line in _read(_PROCESS / "mountinfo").splitlines():
         (_, _, _, root, mount, *_), (kind, *_, options) = (part.split(" ") for part in line.split(" - ", 1))
@@ -63,7 +63,7 @@ def cores_of_job() -> int:
 
 
 def free_memory() -> int:
-    """In bytes. The page cache counts as free."""
+    """Returns the bytes of memory that this process may still take. The page cache counts as free."""
     import psutil
 
     free = psutil.virtual_memory().available

@@ -65,7 +65,7 @@ def start_method_of(given: str | None) -> str:
 
 
 def main_guard_advice(start_method: str | None) -> str:
-    """For the error about a worker that died."""
+    """Returns the advice on a main guard, for the error about a worker that died."""
     if start_method_of(start_method) == "fork":
         return ""
     return (
@@ -87,7 +87,10 @@ def call_in_pool(task: Any) -> Any:
 
 
 def process_pool(work: Callable[[Any], Any], workers: int) -> ProcessPoolExecutor:
-    """`work` goes to each worker once, so it may hold large state. `call_in_pool` calls it there."""
+    """Starts a pool of processes.
+
+    `work` goes to each worker once, so it may hold large state. `call_in_pool` calls it there.
+    """
     return ProcessPoolExecutor(workers, initializer=_start_worker, initargs=(work, os.getpid()))
 
 
@@ -140,7 +143,7 @@ def _in_slot(
 def bulk_map(
     work: Callable[[Task, np.ndarray], Result], tasks: Sequence[Task], workers: int, size: int
 ) -> Generator[tuple[Result, np.ndarray], None, None]:
-    """`ordered_map` for results too large for a pipe: `work` also fills a buffer of `size` bytes.
+    """Works as `ordered_map`, for results too large for a pipe: `work` also fills a buffer of `size` bytes.
 
     The buffer is yielded with the result, and is valid until the next is asked for.
     """
@@ -154,7 +157,7 @@ def bulk_map(
 
 
 def never_collect(inherited: object) -> None:
-    """For what a forked child has of its parent's threads and workers.
+    """Keeps alive what a forked child has of its parent's threads and workers.
 
     Ending them would hang, or stop those.
     """

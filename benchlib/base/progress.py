@@ -26,7 +26,7 @@ class Bar:
     """A text bar, which unlike a widget also reads well in a saved notebook."""
 
     def __init__(self, text: str, total: int | None, unit: str = " images", **options: Any) -> None:
-        """`options` are tqdm's."""
+        """Starts a progress bar. `options` are tqdm's."""
         self.text, self.total, self.done = text, total, 0
         self._began, self._next_line_s = time.monotonic(), _FIRST_LINE_S
         self._bar: Any = None

@@ -21,7 +21,7 @@ _searched: dict[Path, tuple[float, list[Path]]] = {}
 
 
 def keep_freed_memory() -> None:
-    """For worker processes only. Has glibc reuse large blocks, not map them anew and fault in every page."""
+    """Has glibc reuse large blocks, and not fault in their pages anew. It is for worker processes only."""
     if platform.libc_ver()[0] == "glibc":
         m_trim_threshold, m_mmap_max = -1, -4
         libc = ctypes.CDLL(None)
@@ -38,7 +38,7 @@ def reuse_blocks_up_to(size: int) -> None:
 
 
 def environment_for_children() -> dict[str, str]:
-    """In which they import this very benchlib."""
+    """Returns the environment in which child processes import this very benchlib."""
     search = [str(Path(__file__).parents[2]), *filter(None, [os.environ.get("PYTHONPATH")])]
     return {**os.environ, "PYTHONPATH": os.pathsep.join(search)}
 
@@ -120,7 +120,7 @@ def atomic(dest: Path) -> Iterator[Path]:
 
 @contextmanager
 def swapped(owner: object, name: str, value: object) -> Iterator[None]:
-    """For a library's setting or function that it has no argument for."""
+    """Replaces an attribute for a while, where a library has no argument for that setting or function."""
     usual = vars(owner).get(name, getattr(owner, name))  # a classmethod as it is, and not bound
     setattr(owner, name, value)
     try:

@@ -15,7 +15,10 @@ MAY_HOLD_SECRETS = ("source", "file", "root", "bucket", "storage_options")
 
 
 def value_of(text: Any) -> Any:
-    """papermill hands over `-p x false`, `-p x 1,2` and `-p x "[1, 2]"` as strings."""
+    """Returns the value that typed text stands for.
+
+    papermill hands over `-p x false`, `-p x 1,2` and `-p x "[1, 2]"` as strings.
+    """
     if isinstance(text, list | tuple):
         return [value_of(item) for item in text]
     if not isinstance(text, str):

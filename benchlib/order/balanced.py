@@ -4,7 +4,7 @@ import numpy as np
 
 
 def balanced(kinds: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """As many draws as there are samples. Within a class, none comes again before all the others have."""
+    """Draws as many samples as there are, with equal classes. None comes again before its class's others."""
     _, counts = np.unique(kinds, return_counts=True)
     members = np.split(np.argsort(kinds, kind="stable"), counts.cumsum()[:-1])
     wanted = len(kinds) // len(counts) + (rng.permutation(len(counts)) < len(kinds) % len(counts))

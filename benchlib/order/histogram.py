@@ -16,13 +16,13 @@ _DENSEWEIGHT_FLOOR = 1e-6
 
 
 def magnitudes(targets: np.ndarray) -> np.ndarray:
-    """What is binned: a target's value, or its norm when it is a vector."""
+    """Returns what is binned: a target's value, or its norm when it is a vector."""
     flat = np.asarray(targets, np.float64).reshape(len(targets), -1)
     return flat[:, 0] if flat.shape[1] == 1 else np.linalg.norm(flat, axis=1)
 
 
 def bin_of(values: np.ndarray, bins: int, span: tuple[float, float] | None = None) -> np.ndarray:
-    """Equal widths over `span`, by default from the smallest value to the largest, both included."""
+    """Returns each value's bin. They have equal widths over `span`, by default from the least to the most."""
     low, high = span or (values.min(), values.max())
     scaled = (values - low) * (bins / (high - low) if high > low else 0.0)
     return (scaled + _EDGE_TOLERANCE).clip(0, bins - 1).astype(np.uint16)
@@ -52,7 +52,7 @@ class Balance:
             check_int("max_repeats", self.max_repeats, 1)
 
     def probabilities(self, counts: np.ndarray) -> np.ndarray:
-        """Before `max_repeats`. Empty bins get 0."""
+        """Returns each bin's chance before `max_repeats`. Empty bins get 0."""
         share, occupied = counts / counts.sum(), counts > 0
         if occupied.sum() == 1:
             return share
@@ -76,7 +76,7 @@ class Balance:
 
 
 def _silverman(counts: np.ndarray) -> float:
-    """Silverman's bandwidth for a kernel density, in bins."""
+    """Returns silverman's bandwidth for a kernel density, in bins."""
     centres = np.arange(len(counts))
     variance = np.average((centres - np.average(centres, weights=counts)) ** 2, weights=counts)
     return max(0.1, float(np.sqrt(variance) * (4 / 3 / counts.sum()) ** 0.2))
@@ -111,7 +111,7 @@ class Histogram:
             self.probabilities = _capped(self.probabilities, self.counts * self._cap / draws)
 
     def weights(self) -> np.ndarray:
-        """Each row's chance of being drawn, scaled to a mean of 1."""
+        """Returns each row's chance of being drawn, scaled to a mean of 1."""
         return (self.probabilities / np.maximum(self.counts, 1) * self.counts.sum())[self._bins]
 
     def _draws_per_bin(self, rng: np.random.Generator) -> np.ndarray:

@@ -29,7 +29,7 @@ def _as_picture(recipe: Recipe, image: Any) -> Image.Image:
 
 
 def view_in_torchvision(recipe: Recipe, steps: Steps, floats: bool = False) -> Transform:
-    """It gives a picture, or with `floats` a normalised tensor."""
+    """Returns a view's steps as a transform. It gives a picture, or with `floats` a normalised tensor."""
     from torchvision import transforms
 
     early, late = ([s.in_torchvision(transforms) for s in steps if s.on_floats is on] for on in (False, True))
@@ -43,7 +43,7 @@ def view_in_torchvision(recipe: Recipe, steps: Steps, floats: bool = False) -> T
 
 
 def in_torchvision(recipe: Recipe | None, training: bool, floats: bool = False) -> Transform:
-    """With several views, it gives a list."""
+    """Returns a recipe as a transform. With several views, that gives a list."""
     from torchvision import transforms
 
     if recipe is None:
@@ -59,7 +59,7 @@ def as_planes(values: Any) -> Any:
 
 
 def bands_in_torchvision(recipe: Recipe | None, training: bool) -> Transform:
-    """From float32 (H, W, C) to a normalised tensor."""
+    """Returns a recipe as a transform from float32 (H, W, C) to a normalised tensor."""
     from torchvision import transforms
 
     def view(steps: Steps) -> Transform:

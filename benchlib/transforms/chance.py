@@ -9,7 +9,7 @@ from benchlib.transforms.steps import Shape, Step, Steps, shape_after
 
 
 def draw_from(options: Sequence[Any], weights: Sequence[float] | None = None) -> Any:
-    """With torch's random generator, which torchvision's own choosers do not all use."""
+    """Draws an option with torch's random generator, which torchvision's own choosers do not all use."""
     import torch
 
     return options[int(torch.multinomial(torch.tensor(weights or [1.0] * len(options)).double(), 1))]

@@ -38,6 +38,6 @@ class RandomErasing(Step):
         return self._apply
 
     def in_levels(self, mean: tuple[float, ...], std: tuple[float, ...]) -> "RandomErasing":
-        """For an image of 8 bits, which stands for a normalised one."""
+        """Returns this step for an image of 8 bits, which stands for a normalised one."""
         levels = (round(255 * (v * s + m)) for v, m, s in zip(self.value * 3, mean, std, strict=False))
         return replace(self, value=tuple(min(max(level, 0), 255) for level in levels))

@@ -21,13 +21,13 @@ BLACK: Colour = (0, 0, 0)
 
 
 def interpolating(name: str, transforms: Any, make: Callable[[Any], Any]) -> Any:
-    """What `make` gives for torchvision's mode of that name."""
+    """Returns what `make` gives for torchvision's mode of that name."""
     names = INTERPOLATIONS[:2] if name == "random" else (name,)
     return one_of([make(transforms.InterpolationMode(each)) for each in names])
 
 
 def fill_for(colour: Colour) -> int | Colour:
-    """A gray image takes only a single number."""
+    """Returns a colour as torchvision's `fill`. A gray image takes only a single number."""
     return colour[0] if len(set(colour)) == 1 else colour
 
 
@@ -63,7 +63,7 @@ class RandomResizedCrop(Sized):
         return interpolating(self.interpolation, transforms, lambda mode: crop(*given, mode))
 
     def box_in(self, shape: Shape, rng: Any) -> tuple[int, int, int, int]:
-        """Top, left, rows and columns in torchvision's distribution, from a generator of NumPy's."""
+        """Draws a crop's top, left, rows and columns as torchvision does, with NumPy's generator."""
         (height, width), (low, high) = shape, self.ratio
         for _ in range(10):
             area, aspect = height * width * rng.uniform(*self.scale), low * (high / low) ** rng.random()

@@ -43,7 +43,7 @@ class _Policy(Step):
         return {"interpolation": mode, "fill": fill_for(self.fill)}
 
     def _operation(self, name: str, strengths: list[float], wide: bool = False) -> Steps:
-        """`strengths` run from 0 to 1."""
+        """Returns the steps of one operation. `strengths` run from 0 to 1."""
         signed = [sign * strength for strength in strengths for sign in (1, -1)]
         if name in _MOVES:
             what, most = (_WIDE_MOVES if wide else _MOVES)[name]

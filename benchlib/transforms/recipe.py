@@ -126,7 +126,7 @@ class Recipe:
 
     @classmethod
     def named(cls, name: str, **changes: Any) -> "Recipe":
-        """A built-in recipe, with changes: `Recipe.named("svhn", flip=0.5)`."""
+        """Returns a built-in recipe, with changes: `Recipe.named("svhn", flip=0.5)`."""
         name = name.lower() if isinstance(name, str) else name
         check_choice("recipe", name, RECIPES)
         check_names("recipe field", changes, [field.name for field in fields(cls) if field.repr])
@@ -177,7 +177,10 @@ class Recipe:
         return (*filter(None, steps), *self.then, *view.then)
 
     def steps(self, training: bool = True) -> Steps:
-        """What is done to an image, or to its first view, in order. Not public, like the methods below."""
+        """Returns what is done to an image or to its first view, in order.
+
+        It is private, like those below.
+        """
         view = self.views[0] if self.views else View()
         if training:
             return self._training_steps(view)
@@ -188,7 +191,7 @@ class Recipe:
         return self.steps(training), *(self._training_steps(view) for view in self.views[1:] if training)
 
     def shape(self, training: bool = True) -> Shape | None:
-        """None where that follows from the image's own."""
+        """Returns the height and width of an image, or None where they follow from its own."""
         return shape_after(self.steps(training))
 
     def to_json(self) -> dict[str, Any]:

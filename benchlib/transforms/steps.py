@@ -20,23 +20,23 @@ class Step(ABC):
 
     @abstractmethod
     def in_torchvision(self, transforms: Any) -> Any:
-        """Made from the module `torchvision.transforms`, which takes too long to import here."""
+        """Returns the step as a transform. It gets `torchvision.transforms`, which is slow to import here."""
 
     def simpler(self) -> "tuple[Step, ...] | None":
-        """The same in more basic steps, for a backend that does not know this one."""
+        """Returns the same in more basic steps, for a backend that does not know this one."""
         return None
 
     def in_evaluation(self) -> "tuple[Step, ...]":
-        """What is left of it without chance."""
+        """Returns what is left of the step without chance."""
         return ()
 
     def shape_after(self, shape: Shape | None) -> Shape | None:
-        """None stands for a shape that is not known in advance."""
+        """Returns an image's shape after the step. None stands for one that is not known in advance."""
         return shape
 
     @property
     def name(self) -> str:
-        """As torchvision calls it."""
+        """The step's name in torchvision."""
         return type(self).__name__
 
     def __str__(self) -> str:
@@ -75,7 +75,7 @@ def shape_after(steps: Iterable[Step], shape: Shape | None = None) -> Shape | No
 
 
 def to_data(value: Any) -> Any:
-    """Steps, also within tuples, as JSON can hold them."""
+    """Returns steps, also within tuples, as JSON can hold them."""
     if isinstance(value, Step):
         return {"step": type(value).__name__, **{name: to_data(part) for name, part in vars(value).items()}}
     return [to_data(part) for part in value] if isinstance(value, tuple) else value
@@ -93,6 +93,6 @@ Places = tuple[tuple[type[Step], ...], ...]
 
 
 def first_out_of_place(steps: Iterable[Step], places: Places) -> Step | None:
-    """The first step that is of another kind, or comes out of turn. A subclass is another kind."""
+    """Returns the first step that is of another kind, or comes out of turn. A subclass is another kind."""
     remaining = iter(places)
     return next((step for step in steps if not any(type(step) in kinds for kinds in remaining)), None)

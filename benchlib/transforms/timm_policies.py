@@ -102,7 +102,7 @@ class TimmAutoAugment(_Composite):
 
 
 def increasing_rand_augment(magnitude: float, interpolation: str, fill: Colour) -> TimmRandAugment:
-    """`rand-m<magnitude>-mstd0.5-inc1`."""
+    """Returns timm's policy `rand-m<magnitude>-mstd0.5-inc1`."""
     return TimmRandAugment(
         tuple(AugmentOp(name, magnitude, 0.5, interpolation, fill) for name in _INCREASING)
     )

@@ -58,7 +58,7 @@ def _is_v2(t: Any) -> bool:
 
 
 def _padding(given: Any) -> Any:
-    """Left, top, right and bottom."""
+    """Returns a padding as left, top, right and bottom."""
     padding = floats(0 if given is None else given)
     require(min(padding) >= 0)
     return tuple(map(int, padding * (4 // len(padding))))

@@ -23,7 +23,7 @@ _MOST_RECOLOURINGS = 2  # of a tensor. Each is up to a level darker than of a pi
 
 
 def known_name(part: Any) -> str:
-    """Empty for anything but torchvision's and timm's own classes. A subclass may do anything."""
+    """Returns the name of a torchvision or timm class. A subclass may do anything, and so has none."""
     return type(part).__name__ if type(part).__module__.partition(".")[0] in _READERS else ""
 
 

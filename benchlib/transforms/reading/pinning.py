@@ -79,7 +79,7 @@ def _rand_augment(part: Any) -> None:
 
 
 def _auto_augment(part: Any) -> None:
-    """Each operation becomes a policy of its own, since one would magnify the rounding of another."""
+    """Makes each operation a policy of its own, since one would magnify the rounding of another."""
     if type(part).__module__.startswith("timm"):
         part.policy = [[_timms_operation(operation)] for policy in part.policy for operation in policy]
     else:
