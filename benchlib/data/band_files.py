@@ -15,7 +15,7 @@ from benchlib.data.samples import spread
 
 
 def _bands_in(data: bytes, name: str) -> np.ndarray:
-    """As (H, W, C), whether the bands are stored side by side, as planes or as pages."""
+    """Returns a TIFF as (H, W, C), whether its bands are stored side by side, as planes or as pages."""
     import tifffile
 
     try:
@@ -58,7 +58,7 @@ class BandFiles(ImageFiles):
 
 
 def as_bands_if_no_pictures(files: ImageFiles) -> ImageFiles:
-    """If a few files spread over the set are all TIFFs that can be read, but not as pictures."""
+    """Returns the files as arrays of bands, if a few spread over the set are all TIFFs but no pictures."""
     found = []
     for index in spread(len(files), 3).tolist():
         if not files.name(index).lower().endswith((".tif", ".tiff")):

@@ -44,7 +44,7 @@ def _works_like(dataset: object, kind: type) -> bool:
 
 
 def within_subsets(dataset: Any) -> tuple[Any, np.ndarray | None]:
-    """The dataset inside any Subsets, and which of its samples they leave."""
+    """Returns the dataset inside any Subsets, and which of its samples they leave."""
     from torch.utils.data import Subset
 
     chosen = None
@@ -55,7 +55,7 @@ def within_subsets(dataset: Any) -> tuple[Any, np.ndarray | None]:
 
 
 def image_folder_in(dataset: Any) -> Any:
-    """None unless reading its files gives what it would give itself."""
+    """Returns the ImageFolder in a Dataset, if reading its files gives what it would give itself."""
     from torchvision.datasets import folder
 
     inner, _ = within_subsets(dataset)
@@ -85,7 +85,7 @@ def files_of(dataset: Any, exif: bool) -> ImageFiles:
 
 
 def _targets_of(dataset: Any) -> np.ndarray | None:
-    """Where torchvision's datasets keep them."""
+    """Returns a Dataset's targets, if it keeps them where torchvision's datasets do."""
     inner, chosen = within_subsets(dataset)
     for name in ("targets", "labels"):
         found = getattr(inner, name, None)

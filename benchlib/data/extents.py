@@ -13,7 +13,7 @@ ENCODED, RGB, PLANAR, GRAY = range(4)
 
 
 def coding_of(row_shape: tuple[int, ...], planar: bool) -> tuple[int, int, int]:
-    """Coding, height and width of pixels that are shaped (W,), (H, W), (H, W, C) or, if planar, (C, H, W)."""
+    """Returns the coding, height and width of pixels: (W,), (H, W), (H, W, C) or, if planar, (C, H, W)."""
     if len(row_shape) == 1:
         return GRAY, 1, row_shape[0]
     height, width = row_shape[1:] if planar else row_shape[:2]
@@ -41,7 +41,7 @@ class Extents:
 
     @classmethod
     def nowhere(cls, count: int, read_rows: Callable[[int, np.ndarray], None] | None = None) -> "Extents":
-        """For encoded images that only their source can fetch."""
+        """Returns the extents of encoded images that only their source can fetch."""
         return cls(np.broadcast_to(-1, count), 0, read_rows=read_rows)
 
     def close(self) -> None:

@@ -37,7 +37,10 @@ class ImageFiles(Samples):
         channels: int = 3,
         bits: int | None = None,
     ) -> None:
-        """`names` are those of the files below `path`. They have no labels until `with_targets`."""
+        """Lists the files.
+
+        `names` are those of the files below `path`. They have no labels until `with_targets`.
+        """
         self.path, self.exif, self.channels, self.bits = path, exif, channels, bits
         packed, ends = bytearray(), array("q", [0])
         for name in names:
@@ -48,7 +51,7 @@ class ImageFiles(Samples):
 
     @classmethod
     def named(cls, path: Path, names: Sequence[str], targets: Targets, **options: Any) -> Self:
-        """The names may also be absolute."""
+        """Returns the files of those names, which may also be absolute."""
         if f"\0{path.anchor}" in (text := "\0".join(["", *names, ""])) and not is_remote(path):
             path, below = (
                 Path(path.anchor),
@@ -62,7 +65,7 @@ class ImageFiles(Samples):
 
     @cached_property
     def _stats(self) -> tuple[int, np.ndarray, str]:
-        """Only when needed, since asking for a million files takes many seconds."""
+        """The files' sizes and dates. They are found only when needed, since a million take many seconds."""
         stats = array("q")
         for file in map(self.file, range(len(self))):
             try:
@@ -88,7 +91,10 @@ class ImageFiles(Samples):
         return os.fsdecode(self.names[self.name_ends[index] : self.name_ends[index + 1]])
 
     def file(self, index: int) -> Any:
-        """For `open_bytes`. A local one is text, which is quicker to make than a Path."""
+        """Returns a sample's file, for `open_bytes`.
+
+        A local one is text, which is quicker to make than a Path.
+        """
         name = self.relative_name(index)
         return self.path / name if self.is_remote else os.path.join(self.path, name)
 
@@ -132,7 +138,7 @@ class ImageFiles(Samples):
         return Extents(self.name_ends[:-1], np.diff(self.name_ends), memory=names, folder=self.path)
 
     def check_as_scanned(self, indices: np.ndarray) -> None:
-        """For a decoder that must be given only files that were checked."""
+        """Raises if one of those files has changed, for a decoder that may get only checked files."""
         for index in indices.tolist():
             with suppress(OSError):  # the reader will name it
                 stat = os.stat(self.name(index))

@@ -49,7 +49,7 @@ class _FolderNames:
 
     @cached_property
     def _by_stem(self) -> dict[str, str]:
-        """Empty where two images share it."""
+        """The name of the image with each stem. It is empty where two images share one."""
         images = {
             ending
             for ending in {name.rpartition(".")[2] for name in self._names}
@@ -80,7 +80,10 @@ class _FolderNames:
         return name if name in self._names else self._by_spelling.get(plain_spelling(name), name)
 
     def find(self, id: str, loosely: bool) -> str | None:
-        """`loosely` allows for a number as a spreadsheet writes it, and for another Unicode form."""
+        """Returns the file's name for an id.
+
+        `loosely` allows for a number as a spreadsheet writes it, and for another Unicode form.
+        """
         if "." not in id and id + self._ending in self._names:
             return id + self._ending
         if id in self._names and ("." in id or id not in self._by_stem):
@@ -126,7 +129,10 @@ class _Finder:
         return (found := self._names_in(folder).find(name, loosely)) and folder + found
 
     def find_all(self, ids: list[str]) -> list[str | None]:
-        """Most often each id is the stem of a file in the root, and that is looked up first."""
+        """Returns the file for each id.
+
+        Most often each id is the stem of a file in the root, and that is looked up first.
+        """
         if isinstance(self.root, RemotePath) and "/" in ids[0]:
             self.root.list_all()
         self.find(ids[0])
@@ -179,7 +185,7 @@ def _ids(table: Table, column: str) -> list[str]:
 
 
 def _places(table: Table, columns: Sequence[str], roots: Sequence[Path]) -> list[tuple[Finder, str]]:
-    """The folders and columns with which the first rows lead to the most files."""
+    """Returns the folders and columns with which the first rows lead to the most files."""
     first = Table(table.frame[:: -(-len(table) // _PROBED_ROWS)], table.where)
     ids, finders = {column: set(_ids(first, column)) for column in columns}, [*map(_finder_in, roots)]
     for finder in finders:
@@ -193,7 +199,10 @@ def _places(table: Table, columns: Sequence[str], roots: Sequence[Path]) -> list
 
 
 def _find_images(table: Table, options: SourceOptions, home: Path, is_root: bool) -> tuple[Finder, str]:
-    """Unless `home` is given as the root, the images may also be up to two folders below it."""
+    """Finds the folder and the column of a table's images.
+
+    Unless `home` is given as the root, the images may also be up to two folders below it.
+    """
     every = table.columns()
     named = {every.name_of("y", y) for y in np.atleast_1d(options.y or ()).tolist() if every.has(y)}
     named |= {every.name_of("masks", options.masks)} if options.masks and every.has(options.masks) else set()
@@ -230,7 +239,10 @@ def _folders_of(paths: Sequence[str]) -> Folders | None:
 
 
 def _columns_of(table: Table, x: str) -> Columns:
-    """Roboflow's table has a column of 0 and 1 for each class. Together they are its one target."""
+    """Returns a table's columns.
+
+    Roboflow's table has a column of 0 and 1 for each class. Together they are its one target.
+    """
     columns = table.columns(without=[x])
     if Path(table.where).name != ROBOFLOW_TABLE:
         return columns

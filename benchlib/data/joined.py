@@ -110,7 +110,7 @@ class Joined(Rows):
             part.will_read_blocks()
 
     def extents(self) -> Extents | None:
-        """No sample lies in "the" file, so each is fetched."""
+        """Returns extents by which each sample is fetched, since they lie in no single file."""
         nowhere = np.full(len(self), -1)
         if self.are_encoded:
             return Extents.nowhere(len(self)) if self.encoded(0) else None

@@ -28,7 +28,10 @@ def without_rows(
     on_error: str,
     wanted: np.ndarray | None = None,
 ) -> Some:
-    """`bad` and `wanted` have a boolean for each sample. `problem` says what is wrong with one."""
+    """Leaves out the bad samples, or raises for them.
+
+    `bad` and `wanted` have a boolean for each sample. `problem` says what is wrong with one.
+    """
     rows, kept = np.flatnonzero(bad).tolist(), ~bad if wanted is None else wanted & ~bad
     if rows and (on_error == "raise" or not kept.any()):
         more = f", and {len(rows) - 1:,} more rows are bad" * (len(rows) > 1)

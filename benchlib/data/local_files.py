@@ -10,12 +10,15 @@ from benchlib.base.progress import heartbeat
 
 
 def open_bytes(path: Any, **if_remote: bool) -> BinaryIO:
-    """Every file of a source is opened here, unless by a library's own compiled reader."""
+    """Opens a local or remote file.
+
+    Every file of a source is opened here, unless by a library's own compiled reader.
+    """
     return open(path, "rb") if isinstance(path, str | os.PathLike) else path.open("rb", **if_remote)
 
 
 def read_at(file: BinaryIO, start: int, size: int) -> bytes:
-    """From any thread. It is shorter where the file ends."""
+    """Reads a part of a file, from any thread. It is shorter where the file ends."""
     if hasattr(file, "read_at"):  # it is remote
         return file.read_at(start, size)
     if hasattr(os, "pread"):
@@ -62,7 +65,7 @@ class FileVersions:
         self._linked = {path: _version(path) for path in files if path != self._path} | self._linked
 
     def check(self, *, opening: bool = False) -> None:
-        """Call it after reading, and with `opening` after the file was opened by its name.
+        """Raises if a file has changed. Call it after reading, and with `opening` after opening by name.
 
         A reader that has the file open keeps to it, so it comes to no harm if the name goes to another.
         """

@@ -46,7 +46,7 @@ class Packing:
         return self != Packing()
 
     def unpack(self, stored: np.ndarray) -> np.ndarray:
-        """As float64, with NaN for what is missing. Values that are not packed stay as they are."""
+        """Returns packed values as float64, with NaN for what is missing. Others stay as they are."""
         if not self:
             return stored
         stored = _as_unsigned(stored) if self.unsigned else stored

@@ -32,7 +32,10 @@ class Rows(Samples):
     def _describe_rows(
         self, shape: tuple[int, ...], dtype: np.dtype, axes: object, what: str, noted: object = None
     ) -> None:
-        """`axes` is the layout that the user gave, and `noted` one that the file names."""
+        """Works out the layout of the rows.
+
+        `axes` is the layout that the user gave, and `noted` one that the file names.
+        """
         if len(shape) < 4:
             fit = ["nhw" if len(shape) == 3 else "nf"]
         elif axes or noted in ("nchw", "nhwc"):
@@ -68,7 +71,7 @@ class Rows(Samples):
         """Fills `out` with the rows from `start` on."""
 
     def read(self, row: int) -> np.ndarray:
-        """As it is stored."""
+        """Returns a row as it is stored."""
         if self.memory is not None:
             return self.memory.array[row]
         self.read_into(row, out := np.empty((1, *self.row_shape), self.dtype))
@@ -84,13 +87,13 @@ class Rows(Samples):
         self.memory, self.reads = memory, f"{self.reads} in memory"
 
     def channels_last(self, rows: np.ndarray) -> np.ndarray:
-        """Stored rows as a view shaped (N, H, W, C)."""
+        """Returns stored rows as a view shaped (N, H, W, C)."""
         if self.are_features:
             return rows[:, None, :, None]
         return {"nhwc": rows, "nhw": rows[..., None]}.get(self.layout, np.moveaxis(rows, 1, -1))
 
     def item_of(self, row: np.ndarray) -> Any:
-        """`item`, for a row that has been read."""
+        """Returns `item`, for a row that has been read."""
         if not self.are_pictures:
             return self.as_floats(self.channels_last(row[None])[0])
         if self.layout == "nchw":

@@ -65,7 +65,7 @@ class Samples(ABC):
 
     @property
     def are_pictures(self) -> bool:
-        """If not, they are arrays with any number of bands, and have `array` but no `image`."""
+        """Whether the samples are 8-bit pictures. Others are arrays, and have `array` but no `image`."""
         return self.dtype == np.uint8 and self.channels in (1, 3) and not self.are_features
 
     @property
@@ -81,18 +81,18 @@ class Samples(ABC):
 
     @abstractmethod
     def image(self, index: int) -> Image.Image:
-        """The decoded picture, in mode RGB or L according to `channels`."""
+        """Returns the decoded picture, in mode RGB or L according to `channels`."""
 
     @abstractmethod
     def encoded(self, index: int) -> bytes | None:
-        """The stored bytes of an encoded image. None where pixels are stored."""
+        """Returns the stored bytes of an encoded image. None where pixels are stored."""
 
     def decoded(self, index: int, data: bytes) -> Image.Image:
-        """`image`, from bytes that have been read."""
+        """Returns `image`, from bytes that have been read."""
         return decode(data, self.name(index), exif=self.exif, channels=self.channels, bits=self.bits)
 
     def array(self, index: int) -> np.ndarray:
-        """The stored values as (H, W, C)."""
+        """Returns the stored values as (H, W, C)."""
         return to_array(self.image(index))
 
     def as_floats(self, stored: np.ndarray) -> np.ndarray:
@@ -103,11 +103,11 @@ class Samples(ABC):
         return values.astype(np.float32, copy=False)
 
     def item(self, index: int) -> Any:
-        """What a transform gets: the picture, or float32 (H, W, C)."""
+        """Returns what a transform gets: the picture, or float32 (H, W, C)."""
         return self.image(index) if self.are_pictures else self.as_floats(self.array(index))
 
     def item_and_bytes(self, index: int) -> tuple[Any, bytes | None]:
-        """`item` and `encoded`, from one read."""
+        """Returns `item` and `encoded`, from one read."""
         data = self.encoded(index)
         return self.decoded(index, data) if data else self.item(index), data
 
@@ -124,11 +124,11 @@ class Samples(ABC):
         )
 
     def extents(self) -> Extents | None:
-        """Where the samples lie, for compiled code to read."""
+        """Returns where the samples lie, for compiled code to read."""
         return None
 
     def blocks(self) -> Blocks | None:
-        """What is cheap to read together."""
+        """Returns what is cheap to read together."""
         return None
 
     @property
@@ -136,7 +136,7 @@ class Samples(ABC):
         return is_remote(self.path)
 
     def paths(self) -> Sequence[Any]:
-        """Those that its samples lie in, or below."""
+        """Returns the paths that the samples lie in, or below."""
         return [self.path]
 
     def chosen_rows(self) -> Any:
@@ -144,36 +144,39 @@ class Samples(ABC):
         return b""
 
     def keep_on_disk(self, cache: DiskCache) -> None:
-        """For a remote source: what is fetched from now on goes there."""
+        """Keeps in that cache whatever a remote source fetches from now on."""
         for path, _, _ in self.byte_ranges(0):
             path.check_has_version("a copy on disk could go stale")
         for path in self.paths():
             path.bucket.disk_cache = cache
 
     def byte_ranges(self, index: int) -> list[ByteRange]:
-        """What reading a sample of a remote source fetches, if that is known beforehand."""
+        """Returns what reading a sample of a remote source fetches, if that is known beforehand."""
         return []
 
     def fetching(self, indices: Iterable[Any]) -> AbstractContextManager[None]:
-        """For a block that reads those samples. Of a remote source, all are asked for at once."""
+        """Returns a context in which those samples are read.
+
+        Of a remote source, all are asked for at once.
+        """
         return fetching(
             part for i in (indices if self.is_remote else ()) for part in self.byte_ranges(int(i))
         )
 
     def in_turn(self, indices: Iterable[Any]) -> Iterator[int]:
-        """For a loop that reads those samples, as `fetching` is for a block."""
+        """Yields the indices for a loop that reads those samples, which are fetched meanwhile."""
         with self.fetching(each := [*map(int, indices)]):
             yield from each
 
     def will_read_blocks(self) -> None:  # noqa: B027 - only a source with a cache of its own cares
-        """From now on blocks are read whole, and once each."""
+        """Hears that blocks are read whole from now on, and once each."""
 
     def name(self, index: int) -> str:
-        """What error messages call a sample."""
+        """Returns what error messages call a sample."""
         return f"sample {index} of {self.path}"
 
     def key(self, index: int) -> str:
-        """What `loader.names` calls it: its file, or its row in a file."""
+        """Returns what `loader.names` calls a sample: its file, or its row in a file."""
         return str(index)
 
     def lasting_name(self, index: int) -> str:
@@ -200,15 +203,15 @@ class Samples(ABC):
         self.stamp = digest(self.stamp, self.targets.stamp)
 
     def take(self, indices: np.ndarray) -> "Samples":
-        """Those samples alone."""
+        """Returns those samples alone."""
         return Part(self, indices)
 
     def sample(self, count: int) -> "Samples":
-        """At most `count` samples, evenly spread."""
+        """Returns at most `count` samples, evenly spread."""
         return self.take(spread_over_landmarks(len(self), count))
 
     def only(self, kept: np.ndarray) -> Self:
-        """In the same format, for loaders that give just the samples whose boolean is true."""
+        """Returns the same source, of which loaders give just the samples whose boolean is true."""
         rest = copy.copy(self)
         rest.used = kept if self.used is None else kept & self.used
         return rest
@@ -217,7 +220,7 @@ class Samples(ABC):
         return self if self.used is None else self.take(np.flatnonzero(self.used))
 
     def _copy_for(self, indices: np.ndarray) -> Self:
-        """For a `take` that keeps the format."""
+        """Returns a copy with those samples' targets, for a `take` that keeps the format."""
         part = copy.copy(self)
         part.targets, part.given = self.targets.take(indices), None
         part.groups = None if self.groups is None else self.groups[indices]
@@ -226,14 +229,14 @@ class Samples(ABC):
         return part
 
     def files(self) -> Iterator[str]:
-        """The files that an epoch reads."""
+        """Yields the files that an epoch reads."""
         yield str(self.path)
 
     def check_unchanged(self) -> None:  # noqa: B027 - an image file is whole in itself, and has its label in its name
         """Raises if what was read so far may not belong to `labels`."""
 
     def check_files_of(self, indices: np.ndarray) -> None:  # noqa: B027 - for a source of too many to check all
-        """Like `check_unchanged`, for the files that hold these samples."""
+        """Raises as `check_unchanged` does, for the files that hold these samples."""
 
     def close(self) -> None:  # noqa: B027 - not every format holds a file open
         """Lets go of open files. They open again on the next read."""
@@ -341,12 +344,12 @@ class Part(Samples):
 
 
 def spread(length: int, count: int) -> np.ndarray:
-    """At most `count` distinct indices from the first to the last."""
+    """Returns at most `count` distinct indices from the first to the last."""
     return np.linspace(0, length - 1, min(count, length)).round().astype(np.int64)
 
 
 def spread_over_landmarks(length: int, count: int) -> np.ndarray:
-    """Like `spread`, and whatever the count, it has the samples of `spread(length, LANDMARKS)`."""
+    """Returns indices as `spread` does, which always include those of `spread(length, LANDMARKS)`."""
     if not LANDMARKS < count < length:
         return spread(length, count)
     indices = np.interp(np.arange(count), spread(count, LANDMARKS), spread(length, LANDMARKS)).round()

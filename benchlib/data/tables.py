@@ -162,7 +162,10 @@ def _header_in(lines: list[str], path: Path) -> tuple[str, int]:
 
 
 def _refuse_swallowed_rows(table: Table, separator: str) -> None:
-    """A quote that is never closed on its line makes one cell of the rows up to the next quote."""
+    """Refuses a table with a stray quote.
+
+    A quote that is never closed on its line makes one cell of the rows up to the next quote.
+    """
     for name in table.frame.columns:
         cells = table.frame[name]
         for position in np.flatnonzero(
@@ -212,7 +215,10 @@ def _read_text(path: Path) -> Table:
 
 
 def _with_paths(frame: "pd.DataFrame") -> "pd.DataFrame":
-    """Hugging Face keeps an image's path in a struct, beside bytes that may be absent."""
+    """Returns the table with plain paths.
+
+    Hugging Face keeps an image's path in a struct, beside bytes that may be absent.
+    """
     for name in frame.columns:
         first = frame[name].iloc[0] if len(frame) else None
         if isinstance(first, dict) and "path" in first and not first.get("bytes"):
@@ -240,7 +246,7 @@ def _read_file(path: Path) -> Table:
 
 
 def read_table(source: "Path | pd.DataFrame") -> Table:
-    """Without its empty rows."""
+    """Reads a table, without its empty rows."""
     import pandas as pd
 
     try:

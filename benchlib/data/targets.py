@@ -86,7 +86,7 @@ class Targets:
         return np.unique(self._keys(self.values))
 
     def kinds_of(self, delivered: np.ndarray) -> np.ndarray:
-        """Those numbers for a loader's labels. One that no sample has gets a number that none has."""
+        """Returns the `kinds` of a loader's labels. One that no sample has gets a number that none has."""
         if self.values.ndim == 1 and self.values.dtype.kind == "i":
             return delivered
         if not len(delivered):

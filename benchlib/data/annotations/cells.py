@@ -55,7 +55,10 @@ class CachedCells(Cells):
     def __init__(
         self, source: Path, stamp: str, read: Callable[[], tuple[Iterable[bytes], Mapping[str, Any]]]
     ) -> None:
-        """`read` gives the cells and `about`. It is called unless the cache has them for that stamp."""
+        """Opens the cells in the cache.
+
+        `read` gives the cells and `about`. It is called unless the cache has them for that stamp.
+        """
 
         def build(dest: Path) -> None:
             (cells, about), ends = read(), [0]

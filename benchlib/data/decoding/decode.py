@@ -105,7 +105,10 @@ def decode(
 
 
 def decode_if_plain(data: bytes | None, *, exif: bool) -> np.ndarray | None:
-    """Pillow's RGB pixels for a whole, plain JPEG, sooner and without the GIL. None for anything else."""
+    """Returns Pillow's RGB pixels of a whole, plain JPEG, sooner and without the GIL.
+
+    None for anything else.
+    """
     import imagecodecs
 
     with suppress(Exception):  # `decode` will say what is wrong
@@ -127,17 +130,17 @@ def with_channels(image: Image.Image, channels: int) -> Image.Image:
 
 
 def to_array(image: Image.Image) -> np.ndarray:
-    """The pixels as (H, W, C), also for gray."""
+    """Returns the pixels as (H, W, C), also for gray."""
     return np.asarray(image).reshape(image.height, image.width, -1)
 
 
 def from_array(pixels: np.ndarray) -> Image.Image:
-    """The inverse of `to_array`."""
+    """Returns the picture that has these (H, W, C) pixels."""
     return Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
 
 
 def is_plain_jpeg(data: bytes, *, exif: bool) -> bool:
-    """Whether a bare JPEG decoder, which knows neither CMYK nor EXIF, gives the right picture."""
+    """Returns whether a bare JPEG decoder, which knows neither CMYK nor EXIF, gives the right picture."""
     with open_image(data) as image:
         upright = not exif or image.getexif().get(ExifTags.Base.Orientation, 1) == 1
         return image.format == "JPEG" and image.mode in ("RGB", "L") and upright

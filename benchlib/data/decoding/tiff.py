@@ -25,7 +25,10 @@ def check_one_picture(image: Any) -> None:
 
 
 def needs_own_reader(image: Any) -> bool:
-    """Pillow gets byte order, sign, planes or polarity wrong for some whole numbers that are not uint8."""
+    """Returns True for a TIFF that Pillow misreads.
+
+    Pillow gets byte order, sign, planes or polarity wrong for some whole numbers that are not uint8.
+    """
     tags = image.tag_v2
     if image.mode == "F" or tags.get(_PHOTOMETRIC) not in (_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB):
         return False

@@ -18,7 +18,7 @@ _LOSSES = ("premature end", "bad huffman code", "bad arithmetic code", "instead 
 
 @cache
 def library() -> ctypes.CDLL | None:
-    """$BENCHLIB_TURBOJPEG names the library's file, or is "none" to do without."""
+    """Returns libjpeg-turbo, if it is there. $BENCHLIB_TURBOJPEG names its file, or is "none"."""
     names = ("libturbojpeg.so.0", "libturbojpeg.0.dylib")
     folders = (os.path.join(sys.prefix, "lib"), "", "/opt/libjpeg-turbo/lib64", "/opt/homebrew/lib")
     given = os.environ.get("BENCHLIB_TURBOJPEG")
@@ -41,7 +41,7 @@ def _decompressor(turbo: ctypes.CDLL) -> Iterator[ctypes.c_void_p]:
 
 
 def damage_in(data: bytes) -> str | None:
-    """What is wrong with a JPEG that Pillow decodes without a word, filling in what it lacks."""
+    """Returns what is wrong with a JPEG that Pillow decodes without a word, filling in what it lacks."""
     turbo, size = library(), ctypes.c_size_t(len(data))
     if turbo is None or not data.startswith(b"\xff\xd8"):
         return None

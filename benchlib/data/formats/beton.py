@@ -136,7 +136,7 @@ class Beton(Samples):
         return Columns(str(self.path), readers, row_name=self.name)
 
     def _checked_sizes(self, file: BinaryIO, table_at: int) -> np.ndarray:
-        """Each image's size in bytes. FFCV's compiled code would follow a bad offset anywhere."""
+        """Returns each image's size in bytes. FFCV's compiled code would follow a bad offset anywhere."""
         data = self._read(file, table_at, self.disk_bytes - table_at)
         self._require(len(data) % _ALLOCATION.itemsize == 0, "it was cut short")
         table = np.frombuffer(data, _ALLOCATION)
@@ -215,7 +215,7 @@ def _encode(samples: Samples, storage: BetonStorage, indices: np.ndarray) -> lis
 
 
 def _label_field(labels: np.ndarray) -> tuple[int, bytes]:
-    """Its type and its arguments."""
+    """Returns the type and the arguments of the beton field for these labels."""
     if labels.ndim == 1:
         return _INT_FIELD if labels.dtype.kind == "i" else _FLOAT_FIELD, b""
     described = json.dumps(labels.dtype.descr).encode()

@@ -65,7 +65,7 @@ def converted(source: Samples, format: Format, storage: Storage, folder: str = "
 
 
 def list_cache() -> "pd.DataFrame":
-    """One row per cached conversion. The cache is in $BENCHLIB_CACHE, or else ~/.cache/benchlib."""
+    """Returns a table of the conversions in the cache, whose folder $BENCHLIB_CACHE can choose."""
     import pandas as pd
 
     rows = [
@@ -77,7 +77,7 @@ def list_cache() -> "pd.DataFrame":
 
 
 def _made_from(source: Source, among: list[Entry]) -> list[Entry]:
-    """Also those that were made from them in turn."""
+    """Returns the entries that were made from a source, and those made from them in turn."""
     path = cache_dir("demo") if source == "demo" else as_path("source", connected(source, {})[0])
     roots, found = [Path(str(path)).resolve()], []  # a URL too, since the notes are compared in that form
     if isinstance(source, str) and source.lower() in DATASETS and not roots[0].exists():

@@ -29,7 +29,10 @@ class LabelFile:
 
     @classmethod
     def named_by(cls, y: object, beside: Path) -> "LabelFile | None":
-        """`y` may be "labels.h5", or "labels.h5:dataset". It may lie beside the images."""
+        """Returns the file of labels that `y` names, if it does.
+
+        `y` may be "labels.h5", or "labels.h5:dataset". It may lie beside the images.
+        """
         text = y if isinstance(y, str) else ""
         if is_url(text) and not text.startswith(beside.anchor):
             raise BenchlibError("y is a URL in another bucket than the images. Download that file.")

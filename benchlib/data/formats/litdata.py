@@ -92,7 +92,7 @@ class LitDataChunks(Samples):
         self.are_originals, self.shapes_differ = self.reads == "original bytes", True
 
     def dataset(self, **options: Any) -> Any:
-        """LitData's `StreamingDataset`. It keeps the chunks of a remote folder on local disk."""
+        """Returns LitData's `StreamingDataset`. It keeps the chunks of a remote folder on local disk."""
         if not self.is_remote:
             return library().StreamingDataset(str(self.chunks), **options)
         kept = growing(downloads_folder() / f"{self.stamp}.litdata", source=str(self.path))
@@ -117,7 +117,7 @@ class LitDataChunks(Samples):
 
 
 def _write(samples: Samples, path: Path, storage: ShardStorage, workers: int, record: Record) -> None:
-    """Not with `optimize`, which deletes folders of its own choice in the system's temporary folder."""
+    """Writes the chunks. LitData's `optimize` would delete folders of its choice in the temporary folder."""
     (path / "chunks").mkdir(parents=True)
     chunks = max(shards_for(samples), samples.disk_bytes // _CHUNK_BYTES)
     writer = library().streaming.writer.BinaryWriter(

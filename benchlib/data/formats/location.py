@@ -85,7 +85,7 @@ def is_in_memory(source: object) -> bool:
 
 
 def is_plain_source(source: object) -> bool:
-    """Not a Dataset or a loader."""
+    """Returns True for paths and tables, and False for a Dataset or a loader."""
     paths = source if isinstance(source, list | tuple) and source else [source]
     return is_in_memory(source) or all(isinstance(path, str | os.PathLike | RemotePath) for path in paths)
 
@@ -176,7 +176,10 @@ def _data_files_in(folder: Path) -> list[Path]:
 
 
 def _refuse_several_datasets(folder: Path, shards: Sequence[Path]) -> None:
-    """A Hugging Face repository has a folder for each of its configurations, each with its own splits."""
+    """Refuses a folder that holds several datasets.
+
+    A Hugging Face repository has a folder for each of its configurations, each with its own splits.
+    """
     homes = {
         "/".join(name for name in path.parts[:-1] if not sides_in(name))
         for path in (shard.relative_to(folder) for shard in shards)
@@ -189,7 +192,7 @@ def _refuse_several_datasets(folder: Path, shards: Sequence[Path]) -> None:
 
 
 def _format_of(path: Path) -> Format | None:
-    """None for a table that names image files."""
+    """Returns a file's format, or None for a table that names image files."""
     recognised = (format for format in FORMATS.values() if format.recognises and format.recognises(path))
     format = format_by_suffix(path) or next(recognised, None)
     if (format is None and path.suffix.lower() in tables.SUFFIXES) or (
@@ -237,7 +240,10 @@ def locate_dataset(dataset: Any, root: Source | None) -> Location:
 
 
 def locate(source: Any, root: Source | None = None) -> Location:
-    """Without `root`, a file or folder that has a dataset's name is taken for itself."""
+    """Finds where a source lies, and its format.
+
+    Without `root`, a file or folder that has a dataset's name is taken for itself.
+    """
     if isinstance(source, Location):
         return source
     if is_plain_dataset(source):

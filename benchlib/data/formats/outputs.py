@@ -99,7 +99,7 @@ def replace_shards(dest: Path, finished: Sequence[Path]) -> None:
 
 
 def _restore(kept: Path) -> None:
-    """Any step may be repeated, in case this is cut short too."""
+    """Puts the earlier shards back. Any step may be repeated, in case this is cut short too."""
     dest = kept.with_name(kept.name.removeprefix(".").removesuffix(_EARLIER))
     earlier = {file.name for file in kept.iterdir()} - {_LOCK}
     for file in existing_shards(dest):

@@ -250,7 +250,7 @@ def _list(path: Path, shards: Sequence[Path], options: SourceOptions) -> Listing
 
 
 def _label_column(targets: Targets) -> tuple[Any, dict[str, Any]]:
-    """Its type in Arrow, and its feature in Hugging Face's words."""
+    """Returns the labels' type in Arrow, and their feature in Hugging Face's words."""
     import pyarrow
 
     if annotations := targets.annotations:

@@ -137,7 +137,7 @@ class ShardStorage(ImageStorage):
         )
 
     def image_files(self, samples: Samples, indices: np.ndarray) -> list[tuple[bytes, str]]:
-        """Each one's bytes, and the extension that says what they are."""
+        """Returns each sample's bytes, and the extension that says what they are."""
         files = []
         for index in samples.in_turn(indices):
             if self.encoding == "jpeg":
@@ -154,14 +154,14 @@ class ShardStorage(ImageStorage):
 
 
 def shards_for(samples: Samples) -> int:
-    """For a copy in the cache. Libraries that shuffle shards need many, and at least one per worker."""
+    """Returns how many shards a copy in the cache gets. Libraries that shuffle shards need many."""
     return min(len(samples), max(_LEAST_SHARDS, samples.disk_bytes // _SHARD_BYTES))
 
 
 def image_files_in_turn(
     samples: Samples, storage: ShardStorage, workers: int
 ) -> Iterator[tuple[int, bytes, str]]:
-    """Each row's index in `samples`, its bytes and its extension."""
+    """Yields each row's index in `samples`, its bytes and its extension."""
     order = storage.rows(len(samples))
     tasks = [order[span] for span in spans(len(order), _IMAGES_PER_TASK)]
     results = ordered_map(partial(storage.image_files, samples), tasks, min(workers, len(tasks)))

@@ -31,12 +31,12 @@ class Storage:
 
     @classmethod
     def without_effect(cls, given: Mapping[str, Any]) -> tuple[str, ...]:
-        """The options that change nothing, given these others."""
+        """Returns the options that change nothing, given these others."""
         return ()
 
     @classmethod
     def for_source(cls, samples: Samples, given: Mapping[str, Any], **preferred: Any) -> Self:
-        """With the defaults that depend on the source. `preferred` has a `size`, and may have a `fit`."""
+        """Returns the options with the source's defaults. `preferred` has a `size`, and may have a `fit`."""
         return cls(**given)
 
     @property
@@ -45,19 +45,19 @@ class Storage:
         return False
 
     def reads(self, samples: Samples) -> str:
-        """What a loader reads from such a copy, as tables show it."""
+        """Returns what a loader reads from such a copy, as tables show it."""
         return samples.reads
 
     def rows(self, count: int) -> np.ndarray:
-        """Which sample of the source each row of the copy holds."""
+        """Returns which sample of the source each row of the copy holds."""
         return np.arange(count)
 
     def fitted(self, image: Image.Image) -> Image.Image:
-        """A picture as the copy holds it, before any lossy encoding."""
+        """Returns a picture as the copy holds it, before any lossy encoding."""
         return image
 
     def loses(self, samples: Samples, image: Image.Image) -> list[str]:
-        """What the copy lacks of that picture from `samples`."""
+        """Returns what the copy lacks of that picture from `samples`."""
         return []
 
 
@@ -153,13 +153,13 @@ class ImageStorage(Storage):
         return [name for name, lost in losses.items() if lost]
 
     def picture_and_original(self, samples: Samples, index: int) -> tuple[Image.Image, bytes | None]:
-        """A sample's fitted picture, and its stored bytes if they still give that picture."""
+        """Returns a sample's fitted picture, and its stored bytes if they still give that picture."""
         if self.size is None and self.channels == samples.channels:
             return samples.item_and_bytes(index)
         return self.fitted(samples.image(index)), None
 
     def jpeg(self, samples: Samples, index: int, *, plain: bool) -> tuple[bytes, Image.Image]:
-        """A sample's encoded bytes and its picture. With `size=None` these are the original bytes.
+        """Returns a sample's encoded bytes and its picture. With `size=None` these are the original bytes.
 
         With `plain`, original bytes are kept only if a bare JPEG decoder reads them rightly.
         """
@@ -177,5 +177,5 @@ class ImageStorage(Storage):
 
 
 def describe(size: int | None, encoding: str) -> str:
-    """What a loader reads from such a file: "256-px JPEG"."""
+    """Returns what a loader reads from such a file: "256-px JPEG"."""
     return f"{f'{size}-px' if size else 'full-size'} {'JPEG' if encoding == 'jpeg' else encoding}"

@@ -171,7 +171,7 @@ class TarShards(Sharded):
         return f"{self.key(index)}.{self._extensions[self.extension_of[index]]}"
 
     def lasting_name(self, index: int) -> str:
-        """In a tar of class folders, it is the name that the same folders on disk give."""
+        """Returns a sample's name. In a tar of class folders, it is the one that those give on disk."""
         if self.folders_above_classes is None:
             return self.key(index)
         names = [name for name in self.member_name(index).split("/") if name not in ("", ".", "..")]

@@ -33,7 +33,10 @@ def check_can_hold(samples: Samples, format: Format, storage: Storage) -> None:
 
 @contextmanager
 def _quick_to_shuffle(samples: Samples, storage: Storage, beside: Path, workers: int) -> Iterator[Samples]:
-    """Reading large chunks in a shuffled order would decompress one per image, so they are unpacked first."""
+    """Yields the samples in a form that is quick to shuffle.
+
+    Reading large chunks in a shuffled order would decompress one per image, so they are unpacked first.
+    """
     blocks = samples.blocks()
     if not (blocks and blocks.costly and (np.diff(storage.rows(len(samples))) < 0).any()):
         yield samples

@@ -52,7 +52,10 @@ def _settings(path: Path) -> dict[str, Any]:
 
 
 def _place_of(entry: str, homes: Sequence[Path], path: Path) -> Path:
-    """Roboflow writes ../train/images for a folder that lies beside the file."""
+    """Returns the path that an entry of data.yaml means.
+
+    Roboflow writes ../train/images for a folder that lies beside the file.
+    """
     places = [home / name for name in (entry, entry.removeprefix("../")) for home in homes]
     if found := next((place for place in places if place.exists()), None):
         return Path(os.path.normpath(found))

@@ -53,7 +53,7 @@ def _local_files(one: Listed, wanted: str) -> ImageFiles:
 
 
 def _masks_by_name(one: Listed, given: str) -> tuple[Annotations, np.ndarray]:
-    """Also says which of the images are no masks themselves."""
+    """Returns the masks that share the images' names, and which of the images are no masks themselves."""
     files = _local_files(one, "masks")
     images, every = [*files.files()], mask_files.files_in(given)
     real = cache(os.path.realpath)
@@ -72,7 +72,7 @@ def _masks_by_name(one: Listed, given: str) -> tuple[Annotations, np.ndarray]:
 
 
 def _captions_in_files(one: Listed) -> Annotations:
-    """Each line of the text file beside an image is a caption."""
+    """Reads captions from text files. Each line of the text file beside an image is a caption."""
     samples = _local_files(one, "captions")
     files = [os.path.splitext(image)[0] + ".txt" for image in samples.files()]
 

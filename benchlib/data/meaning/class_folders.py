@@ -20,7 +20,10 @@ _CONTAINER = re.compile(
 
 
 def _without_unrelated_splits(one: Listed, column: Column) -> Column:
-    """A split in the same listing that shares no folder with training, such as test/unknown, has no say."""
+    """Returns the column without the class names of unrelated splits.
+
+    A split in the same listing that shares no folder with training, such as test/unknown, has no say.
+    """
     if one.inner_sides is None or one.layout is None or column.texts is None:
         return column
     sides = one.inner_sides

@@ -114,7 +114,10 @@ def _shares_no_class(where: str) -> BenchlibError:
 
 
 def _without_loose_images(samples: Samples, loose: np.ndarray, kept: np.ndarray) -> Samples:
-    """In a tree, indices count the images of the split, as an ImageFolder's do."""
+    """Leaves out the images that lie in no class folder.
+
+    In a tree, indices count the images of the split, as an ImageFolder's do.
+    """
     names = [samples.name(index) for index in np.flatnonzero(loose).tolist()]
     rest = samples if kept.all() else samples.only(kept)
     if names:

@@ -57,7 +57,10 @@ class Layout:
 
 
 def _without_level(path: Folder, level: int, used: Collection[Folder]) -> Folder:
-    """Also drops a repeat of that folder, which archives leave as in `seg_train/seg_train/cat`."""
+    """Returns a path without one of its folders.
+
+    Also drops a repeat of that folder, which archives leave as in `seg_train/seg_train/cat`.
+    """
     repeats = len(path) > level + 1 and path[level] == path[level + 1] and path[: level + 2] not in used
     return path[:level] + path[level + 1 + repeats :]
 

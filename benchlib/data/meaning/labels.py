@@ -222,7 +222,10 @@ def _as_class_numbers(labels: _Labels) -> _Labels:
 
 
 def _with_names_for_numbers(every: Sequence[_Labels], classes: Sequence[str] | None) -> list[_Labels]:
-    """Whole numbers stay as they are, unless the user's `classes` are such numbers themselves."""
+    """Gives class names to labels that are bare numbers.
+
+    Whole numbers stay as they are, unless the user's `classes` are such numbers themselves.
+    """
     bare = [labels for labels in every if not labels.names and labels.are_stored]
     if not bare:
         return list(every)

@@ -77,7 +77,10 @@ class Listed:
 
     @property
     def used_folders(self) -> list[Folder]:
-        """Those that hold samples, without the names that are splits. The training split's, if it is here."""
+        """Returns the folders that hold samples, without the names of splits.
+
+        They are training's, if it is here.
+        """
         if self.layout is None:
             return []
         sides = self.layout.sides or [""] * len(self.layout.paths)

@@ -57,7 +57,10 @@ def _for_split(names: Any, word: str | None) -> Any:
 
 
 def _attempts(part: Part, own: Listed, own_y: Any) -> Iterator[SourceOptions]:
-    """The other split's columns may be named as ours, named for that split, or left to be found."""
+    """Yields ways to read another split.
+
+    The other split's columns may be named as ours, named for that split, or left to be found.
+    """
     options, word = replace(own.options, group=None, val_fraction=None, swmr=False), _word_of(part)
     y = options.y or own_y
     yield replace(options, x=part.x or _for_split(options.x, word), y=_for_split(y, word))

@@ -47,7 +47,7 @@ def _doubt_about_names(names: Sequence[str], rows: int, column: str) -> str | No
 
 
 def check_names_are_classes(names: Sequence[str], rows: int, column: str, where: str) -> None:
-    """`names` are the distinct cells of that many rows."""
+    """Raises if a column's cells look like no classes. `names` are the distinct cells of that many rows."""
     if doubt := _doubt_about_names(list(dict.fromkeys(map(plain_spelling, names))), rows, column):
         raise BenchlibError(
             f"The cells of {column} in {where} look like {doubt}. Mend them, or choose another column with "

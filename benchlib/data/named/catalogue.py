@@ -28,7 +28,7 @@ DATASETS = {
 
 
 def dataset_info(name: str) -> DatasetInfo:
-    """A named dataset's number of `classes` and `channels`, and its `recipe`. It reads no data."""
+    """Returns a named dataset's number of `classes` and `channels`, and its `recipe`. It reads no data."""
     key = name.lower() if isinstance(name, str) else name
     check_choice("dataset", key, DATASETS)
     return DATASETS[key]

@@ -79,5 +79,5 @@ def _generate(root: Path) -> None:
 
 
 def demo_folder() -> Path:
-    """The demo tree in the cache, generated on first use."""
+    """Returns the folder of the demo set in the cache. It is generated on first use."""
     return derived(cache_dir("demo") / f"v{_VERSION}", _generate).path

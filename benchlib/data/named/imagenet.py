@@ -16,7 +16,7 @@ def _archives(root: Path, train: bool) -> list[Path]:
 
 
 def _split_folder(root: Path, train: bool) -> Path | None:
-    """ImageNet's test labels are not public, so `val` and `test` are one split."""
+    """Returns a split's folder. ImageNet's test labels are not public, so `val` and `test` are one split."""
     folders = sorted(path for path in root.iterdir() if says_only_a_split(path.name)) if root.is_dir() else []
     wanted = ("train",) if train else ("val", "test")
     return next(

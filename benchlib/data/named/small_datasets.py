@@ -39,7 +39,7 @@ def _torchvision_class(name: str) -> Any:
 
 
 def _downloads(name: str, root: Path, train: bool) -> list[_Download]:
-    """What one split needs."""
+    """Returns the files that one split needs."""
     kind = _torchvision_class(name)
     if name == "svhn":
         url, file, md5 = kind.split_list["train" if train else "test"]

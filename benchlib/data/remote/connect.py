@@ -15,7 +15,10 @@ def _has_remote_path(value: Any) -> bool:
 
 
 def connected(source: Any, options: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
-    """The source, and `options` without `storage_options`. From here on no argument shows a credential."""
+    """Returns the source, and `options` without `storage_options`.
+
+    From here on no argument shows a credential.
+    """
     rest = dict(options)
     given = rest.pop("storage_options", None)
     if given is not None and not isinstance(given, Mapping):

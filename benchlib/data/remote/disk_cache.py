@@ -18,7 +18,7 @@ _stand_ins: list[Path] = []
 
 
 def downloads_folder() -> Path:
-    """For all that loaders keep of remote sources."""
+    """Returns the folder for all that loaders keep of remote sources."""
     return _stand_ins[-1] if _stand_ins else cache_dir("remote")
 
 
@@ -67,7 +67,10 @@ class DiskCache:
         return None
 
     def _reserve(self, size: int) -> bool:
-        """`used` has a byte for each block that is taken. Appending to it needs no lock."""
+        """Takes room for that many bytes, if there is any.
+
+        `used` has a byte for each block that is taken. Appending to it needs no lock.
+        """
         blocks, most = -(-size // _BLOCK_BYTES), self.most_bytes / _BLOCK_BYTES
         with (self._folder / "used").open("ab", buffering=0) as tally:
             if tally.tell() + blocks > most or not has_room(self._folder):
@@ -76,7 +79,7 @@ class DiskCache:
             return tally.tell() <= most
 
     def put(self, piece: object, data: bytes) -> None:
-        """A cache that cannot be written to only costs time."""
+        """Keeps a piece. A cache that cannot be written to only costs time."""
         with suppress(OSError):
             path, stored = self._path(piece), b"".join((data, _checksum(piece, data)))
             if path in self._damaged or (not path.exists() and self._reserve(len(stored))):

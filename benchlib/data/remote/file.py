@@ -13,7 +13,10 @@ _STREAMED_BYTES, _STREAMED_AHEAD = 4 << 20, 4
 
 class RemoteFile(io.RawIOBase):
     def __init__(self, bucket: Bucket, key: str, size: int, in_order: bool, keep: bool) -> None:
-        """With `in_order` it is read from start to end, and fetched ahead in large pieces."""
+        """Opens an object.
+
+        With `in_order` it is read from start to end, and fetched ahead in large pieces.
+        """
         self._bucket, self._key, self._size, self._in_order = bucket, key, size, in_order
         self.name, self._keep = bucket.address.shown(key), keep
         self._position, self._window_at, self._window = 0, 0, b""

@@ -95,7 +95,7 @@ class RemotePath:
                 yield from entry._files_below() if entry.is_dir() else [entry]
 
     def matches(self) -> list["RemotePath"]:
-        """The files that it stands for, as a pattern."""
+        """Returns the files that this path stands for, as a pattern."""
         from fsspec.utils import glob_translate
 
         folder = next((path for path in self.parents if not re.search(r"[*?[]", path.key)), self)

@@ -21,7 +21,7 @@ def count(requests: int, size: int) -> None:
 
 
 def so_far() -> tuple[int, int]:
-    """Requests, and bytes received."""
+    """Returns how many requests were made, and how many bytes received."""
     return (0, 0) if _counts is None else (_counts[0], _counts[1])
 
 

@@ -51,7 +51,7 @@ class Chunks:
         return BenchlibError(f"Cannot read {self._path}: {cause}. It is damaged: write it again.")
 
     def _locate(self, dataset: Any) -> np.ndarray | None:
-        """Each chunk's offset, size, and whether it was stored without its compression."""
+        """Returns each chunk's offset, size, and whether it was stored without its compression."""
         as_in_numpy = dataset.dtype.itemsize == 1 or dataset.id.get_type() == h5py.h5t.py_create(
             dataset.dtype
         )
@@ -79,7 +79,7 @@ class Chunks:
         return table if table[:, 1].all() else None  # h5py knows what to put for a chunk never written
 
     def offsets_of(self, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
-        """The offset of each range of rows, or -1 unless it lies in the file as it is, in one piece."""
+        """Returns the offset of each range of rows, or -1 unless it is stored as it is, in one piece."""
         if self._table is None or self._decode is not None:
             return np.full(len(starts), -1)
         offsets, first = self._table[:, 0], starts // self.rows
@@ -88,7 +88,7 @@ class Chunks:
         return np.where(in_one_piece, offsets[first] + starts % self.rows * self.row_bytes, -1)
 
     def byte_ranges(self, start: int, stop: int) -> list[tuple[int, int]]:
-        """The offset and size of what is read of each chunk, for those rows. Empty if h5py reads them."""
+        """Returns the offset and size of what those rows take of each chunk. Empty if h5py reads them."""
         ranges = []
         for number in (
             range(start // self.rows, (stop - 1) // self.rows + 1) if self._table is not None else ()
@@ -100,7 +100,10 @@ class Chunks:
         return ranges
 
     def stored_bytes(self, start: int, stop: int) -> bytes | None:
-        """Of those rows, in any number of chunks. None unless they lie in the file as they are."""
+        """Returns the bytes of those rows, from any number of chunks.
+
+        None unless they are stored as they are.
+        """
         if self._table is None or self._decode is not None:
             return None
         return b"".join(self._read(*part) for part in self.byte_ranges(start, stop))

@@ -11,7 +11,7 @@ _LEVELS = {"lzf": None, "gzip": (0, 4, 9), "lz4": None, "zstd": (1, 3, 22), "blo
 
 
 def parse_codec(given: object) -> str | None:
-    """The one spelling of a codec: None, "lzf", "gzip:4" or "shuffle+gzip:4".
+    """Returns the one spelling of a codec: None, "lzf", "gzip:4" or "shuffle+gzip:4".
 
     It also takes "gzip", "gzip-4" and ("gzip", 4).
     """
@@ -39,7 +39,7 @@ def parse_codec(given: object) -> str | None:
 
 
 def filter_arguments(codec: str | None) -> dict[str, Any]:
-    """The arguments of h5py's `create_dataset` for a codec as `parse_codec` spells it."""
+    """Returns the arguments of h5py's `create_dataset` for a codec as `parse_codec` spells it."""
     if codec is None:
         return {}
     import hdf5plugin

@@ -27,7 +27,7 @@ def row_as_bytes(row: object) -> bytes:
 
 
 def holds_image_files(dataset: h5py.Dataset) -> bool:
-    """Whether each row has the bytes of one."""
+    """Returns whether each row of a dataset has the bytes of an image file."""
     if dataset.ndim != 1 or not len(dataset) or dataset.dtype.kind not in "OSV" or dataset.dtype.names:
         return False
     readable = not dataset.dtype.hasobject or h5py.check_vlen_dtype(dataset.dtype) is not None
@@ -43,7 +43,7 @@ def _is_text(dataset: h5py.Dataset) -> bool:
 
 
 def _variables_in(file: h5py.File) -> dict[str, h5py.Dataset]:
-    """netCDF also makes an empty dataset for each dimension."""
+    """Returns a file's datasets, without the empty one that netCDF makes for each dimension."""
     marker = b"This is a netCDF dimension but not"
     return {
         n: d

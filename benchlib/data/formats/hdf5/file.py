@@ -45,7 +45,10 @@ def is_hdf5(path: Path) -> bool:
 
 
 def _refuse_other_files(file: h5py.File, path: Path) -> None:
-    """HDF5 would look for them in the remote file itself, or on local disk."""
+    """Refuses a remote file whose data lies in other files.
+
+    HDF5 would look for them in the remote file itself, or on local disk.
+    """
 
     def leads_elsewhere(name: str, link: Any) -> str | None:
         item = file.get(name) if isinstance(link, h5py.HardLink) else None
@@ -60,7 +63,10 @@ class Handle:
     """A file that opens on first use in each process, since h5py's handles survive no fork or pickling."""
 
     def __init__(self, path: Path, swmr: bool = False, chunk_cache: tuple[int, int] = (0, 0)) -> None:
-        """`chunk_cache` is a number of chunks and their bytes. With a cache, HDF5 reads whole chunks."""
+        """Opens nothing yet.
+
+        `chunk_cache` is a number of chunks and their bytes. With a cache, HDF5 reads whole chunks.
+        """
         if swmr and is_remote(path):
             raise BenchlibError(f"mode='swmr' follows a file on this machine, and {path} is none.")
         self.path, self.swmr, self.chunk_cache = path, swmr, chunk_cache
@@ -72,11 +78,14 @@ class Handle:
         return {**vars(self), "_file": None, "_datasets": {}}
 
     def watch(self, files: Iterable[Path]) -> None:
-        """Other files that hold its data."""
+        """Also watches these other files, which hold some of its data."""
         self._versions.watch(files)
 
     def check_unchanged(self) -> None:
-        """HDF5 reads what a file lacks as zeros, and never looks whether it is still the same."""
+        """Raises if the file has changed.
+
+        HDF5 reads what a file lacks as zeros, and never looks whether it is still the same.
+        """
         self._versions.check()
 
     @property
@@ -163,7 +172,10 @@ def check_depth(path: str, group: h5py.Group) -> None:
 
 
 def _members(group: h5py.Group, prefix: str, seen: set[object]) -> Iterator[tuple[str, Any]]:
-    """Each object once, under its path from `group`. A link stands for an object that it fails to reach."""
+    """Yields each object once, under its path from `group`.
+
+    A link stands for an object that it fails to reach.
+    """
     links = {name: group.get(name, getlink=True) for name in group}
     for name in sorted(links, key=lambda name: not isinstance(links[name], h5py.HardLink)):
         item = group.get(name)
@@ -178,7 +190,7 @@ def _members(group: h5py.Group, prefix: str, seen: set[object]) -> Iterator[tupl
 
 
 def datasets_in(file: h5py.File) -> dict[str, h5py.Dataset]:
-    """By path. Behind an external link, a dataset's own `name` is its path in the other file."""
+    """Returns a file's datasets by path. Behind an external link, a dataset's own `name` is another."""
     return {path: item for path, item in _members(file, "", {file["/"].id}) if isinstance(item, h5py.Dataset)}
 
 
@@ -203,14 +215,17 @@ def packing_of(dataset: h5py.Dataset) -> Packing:
 
 
 def filters_of(dataset: h5py.Dataset) -> list[tuple[int, tuple[int, ...], str]]:
-    """Each filter's id, parameters and name."""
+    """Returns each filter's id, parameters and name."""
     plist = dataset.id.get_create_plist()
     filters = map(plist.get_filter, range(plist.get_nfilters()))
     return [(code, values, name.decode(errors="replace")) for code, _, values, name in filters]
 
 
 def check_filters(dataset: h5py.Dataset, path: Path) -> None:
-    """Also registers LZ4, Zstd and Blosc in this process, if the dataset may need them."""
+    """Refuses a dataset whose codec is missing.
+
+    Also registers LZ4, Zstd and Blosc in this process, if the dataset may need them.
+    """
     if dataset.is_virtual or not all(h5py.h5z.filter_avail(code) for code, _, _ in filters_of(dataset)):
         import_module("hdf5plugin")
     for code, _, name in filters_of(dataset):

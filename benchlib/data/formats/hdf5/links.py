@@ -19,7 +19,7 @@ _MOSTLY = 0.99
 
 
 def _source_file(name: str, beside: Path) -> Path | None:
-    """Where HDF5 finds a virtual dataset's source. H5Pset_virtual describes this search."""
+    """Returns where HDF5 finds a virtual dataset's source. H5Pset_virtual describes this search."""
     given = Path(name)
     relative = Path(given.name) if given.is_absolute() else given
     prefixes = (
@@ -36,7 +36,7 @@ def _is_bounded(space: Any) -> bool:
 
 
 def _holds(source: h5py.Dataset, wanted: Any, count: int) -> bool:
-    """Whether `source` has the selection `wanted`, which fills `count` values."""
+    """Returns whether `source` has the selection `wanted`, which fills `count` values."""
     if wanted.get_select_type() == h5py.h5s.SEL_ALL:
         return bool(source.size >= count)
     return all(
@@ -45,7 +45,10 @@ def _holds(source: h5py.Dataset, wanted: Any, count: int) -> bool:
 
 
 def _virtual_sources(dataset: h5py.Dataset, depth: int) -> Iterator[Path]:
-    """HDF5 reads a source that it cannot find as the fill value, without a word."""
+    """Yields the files behind a virtual dataset, and raises for one that is missing.
+
+    HDF5 reads a source that it cannot find as the fill value, without a word.
+    """
     home, mapped = Path(dataset.file.filename), 0
     for mapping in dataset.virtual_sources():
         if not _is_bounded(mapping.vspace):  # the dataset then ends where its sources do
@@ -66,7 +69,7 @@ def _virtual_sources(dataset: h5py.Dataset, depth: int) -> Iterator[Path]:
 
 
 def _fill_means_missing(dataset: h5py.Dataset) -> bool:
-    """What was never written then reads as NaN, and is treated like any other missing value."""
+    """Returns True if what was never written reads as NaN, and so counts as any other missing value."""
     is_nan = dataset.dtype.kind == "f" and np.isnan(dataset.fillvalue)
     is_picture = dataset.dtype == np.uint8 and dataset.ndim > 2
     return bool(is_nan or (packing_of(dataset).missing and not is_picture))
@@ -133,7 +136,10 @@ def _named_files(dataset: h5py.Dataset, depth: int = 0) -> Iterator[Path]:
 
 
 def refuse_outside_files(file: h5py.File, path: Path) -> None:
-    """A file from elsewhere could otherwise pass off any file of this machine as its own data."""
+    """Refuses data that lies outside the file's folder.
+
+    A file from elsewhere could otherwise pass off any file of this machine as its own data.
+    """
     folders = path.resolve().parent, path.absolute().parent.resolve()
     for name, dataset in datasets_in(file).items():
         for other in _named_files(dataset):

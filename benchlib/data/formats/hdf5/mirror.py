@@ -16,7 +16,7 @@ _SCALE_ATTRIBUTES = ("DIMENSION_LIST", "REFERENCE_LIST")
 def walk(
     group: h5py.Group, prefix: str = "", seen: dict[object, str] | None = None
 ) -> Iterator[tuple[str, object]]:
-    """Each path with its object, a link to copy as it is, or the earlier path of the same object.
+    """Yields each path with its object, a link to copy as it is, or the earlier path of the same object.
 
     An external link is followed, since the rows behind it must be split too.
     """
@@ -36,7 +36,7 @@ def walk(
 
 
 def rows_per_block(dataset: h5py.Dataset, budget: float) -> int:
-    """Whole chunks, and at least one."""
+    """Returns how many rows fit into `budget` bytes, in whole chunks and at least one."""
     row_bytes = dataset.dtype.itemsize * math.prod(dataset.shape[1:])
     if dataset.dtype.hasobject:  # of unknown length, but no longer on average than the file allows
         row_bytes = 16 * row_bytes + dataset.file.id.get_filesize() // max(1, len(dataset))
@@ -62,7 +62,10 @@ def read_rows(dataset: h5py.Dataset, start: int, count: int) -> np.ndarray:
 
 
 def write_rows(dataset: h5py.Dataset, start: int, rows: np.ndarray) -> None:
-    """On HDF5 2, Blosc2 fails on a chunk that it makes larger. Such a one is stored unfiltered."""
+    """Writes rows from `start` on.
+
+    On HDF5 2, Blosc2 fails on a chunk that it makes larger. Such a one is stored unfiltered.
+    """
     try:
         _transfer(dataset, start, rows, write=True)
     except OSError as error:

@@ -183,7 +183,7 @@ class Hdf5Images(Rows):
 
     @cached_property
     def _remote_chunks(self) -> Chunks:
-        """Kept, since finding them takes many requests."""
+        """The chunks of a remote file. They are kept, since finding them takes many requests."""
         return Chunks(self.handle, self.x, self.read_into)
 
     def __getstate__(self) -> dict[str, Any]:

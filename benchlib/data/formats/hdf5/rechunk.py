@@ -47,7 +47,10 @@ def rechunkable_datasets(path: Path, x: str | None) -> list[str]:
 
 
 def _record_in_comment(path: Path) -> Record:
-    """The root group's comment is no attribute, so that no program takes it for part of the data."""
+    """Returns the record of a rechunked file.
+
+    The root group's comment is no attribute, so that no program takes it for part of the data.
+    """
     with reading(path), open_file(path) as file:
         comment = file["/"].id.get_comment(b".")
     return read_record(comment.removeprefix(_MARK), path) if comment.startswith(_MARK) else {}

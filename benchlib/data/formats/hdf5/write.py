@@ -62,7 +62,7 @@ class Hdf5Storage(ImageStorage):
 
 
 def _room(chunk_bytes: int) -> int:
-    """For a stored chunk. A codec makes noise slightly larger."""
+    """Returns the most bytes that a stored chunk takes. A codec makes noise slightly larger."""
     return int(1.02 * chunk_bytes) + 4096
 
 
@@ -116,7 +116,10 @@ class _Rows:
             slot[...] = pixels
 
     def compressed(self, chunks: tuple[int, ...], rows: range, out: np.ndarray) -> list[tuple[int, int]]:
-        """HDF5 compresses under a lock, so each worker does it in a file of its own, held in memory."""
+        """Puts compressed chunks into `out`.
+
+        HDF5 compresses under a lock, so each worker does it in a file of its own, held in memory.
+        """
         starts = range(0, len(rows), chunks[0])
         block = np.zeros((len(starts) * chunks[0], *chunks[1:]), self.samples.dtype)
         self.block(chunks[1:], rows, block)
