@@ -59,7 +59,10 @@ class Jobs:
         planar: bool = False,
         any_shape: bool = False,
     ) -> None:
-        """With `any_shape`, an image stays in the worker's memory, and goes into no batch."""
+        """Compiles each view's steps.
+
+        With `any_shape`, an image stays in the worker's memory, and goes into no batch.
+        """
         channels, self._terms = len(mean_std[0]), layout.normalisation_terms(*mean_std)
         self._compiled = {
             steps: Compiled(steps, starts_gray(steps, channels), any_shape) for steps in dict.fromkeys(views)

@@ -53,7 +53,7 @@ class JpegIndex:
         return None
 
     def open_for(self, thread: np.ndarray) -> None:
-        """The files stay open for as long as that array lives."""
+        """Opens the index for a thread's kernel. The files stay open for as long as that array lives."""
         with suppress(OSError):
             for field, path, more in zip(
                 (layout.RECORDS_FILE, layout.SLOTS_FILE), self.files[::-1], (os.O_APPEND, 0), strict=True

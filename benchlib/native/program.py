@@ -126,7 +126,10 @@ class Compiled:
     """One view. `fields` has addresses of its arrays, so keep it for as long as they are in use."""
 
     def __init__(self, steps: Steps, gray: bool = False, any_shape: bool = False) -> None:
-        """A `gray` image is gray before its colours change. With `any_shape`, no batch gets the image."""
+        """Compiles the steps.
+
+        A `gray` image is gray before its colours change. With `any_shape`, no batch gets the image.
+        """
         self.fields, rest = _opening(steps)
         self.writes_twice = any(step.on_floats for step in steps)
         square = self.fields.get("rows", 0) == self.fields.get("columns", -1) != 0

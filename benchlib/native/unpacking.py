@@ -17,7 +17,7 @@ _WEBP_ANIMATION, _WEBP_METADATA = 0x02, 0x0C
 
 
 def png_rows(data: bytes, *, exif: bool) -> tuple[np.ndarray, int] | None:
-    """The filtered rows of a plain 8-bit PNG, and its bytes per pixel."""
+    """Returns the filtered rows of a plain 8-bit PNG, and its bytes per pixel."""
     import imagecodecs
 
     if not data.startswith(_PNG):
@@ -48,7 +48,7 @@ def png_rows(data: bytes, *, exif: bool) -> tuple[np.ndarray, int] | None:
 
 
 def webp_pixels(data: bytes, *, exif: bool) -> np.ndarray | None:
-    """As (H, W, 3)."""
+    """Returns a WebP's pixels as (H, W, 3), or None for any other file."""
     import imagecodecs
 
     if (

@@ -94,7 +94,7 @@ class Worker:
         self.decoded["libjpeg-turbo"] += by_turbo
 
     def index(self, job: np.ndarray, part: Part) -> None:
-        """For a job that stops after indexing. What is no baseline JPEG is passed over."""
+        """Indexes some samples, with a job that stops after that. What is no baseline JPEG is passed over."""
         places, outcomes = self._places(part), np.empty(len(part.indices), np.int64)
         self._call(job, part, places, outcomes)
         for slot in np.flatnonzero(outcomes > 0).tolist():
@@ -108,14 +108,14 @@ class Worker:
             self._grow(size + size // 2)
 
     def pixels(self, job: np.ndarray, one: Part) -> np.ndarray:
-        """For a job of any shape: (H, W, 3), which lasts until the next call."""
+        """Returns a sample's (H, W, 3) pixels, for a job of any shape. They last until the next call."""
         found = np.zeros(3, np.int64)
         self.draw(job, one._replace(outs=[found]))
         address, height, width = found.tolist()
         return self._scratch[address - self._room[0] :][: 3 * height * width].reshape(height, width, 3)
 
     def _decoded_here(self, sample: int, place: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
-        """Each decoder that may do, best first, with the place of what it gave. That lasts until the next."""
+        """Yields each decoder that may do, best first, with its pixels' place. That lasts until the next."""
         samples, turbo = self._store.samples, turbojpeg.library()
         medium, at, size, coding = place[0, : layout.HEIGHT].tolist()
         at_hand = size and (medium, coding) == (layout.IN_MEMORY, ENCODED)

@@ -41,7 +41,7 @@ def conclusion(changes: pd.DataFrame) -> list[str]:
 
 
 def plot_changes(changes: pd.DataFrame, ax: Axes | None = None) -> Axes:
-    """New speed over old, with its 95% interval. Hollow where none is called."""
+    """Draws new speed over old, with its 95% interval. A point is hollow where no change is called."""
     rows, threshold = changes[changes["verdict"].isin(_JUDGED)], changes.attrs["threshold"]
     ax = axes(ax, 1.6 + 0.46 * len(rows))
     ax.axvspan(1 - threshold, 1 + threshold, color=MUTED, alpha=0.15, linewidth=0)

@@ -50,7 +50,7 @@ def _machine(table: pd.DataFrame) -> str:
 
 
 def collect_results(*paths: str | os.PathLike[str], on_error: str = "raise") -> pd.DataFrame:
-    """Every case of every run in these files and folders (default: your own runs), oldest first.
+    """Returns every case of every run in these files and folders (default: your own runs), oldest first.
 
     It has the columns of `run`, after `run`, `started`, `machine`, `dataset` and `fingerprint`, and then
     `finished`. With `on_error="skip"`, unreadable files are left out, and listed in `attrs["skipped"]`.
@@ -96,7 +96,7 @@ def _table(run: Run) -> pd.DataFrame:
 
 
 def _loader(case: CaseResult) -> object:
-    """What makes two cases the same loader."""
+    """Returns what makes two cases the same loader."""
     return (
         case.backend,
         case.workers,
@@ -140,7 +140,7 @@ def _verdict(old: pd.Series, new: pd.Series, differs: list[str], threshold: floa
 
 
 def _pairs(old: pd.DataFrame, new: pd.DataFrame) -> Iterable[tuple[Any, Any]]:
-    """Row labels. Cases that agree in everything pair off first, and either may be None."""
+    """Pairs two tables' row labels. Cases that agree in everything pair off first, and either may be None."""
     cases = cases_of(old), cases_of(new)
     candidates = sorted(
         (len(_differences(cases[0][a], cases[1][b])), a, b)

@@ -37,7 +37,7 @@ def plot_classes(counts: pd.Series, ax: Axes | None = None, counted_by: str = "c
 
 
 def plot_sizes(sizes: pd.DataFrame, ax: Axes | None = None) -> Axes:
-    """`sizes` has a width, height and count in each row."""
+    """Draws the images' sizes. `sizes` has a width, height and count in each row."""
     ax = axes(ax, 4.0)
     ax.set(xlabel="width (px)", ylabel="height (px)")
     if sizes.empty:
@@ -55,7 +55,10 @@ def plot_sizes(sizes: pd.DataFrame, ax: Axes | None = None) -> Axes:
 
 
 def plot_differences(pictures: Mapping[str, np.ndarray | str], ax: Axes | None = None) -> Axes:
-    """Each picture above its distance from the first. A text stands for a picture that could not be made."""
+    """Draws each picture above its distance from the first.
+
+    A text stands for a picture that could not be made.
+    """
     ax, errors = axes(ax, 4.2, 11.0), {}
     reference = np.asarray(next(iter(pictures.values())), np.int16)
     captions = []

@@ -36,7 +36,7 @@ img {{ max-width: 100%; }}
 
 
 def _text(value: Any) -> Any:
-    """A spreadsheet would run a name that starts like a formula."""
+    """Returns a cell that stays text. A spreadsheet would run a name that starts like a formula."""
     return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value
 
 

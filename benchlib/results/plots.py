@@ -33,7 +33,7 @@ def _rate_label(table: pd.DataFrame) -> str:
 
 
 def plot_throughput(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
-    """One bar per case, at its fastest number of workers. Lossy copies stand apart, with what each loses."""
+    """Draws a bar for each case, at its fastest number of workers. Lossy copies stand apart."""
     rows = originals_first(table).drop_duplicates(["case", "reads"])
     timed = set(zip(rows["case"], rows["reads"], strict=True))
     others = [
@@ -87,7 +87,7 @@ def plot_throughput(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
 
 
 def plot_scaling(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
-    """Throughput against the number of workers, one line per case. On the log scale, slope is scaling."""
+    """Draws each case's throughput against the number of workers. On the log scale, slope is scaling."""
     ax = axes(ax, 4.6)
     rows, drawn, gains = ranked(table), Counter[str](), []
     for _, line in rows.groupby(["case", "reads"], sort=False):
@@ -126,7 +126,7 @@ def plot_scaling(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
 
 
 def plot_samples(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
-    """The same samples through each case, as verification saw them, with the normalisation undone."""
+    """Draws the same samples through each case, as verification saw them, with the normalisation undone."""
     strips, cases = {}, cases_of(table) if "cases" in table.attrs else []
     for index, row in table.iterrows():
         name = cases and cases[index].samples_file
@@ -146,7 +146,7 @@ def plot_samples(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
 
 
 def plot_rows_of_pictures(rows: Mapping[str, np.ndarray], finding: str, ax: Axes | None = None) -> Axes:
-    """Each row is (N, H, W, 3)."""
+    """Draws rows of pictures. Each row is (N, H, W, 3)."""
     ax, count = axes(ax, 0.6 + 1.02 * len(rows)), max(map(len, rows.values()))
     for y, pictures in enumerate(rows.values()):
         tall, wide = 0.48 * np.divide(pictures.shape[1:3], max(pictures.shape[1:3]))

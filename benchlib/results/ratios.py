@@ -30,7 +30,7 @@ class Ratio(NamedTuple):
 
 
 def paired_ratio(rates: Sequence[float], others: Sequence[float]) -> Ratio:
-    """From the rounds that both took part in, in each of which they had the machine in the same state."""
+    """Returns the ratio of two cases, from the rounds in which both had the machine in the same state."""
     logs = np.log([a / b for a, b in zip(rates, others, strict=False) if not math.isnan(a / b)])
     if len(logs) < 2:
         return Ratio(math.exp(logs[0]) if len(logs) else math.nan, math.nan, math.nan)
@@ -41,7 +41,7 @@ def paired_ratio(rates: Sequence[float], others: Sequence[float]) -> Ratio:
 
 
 def reference_of(case: CaseResult, cases: Sequence[CaseResult]) -> CaseResult:
-    """What a timed case is divided by: the baseline, or else the first with its workload and workers."""
+    """Returns what a case is divided by: the baseline, or else the first with its workload and workers."""
     alike = [
         c
         for c in cases
@@ -51,7 +51,7 @@ def reference_of(case: CaseResult, cases: Sequence[CaseResult]) -> CaseResult:
 
 
 def still_open(cases: Sequence[CaseResult]) -> list[list[int]]:
-    """The pairs of cases whose ratio more rounds would make clearer, the least clear first.
+    """Returns the pairs of cases whose ratio more rounds would make clearer, the least clear first.
 
     Those are a ratio to the reference that is not yet well within `NOISY_RATIO`, and a tie for the lead.
     Pairs that are far clearer than the least clear one wait for it.

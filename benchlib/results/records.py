@@ -181,7 +181,10 @@ class CaseResult:
 
     @property
     def rates_by_round(self) -> tuple[float, ...]:
-        """NaN for a round that it sat out. A repeat that has no blocks was a round of its own."""
+        """The rate in each round, or NaN for one that it sat out.
+
+        A repeat without blocks is its own round.
+        """
         blocks = [
             block
             for number, r in enumerate(self.repeats)
@@ -210,7 +213,7 @@ class CaseResult:
         )
 
     def to_json(self) -> dict[str, Json]:
-        """Without what it has not got to."""
+        """Returns the case as JSON, without the fields that it has not got to."""
         always = ("backend", "options", "status", "reason", "repeats", "cache", "step", "ranks", "fit")
         blank = CaseResult("", {})
         stored = {
@@ -231,7 +234,10 @@ class CaseResult:
 
 
 def _fit_in_first_release(case: CaseResult) -> str | None:
-    """Version 0.1.0 did not store it, and capped a beton's long side where the recipe has a random crop."""
+    """Returns a copy's `fit`.
+
+    Version 0.1.0 did not store it, and capped a beton's long side where the recipe has a random crop.
+    """
     crops_at_random = (case.settings.get("recipe") or {}).get("scale")
     if not case.convert_s or case.format == "files" or not case.reads[:1].isdigit():
         return None

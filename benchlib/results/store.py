@@ -21,7 +21,7 @@ _RUN_ID = re.compile(r"\d{8}-\d{6}-\w+")
 
 
 def default_folder() -> Path:
-    """`results/local`, which git ignores: in the checkout when working inside one, else here."""
+    """Returns `results/local`, which git ignores: in the checkout when working inside one, else here."""
     here = Path.cwd()
     checkout = next(
         (p for p in (here, *here.parents) if (p / "benchlib" / "results" / "store.py").is_file()), here
@@ -74,7 +74,7 @@ class RunFile:
 
 
 def runs_in(path: Path) -> list[Path]:
-    """`path` itself if it is a file, else the runs below it, oldest first. It may also be a run's id."""
+    """Returns `path` if it is a file, else the runs below it, oldest first. It may also be a run's id."""
     if _RUN_ID.fullmatch(str(path)) and not path.exists():
         return [*default_folder().parent.rglob(f"{path}.json")][:1] or [path]
     if not path.is_dir():

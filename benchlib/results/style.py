@@ -41,7 +41,7 @@ def png_of(draw: Callable[[Axes], object], height: float, width: float = 9.0) ->
 
 
 def log_scale(ax: Axes, which: str) -> None:
-    """With plain numbers for ticks. Call it once the data is drawn."""
+    """Makes an axis logarithmic, with plain numbers for ticks. Call it once the data is drawn."""
     ax.set(**{f"{which}scale": "log"})
     axis = ax.xaxis if which == "x" else ax.yaxis
     low, high = sorted(axis.get_view_interval())

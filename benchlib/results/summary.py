@@ -27,12 +27,12 @@ _REMOTE_FORMATS = {
 
 
 def ranked(table: pd.DataFrame) -> pd.DataFrame:
-    """The cases that were verified and timed, fastest first."""
+    """Returns the cases that were verified and timed, fastest first."""
     return table[table["status"] == "ok"].sort_values("images_per_s", ascending=False)
 
 
 def originals_first(table: pd.DataFrame) -> pd.DataFrame:
-    """The timed cases that give the original pixels, then the lossy copies. Each kind fastest first."""
+    """Returns the timed cases that give the original pixels, then the lossy copies, each fastest first."""
     return ranked(table).sort_values("original_pixels", ascending=False, kind="stable")
 
 
@@ -44,7 +44,7 @@ def speedup_text(row: pd.Series) -> str:
 
 
 def pixels_text(row: pd.Series) -> str:
-    """What a case's pixels cost."""
+    """Returns what a case's pixels cost."""
     loses = f"it loses {row['loses']}: " if row["loses"] else ""
     judged = f", and the judge agrees on {row['agreement']:.1%}" if pd.notna(row.get("agreement")) else ""
     return f"{loses}its evaluation pixels are {row['pixel_error']:.1f}/255 from torchvision's{judged}"
@@ -55,7 +55,7 @@ def workers_text(count: Any) -> str:
 
 
 def remote_text(row: pd.Series) -> list[str]:
-    """One sentence, for a case that reads from a URL."""
+    """Returns one sentence on what a case fetches, if it reads from a URL."""
 
     def cost(prefix: str) -> str:
         rate, requests = row[f"{prefix}images_per_s"], row[f"{prefix}requests_per_image"]
@@ -81,13 +81,13 @@ def interval(row: pd.Series) -> str:
 
 
 def error_bars(rows: pd.DataFrame) -> np.ndarray:
-    """The intervals as Matplotlib takes them."""
+    """Returns the intervals as Matplotlib takes them."""
     rate = rows["images_per_s"]
     return np.nan_to_num([rate - rows["images_per_s_low"], rows["images_per_s_high"] - rate])
 
 
 def readable(table: pd.DataFrame) -> pd.DataFrame:
-    """The timed cases as text, as `originals_first` orders them. `not_timed` has the others."""
+    """Returns the timed cases as text, as `originals_first` orders them. `not_timed` has the others."""
     rows = originals_first(table).assign(
         cpu_ms=lambda t: 1000 * t["cpu_s_per_image"], disk_mb=lambda t: t["disk_bytes"] / 1e6
     )
@@ -126,7 +126,7 @@ def not_timed(table: pd.DataFrame) -> list[str]:
 
 
 def _contenders(table: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Those that lead, and the copies that stand apart. All have the table's first workload."""
+    """Returns the cases that lead, and the copies that stand apart. All have the table's first workload."""
     rows = ranked(table)
     rows = rows[rows["workload"] == rows["workload"].min()]
     originals = rows["original_pixels"].astype(bool)
@@ -144,7 +144,7 @@ def headline(table: pd.DataFrame) -> str:
 
 
 def _winner(rows: pd.DataFrame) -> str:
-    """Only when the interval of its ratio to the runner-up is clear of 1."""
+    """Returns a sentence that names a winner only if its ratio to the runner-up is clear of 1."""
     rows = rows.drop_duplicates(["case", "reads"])
     best = rows.iloc[0]
     rate = f"{best['images_per_s']:,.0f} images/s"
@@ -224,7 +224,7 @@ def code_for_fastest(table: pd.DataFrame, source: str, root: str | None = None) 
 
 
 def code_for(case: CaseResult, source: str, root: str | None = None) -> str:
-    """The call that gives a stored case's loader."""
+    """Returns the call that gives a stored case's loader."""
     options = {"backend": case.backend, **({"root": root} if root else {}), **case.options}
 
     def written(name: str, value: Any) -> str:

@@ -31,7 +31,7 @@ COLUMNS = (
 
 
 def median_interval(values: list[float]) -> tuple[float, float]:
-    """The narrowest pair of order statistics that holds the true median with 95% confidence.
+    """Returns the narrowest pair of order statistics that holds the true median with 95% confidence.
 
     Fewer than six values cannot reach that, and give their range: 75% for three. One value gives NaN.
     """
@@ -76,7 +76,7 @@ def _is_disturbed(case: CaseResult) -> bool:
 
 
 def _against_others(case: CaseResult, cases: Sequence[CaseResult]) -> dict[str, object]:
-    """Its speed-up, and whether it is noisy. The reference itself is, if no ratio to it is sure."""
+    """Returns a case's speed-up, and whether it is noisy. A reference is, if no ratio to it is sure."""
     reference, own = reference_of(case, cases), _figures(case.repeats)
     others = [c for c in cases if c is not case and c.status is Status.OK and reference_of(c, cases) is case]
     ratios = [
@@ -95,7 +95,7 @@ def _against_others(case: CaseResult, cases: Sequence[CaseResult]) -> dict[str, 
 
 
 def _fed(case: CaseResult) -> dict[str, object]:
-    """How well a training step was fed."""
+    """Returns how well a training step was fed."""
     if not case.step:
         return {}
     named: dict[str, object] = {"step": case.step.name, "emulated": case.step.emulated}
@@ -127,7 +127,7 @@ def _decoder(case: CaseResult) -> str:
 
 
 def _bytes_read(case: CaseResult) -> dict[str, float]:
-    """Per image: what the disk delivered with a cold cache; else what is stored; else what was asked for."""
+    """Returns the bytes for an image: what a cold disk delivered, else what is stored, else what was read."""
     from_disk = [r.storage_bytes / r.images for r in case.repeats if r.storage_bytes]
     # Workers read ahead, so a batch's bytes may fall in the window before its own. In a total that evens out.
     read = sum(r.read_bytes or 0 for r in case.repeats)
@@ -152,7 +152,7 @@ def _remote(case: CaseResult) -> dict[str, float]:
 
 
 def _name(case: CaseResult, cases: Sequence[CaseResult]) -> str:
-    """The backend, and whatever sets the case apart from others beyond `reads` and `workers`."""
+    """Returns a case's backend, and whatever sets it apart from others beyond `reads` and `workers`."""
     parts = [case.backend, *filter(None, [case.options.get("variant")])]
     peers = [other.options for other in cases if other.backend == case.backend]
     for option, value in case.options.items():
@@ -211,7 +211,7 @@ def table_of(cases: Sequence[CaseResult]) -> pd.DataFrame:
 
 
 def read_results(path: str | os.PathLike[str] | None = None) -> pd.DataFrame:
-    """The table of a stored run: a results file, a run's id, or a folder's newest run (default: your own).
+    """Returns the table of a stored run: a file, a run's id, or a folder's newest (by default your own).
 
     `table.attrs` holds the file's `path`, and the run's `machine`, `libraries`, `method` and `cases`.
     """

@@ -49,5 +49,5 @@ class Span(NamedTuple):
         return self._replace(is_mirrored=not self.is_mirrored)
 
     def resized_to(self, size: int) -> "Span":
-        """Only for a span that has neither been resized nor padded."""
+        """Returns the span resized. It must have been neither resized nor padded before."""
         return Span(self.start + self.low, self.shown, size, 0, size, 0, size, self.is_mirrored)

@@ -54,7 +54,7 @@ class Region(NamedTuple):
 
 
 def decoded(value: Any) -> Any:
-    """Returns the value with real arrays in place of stand-ins, also within lists and tuples."""
+    """Hears that something other than a transform has needed a stand-in's pixels."""
     if type(value) is UndecodedArray:
         return value.decoded()
     if type(value) in (list, tuple) and any(type(part) in (UndecodedArray, list, tuple) for part in value):
@@ -72,7 +72,7 @@ class Watcher:
     """Is told what becomes of stand-ins."""
 
     def made(self, stand_in: Any) -> None:
-        """A stand-in has come into being."""
+        """Hears that a stand-in has been made."""
 
     def decoded(self, opener: str) -> None:
         """Something other than a transform has needed its pixels."""

@@ -39,7 +39,7 @@ class Axis(NamedTuple):
 
 @inlined
 def mixed(value: np.uint64) -> np.uint64:
-    """SplitMix64's output function."""
+    """Returns SplitMix64's output function of a value."""
     value = (value ^ (value >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     value = (value ^ (value >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return value ^ (value >> np.uint64(31))
@@ -54,7 +54,7 @@ def _uniform(key: np.uint64, sample: int, which: int) -> float:
 
 @inlined
 def uniform(job: Any, sample: int, which: int) -> float:
-    """From 0 up to 1."""
+    """Draws a number from 0 up to 1."""
     return _uniform(job.key, sample, np.int64(which))
 
 
@@ -62,7 +62,10 @@ def uniform(job: Any, sample: int, which: int) -> float:
 def random_box(
     job: Any, sample: int, first: int, height: int, width: int, scale: Any, ratio: Any
 ) -> tuple[int, int, int, int]:
-    """Top, left, rows and columns, as torchvision draws them. It uses the numbers from `first` on."""
+    """Draws a crop's top, left, rows and columns, as torchvision does.
+
+    It uses the numbers from `first` on.
+    """
     low, high = math.log(ratio[0]), math.log(ratio[1])
     for which in range(first + _ATTEMPTS, first + _ATTEMPTS + 20, 2):
         area = height * width * (scale[0] + (scale[1] - scale[0]) * uniform(job, sample, which))
@@ -99,7 +102,7 @@ def _centred(length: int, resized: int, count: int, filter: int) -> Axis:
 
 @kernel
 def axes_of(job: Any, sample: int, height: int, width: int) -> tuple[Axis, Axis]:
-    """Down, and across, for the job's first step."""
+    """Returns the axes down and across, for the job's first step."""
     filter = job.interpolation
     if filter == EITHER:
         filter = BICUBIC if uniform(job, sample, _FILTER) < 0.5 else BILINEAR
@@ -131,7 +134,7 @@ def axes_of(job: Any, sample: int, height: int, width: int) -> tuple[Axis, Axis]
 
 @inlined
 def _reach(axis: Axis) -> float:
-    """How far from its centre the filter takes source pixels."""
+    """Returns how far from its centre the filter takes source pixels."""
     if axis.filter == NEAREST:
         return 0.5
     return max(1.0, axis.length / axis.resized) * (
@@ -141,20 +144,23 @@ def _reach(axis: Axis) -> float:
 
 @inlined
 def taps_of(axis: Axis) -> int:
-    """How many source pixels each output pixel is mixed from."""
+    """Returns how many source pixels each output pixel is mixed from."""
     within = math.ceil(axis.start + axis.length) - math.floor(axis.start)
     return min(within, math.ceil(2 * _reach(axis)))
 
 
 @inlined
 def centre_of(axis: Axis, position: int) -> float:
-    """Where in the source the output pixel at `position` lies."""
+    """Returns where in the source the output pixel at `position` lies."""
     return axis.start + (position + axis.skip + 0.5) * (axis.length / axis.resized)
 
 
 @kernel
 def _nearest(axis: Axis, position: int) -> int:
-    """Pillow adds up its steps, and the rounding of that decides a centre that lies between two pixels."""
+    """Returns the nearest source pixel.
+
+    Pillow adds up its steps, and the rounding of that decides a centre that lies between two pixels.
+    """
     centre, step = centre_of(axis, position), axis.length / axis.resized
     if abs(centre - np.rint(centre)) > 1e-6:
         return int(centre)
@@ -166,7 +172,7 @@ def _nearest(axis: Axis, position: int) -> int:
 
 @inlined
 def first_tap(axis: Axis, position: int) -> int:
-    """The first source pixel that it is mixed from, unless that or the last lies outside the stretch."""
+    """Returns the first source pixel that an output is mixed from, unless its taps leave the stretch."""
     if axis.filter == NEAREST:
         return _nearest(axis, position)
     return int(centre_of(axis, position) - _reach(axis) + 0.5)
@@ -174,7 +180,7 @@ def first_tap(axis: Axis, position: int) -> int:
 
 @kernel
 def span_of(axis: Axis) -> tuple[int, int]:
-    """The range of source pixels that the wanted ones need."""
+    """Returns the range of source pixels that the wanted ones need."""
     taps = taps_of(axis)
     lowest, highest = math.floor(axis.start), math.ceil(axis.start + axis.length) - taps
     first, last = first_tap(axis, np.int64(0)), first_tap(axis, axis.count - 1)

@@ -103,13 +103,13 @@ JOB = np.dtype(
 
 @lru_cache(64)
 def normalisation_terms(mean: tuple[float, ...], std: tuple[float, ...]) -> np.ndarray:
-    """A block of factors and one of offsets: for RGB in turn, then for each channel alone."""
+    """Returns a block of factors and one of offsets: for RGB in turn, then for each channel alone."""
     terms = np.array([1 / (255 * np.resize(std, 3)), -np.resize(mean, 3) / np.resize(std, 3)], np.float32)
     alone = [terms[:, [channel]].repeat(BLOCK, axis=1) for channel in range(3)]
     return np.array([np.tile(terms, BLOCK // 3), *alone])
 
 
 def new_scratch(size: int) -> np.ndarray:
-    """Zeroed bytes that start at a multiple of 64."""
+    """Returns zeroed bytes that start at a multiple of 64."""
     block = np.zeros(size + 63, np.uint8)
     return block[-block.ctypes.data % 64 :][:size]

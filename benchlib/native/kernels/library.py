@@ -39,7 +39,7 @@ _OBJECT_FILE_STARTS = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\x64\x86")  # ELF, Mac
 
 
 def processor() -> tuple[str, str]:
-    """Its name and features. NUMBA_CPU_NAME and NUMBA_CPU_FEATURES choose others, as they do for Numba."""
+    """Returns the processor's name and features. NUMBA_CPU_NAME and NUMBA_CPU_FEATURES choose others."""
     name = os.environ.get("NUMBA_CPU_NAME", llvm.get_host_cpu_name())
     features = ""
     with suppress(RuntimeError):  # LLVM cannot tell on every system

@@ -60,13 +60,13 @@ def aligned(size: int) -> int:
 
 @inlined
 def canvas_bytes(height: int, width: int) -> int:
-    """With room for vectors to run past its end."""
+    """Returns the bytes of a canvas, with room for vectors to run past its end."""
     return aligned(3 * height * width + 64)
 
 
 @inlined
 def after(canvas: Canvas) -> int:
-    """Where free memory starts."""
+    """Returns where free memory starts, after a canvas."""
     return canvas.address + canvas_bytes(canvas.height, canvas.width)
 
 
@@ -84,7 +84,7 @@ def as_target(canvas: Canvas) -> Target:
 
 @inlined
 def cut_to_level(value: np.float32) -> np.uint8:
-    """Pillow drops the fraction."""
+    """Returns a value as a level, without its fraction, as Pillow has it."""
     return np.uint8(min(max(np.int32(value), np.int32(0)), np.int32(255)))
 
 
@@ -95,7 +95,7 @@ def item_bytes(dtype: int) -> int:
 
 @inlined
 def floats_bytes(count: int) -> int:
-    """Room for `count` floats and a block more, which vectors may run into. A multiple of 64."""
+    """Returns the bytes for `count` floats and a block more, which vectors may run into. A multiple of 64."""
     return (count + BLOCK + 15) // 16 * 64
 
 
@@ -141,7 +141,7 @@ def _bfloat_bits(value: np.float32) -> np.uint32:
 
 @inlined
 def write_normalised(target: Target, position: int, channel: int, value: np.float32) -> None:
-    """One value, which need not be that of any level."""
+    """Writes one value, which need not be that of any level."""
     at = channel * target.pixels + position if target.planar else target.channels * position + channel
     if target.dtype == FLOAT32:
         floats_at(target.address)[at] = value
@@ -205,7 +205,7 @@ def _write_values(target: Target, line: int, count: int, position: int, terms: i
 
 @inlined
 def _write_float_planes(target: Target, line: int, count: int, position: int) -> None:
-    """The usual case of planes, in one pass."""
+    """Writes pixels as float32 planes, which is the usual case, in one pass."""
     for channel in range(3):
         terms, dest = (
             target.terms + (1 + channel) * _TERMS_BYTES,
@@ -223,7 +223,7 @@ def _write_float_planes(target: Target, line: int, count: int, position: int) ->
 
 @kernel
 def write_pixels(target: Target, line: int, count: int, position: int, spare: int) -> None:
-    """`line` holds `count` RGB pixels, which go to `position` on. It and `spare` are overwritten."""
+    """Writes the `count` RGB pixels in `line`, from `position` on. `line` and `spare` are overwritten."""
     if target.channels == 3 and not target.planar:
         _write_values(target, line, 3 * count, 3 * position, target.terms)
         return

@@ -14,7 +14,7 @@ _SLACK = 64
 
 @inlined
 def _paeth(left: int, above: int, corner: int) -> int:
-    """The nearest of the three to left + above - corner, told without a branch."""
+    """Returns the nearest of the three to left + above - corner, told without a branch."""
     bound, low, high = 3 * corner - left - above, min(left, above), max(left, above)
     inner = low if high <= bound else corner
     return high if bound <= low else inner
@@ -22,7 +22,7 @@ def _paeth(left: int, above: int, corner: int) -> int:
 
 @inlined
 def _with_neighbours(kind: int, stored: int, above: int, count: int, step: int, dest: int) -> None:
-    """Three channels side by side, so that each need not wait for its own last value alone."""
+    """Unfilters a row's three channels side by side, so that none waits for its own last value alone."""
     given, upper, out = bytes_at(stored), bytes_at(above), bytes_at(dest)
     second, third = (1, 2) if step >= 3 else (0, 0)
     r = g = b = r_corner = g_corner = b_corner = int64(0)
@@ -48,7 +48,7 @@ def _with_neighbours(kind: int, stored: int, above: int, count: int, step: int, 
 
 @kernel
 def _unfilter(row: int, above: int, count: int, step: int, dest: int) -> bool:
-    """From `step` bytes a pixel to RGB. Alpha is dropped, as Pillow drops it."""
+    """Turns a filtered row of `step` bytes a pixel into RGB. Alpha is dropped, as Pillow drops it."""
     kind = int64(bytes_at(row)[0])
     if kind == _PAETH:
         _with_neighbours(int64(_PAETH), row + 1, above, count, step, dest)

@@ -52,7 +52,7 @@ def _by_bytes(across: Axis) -> bool:
 
 @kernel
 def _plan(down: Axis, across: Axis) -> tuple[int, int, int, int]:
-    """The rows in the ring, and the bytes of: the table for each axis, and what the first pass needs."""
+    """Returns the rows in the ring, and the bytes of each axis's table and of what the first pass needs."""
     ring, height, width = 8, down.count, across.count
     while ring < taps_of(down) + 3:
         ring *= 2
@@ -68,7 +68,7 @@ def _plan(down: Axis, across: Axis) -> tuple[int, int, int, int]:
 
 @kernel
 def resize_bytes(down: Axis, across: Axis) -> int:
-    """The scratch memory that `resize` needs."""
+    """Returns the scratch memory that `resize` needs."""
     ring, down_bytes, across_bytes, first_pass = _plan(down, across)
     return down_bytes + across_bytes + first_pass + (ring + 2) * floats_bytes(3 * across.count)
 
@@ -89,7 +89,7 @@ def _weight(filter: int, distance: float) -> float:
 
 @kernel
 def _tabulate(axis: Axis, mirrored: bool, whole: float, table: int) -> None:
-    """For each output pixel: its first tap as int32, then the weights, which add up to `whole`."""
+    """Writes each output pixel's first tap as int32, and then its weights, which add up to `whole`."""
     taps, scale, count = taps_of(axis), axis.length / axis.resized, axis.count
     slope = 1 / max(1.0, scale)
     lowest, highest = math.floor(axis.start), math.ceil(axis.start + axis.length) - taps
@@ -114,7 +114,7 @@ def _tabulate(axis: Axis, mirrored: bool, whole: float, table: int) -> None:
 
 @inlined
 def _tap(taps: int, tap: int, weights: int, ring: Any) -> tuple[int, Any]:
-    """A row of the ring and its weight. Past the last tap, that row again with none."""
+    """Returns a row of the ring and its weight. Past the last tap, that row again with none."""
     rows, first, mask, step = ring
     weight = floats_at(weights)[tap] if tap < taps else np.float32(0)
     return rows + ((first + min(tap, taps - 1)) & mask) * step, splat16(weight)
@@ -143,7 +143,7 @@ def _level(taps: int, rows: Any, at: int) -> Any:
 
 @inlined
 def _down_and_out(taps: int, weights: int, ring: Any, size: int, terms: int, dest: int) -> None:
-    """The usual case, in one loop: at most three taps, and float32 that is streamed to the batch.
+    """Mixes at most three rows and streams float32 to the batch, which is the usual case, in one loop.
 
     Loads wait behind streamed stores that share the last bits of their address, so it makes few of them.
     """

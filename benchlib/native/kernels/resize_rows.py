@@ -48,7 +48,7 @@ def _floats_with(
 def floats_across(
     taps: int, table: int, width: int, source: int, step: int, dest: int, dest_step: int
 ) -> None:
-    """For any processor and any scale, from rows of floats. Enlarging gets a loop of its own, unrolled."""
+    """Resizes rows of floats across, on any processor and at any scale. Enlarging has an unrolled loop."""
     if taps == 2:
         _floats_with(np.int64(2), table, width, source, step, dest, dest_step)
     else:
@@ -57,7 +57,7 @@ def floats_across(
 
 @inlined
 def _group_bytes(taps: int) -> int:
-    """Eight output values take two offsets, their picks, and their weights for each pair of taps."""
+    """Returns the table's bytes for eight outputs: two offsets, picks, and weights for each pair of taps."""
     return 64 + 32 * ((taps + 1) // 2)
 
 
@@ -68,7 +68,7 @@ def byte_table_bytes(taps: int, width: int) -> int:
 
 @inlined
 def _in_16_bits(weight: np.float32) -> np.int32:
-    """Rounded. A bicubic weight may be below zero."""
+    """Returns a weight rounded to 16 bits. A bicubic one may be below zero."""
     return np.int32(np.int32(weight * WHOLE_WEIGHT + 65536.5) & 0xFFFF)
 
 
@@ -115,7 +115,7 @@ def _bytes_with(taps: int, table: int, width: int, rows: tuple[int, ...], dest: 
 
 @kernel
 def bytes_across(taps: int, table: int, width: int, rows: tuple[int, ...], dest: int, dest_step: int) -> None:
-    """With AVX2, straight from the stored bytes. It reads up to 32 bytes past its last pixel."""
+    """Resizes stored bytes across, with AVX2. It reads up to 32 bytes past its last pixel."""
     if taps <= 2:
         _bytes_with(np.int64(2), table, width, rows, dest, dest_step)
     elif taps <= 4:
@@ -128,7 +128,7 @@ def bytes_across(taps: int, table: int, width: int, rows: tuple[int, ...], dest:
 
 @kernel
 def keep_within(line: int, count: int, most: float) -> None:
-    """A bicubic filter overshoots, and Pillow cuts that off after each pass."""
+    """Clips a line's values. A bicubic filter overshoots, and Pillow cuts that off after each pass."""
     values, low, high = floats_at(line), np.float32(0), np.float32(most)
     for i in range(count):
         value = values[i] if values[i] > low else low

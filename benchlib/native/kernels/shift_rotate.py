@@ -14,13 +14,13 @@ _AT_ONCE = 1024  # pixels that go through the first-level cache together
 
 @inlined
 def shift_rotate_bytes(side: int) -> int:
-    """The scratch memory that `shift_and_rotate` needs."""
+    """Returns the scratch memory that `shift_and_rotate` needs."""
     return 4 * floats_bytes(3 * (_AT_ONCE + side))
 
 
 @kernel
 def shift_and_angle(job: Any, sample: int) -> tuple[int, int, float]:
-    """Right, down, and degrees anticlockwise."""
+    """Draws the shift to the right and down, and the degrees anticlockwise."""
     right = int(uniform(job, sample, RIGHT) * (2 * job.pad + 1)) - job.pad
     down = int(uniform(job, sample, DOWN) * (2 * job.pad + 1)) - job.pad
     return right, down, (2 * uniform(job, sample, ANGLE) - 1) * job.rotate

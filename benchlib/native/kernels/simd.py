@@ -56,7 +56,7 @@ bytes_at, shorts_at, ints_at, longs_at, floats_at, doubles_at = map(
 
 @intrinsic
 def word_at(typing: Any, address: Any) -> Any:
-    """Eight bytes, from any address."""
+    """Loads eight bytes, from any address."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.load(builder.inttoptr(args[0], _LONG.as_pointer()), align=1)
@@ -141,7 +141,7 @@ def rounded(typing: Any, a: Any) -> Any:
 
 @intrinsic
 def levels16(typing: Any, address: Any) -> Any:
-    """16 bytes as floats."""
+    """Loads 16 bytes as floats."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         levels = builder.load(builder.inttoptr(args[0], ir.VectorType(_BYTE, 16).as_pointer()), align=1)
@@ -152,7 +152,7 @@ def levels16(typing: Any, address: Any) -> Any:
 
 @intrinsic
 def four_pixels(typing: Any, vector: Any) -> Any:
-    """The RGB pixels in 16 floats, each with a fourth lane of no use."""
+    """Returns the RGB pixels in 16 floats, each with a fourth lane of no use."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         lanes = [ir.VectorType(_INT, 4)(list(range(start, start + 4))) for start in (0, 3, 6, 9)]
@@ -183,7 +183,7 @@ def stream(typing: Any, address: Any, vector: Any) -> Any:
 
 @intrinsic
 def every_third(typing: Any, address: Any) -> Any:
-    """16 floats: one channel of as many RGB pixels."""
+    """Loads 16 floats, which are one channel of as many RGB pixels."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         pixels = builder.load(builder.inttoptr(args[0], ir.VectorType(_FLOAT, 48).as_pointer()), align=1)
@@ -194,7 +194,7 @@ def every_third(typing: Any, address: Any) -> Any:
 
 @intrinsic
 def mix_bytes(typing: Any, low: Any, high: Any, picks: Any, weights: Any) -> Any:
-    """Eight weighted sums of two bytes each. It needs AVX2, and otherwise gives nothing of use.
+    """Returns eight weighted sums of two bytes each. It needs AVX2, and otherwise gives nothing of use.
 
     Four come from the 16 bytes at `low`, and four from those at `high`. `picks` and `weights` are the
     addresses of 16 int16 each. A pick is 0x8000 plus an index.

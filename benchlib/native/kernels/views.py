@@ -69,7 +69,7 @@ def _axes(job: Any, sample: int, sides: Sides) -> tuple[Axis, Axis]:
 
 @kernel
 def needed(task: Task, sides: Sides) -> tuple[int, int, int, int]:
-    """Top, left, bottom and right of what any view reads, in the decoded picture."""
+    """Returns the top, left, bottom and right of what any view reads, in the decoded picture."""
     top, left, bottom, right = sides.height, sides.width, 0, 0
     for view in range(job_at(task.jobs).views):
         down, across = _axes(view_of(task.jobs, view), task.draws, sides)
@@ -109,7 +109,7 @@ def _draw(
 
 @kernel
 def draw(task: Task, picture: Picture, sides: Sides, scratch: int, end: int) -> int:
-    """A positive outcome is the `end` that it needs."""
+    """Makes each view of a picture. A positive outcome is the `end` that it needs."""
     if job_at(task.jobs).stops_after == CROPPING:
         job, found = job_at(task.jobs), longs_at(longs_at(task.dests)[0])
         found[0], found[1] = picture.origin + job.top * picture.row_step + 3 * job.left, picture.row_step

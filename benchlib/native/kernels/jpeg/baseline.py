@@ -16,7 +16,7 @@ _SLACK = 64  # bytes that vectors may run past a row
 
 @kernel
 def _units_of(header: Header, box: Any, factor: int) -> tuple[int, int, int, int]:
-    """First row, first column, and how many of each. Widening colours takes a pixel more on each side."""
+    """Returns the first row and column of a box's units, and how many of each. Colours take a pixel more."""
     top, left, bottom, right = box
     tall, wide = 8 * header.down, 8 * header.across
     above, beside = (header.down - 1, header.across - 1) if factor == 1 else (0, 0)
@@ -34,7 +34,7 @@ def _sizes(header: Header, units: Any, factor: int) -> tuple[int, int, int, int]
 
 @kernel
 def decode_bytes(header: Header, box: Any, factor: int) -> tuple[int, int]:
-    """The memory for the picture, and that with all the rest that `decode` needs."""
+    """Returns the memory for the picture, and that with all the rest that `decode` needs."""
     _, columns, plane, strip = _sizes(header, _units_of(header, box, factor), factor)
     picture = aligned(3 * columns * (box[2] - box[0]) + _SLACK)
     return picture, picture + 3 * plane + 8 * (strip + 2 * _SLACK)
@@ -42,7 +42,10 @@ def decode_bytes(header: Header, box: Any, factor: int) -> tuple[int, int]:
 
 @kernel
 def _to_levels(scan: Scan, component: int, blocks: int, shape: Any, dest: int) -> None:
-    """One component of a row of units. `shape` is their number, and its blocks down and across in each."""
+    """Decodes one component of a row of units.
+
+    `shape` is their number, and each one's blocks down and across.
+    """
     (count, down, across), steps = shape, longs_at(scan.tables)[3 * component + STEPS]
     first, step = blocks + 128 * (scan.luma_blocks + component - 1 if component else 0), 8 * across * count
     for number in range(down * across):
@@ -87,7 +90,7 @@ def _fill_planes(header: Header, scan: Scan, index: Index, units: Any, factor: i
 
 @inlined
 def _colour_row(header: Header, units: Any, plane: int, y: int, sums: int, dest: int) -> int:
-    """The address of the full-size row `y` of a colour that is stored smaller."""
+    """Returns the address of the full-size row `y` of a colour that is stored smaller."""
     first, step = 8 * units[0], 8 * units[3]
     near, last = y // header.down, (header.height - 1) // header.down
     far = min(max(near + 2 * (y & 1) - 1, 0), last) if header.down == 2 else near

@@ -34,7 +34,7 @@ def _entry(symbol: int, length: int, is_dc: bool) -> int:
 
 @kernel
 def build_table(counts: int, is_dc: bool, dest: int) -> bool:
-    """From the 16 counts of a file's table, which its symbols follow."""
+    """Builds a Huffman table from the 16 counts in a file, which its symbols follow."""
     table, code, place = ints_at(dest), 0, 0
     for length in range(1, 17):
         count = int64(bytes_at(counts)[length - 1])
@@ -56,7 +56,7 @@ def build_table(counts: int, is_dc: bool, dest: int) -> bool:
 
 @kernel
 def build_runs(address: int) -> None:
-    """Adds, for each value of the quick bits, what all the symbols that start in them do together.
+    """Adds to a table, for each value of the quick bits, what all the symbols that start in them do.
 
     That is their bits, their moves, and their moves before the last one. It is 0 if not even one code fits.
     """
@@ -97,7 +97,7 @@ def _value(bits: int, entry: int) -> int:
 def read_block(
     data: int, position: int, dc_table: int, ac_table: int, block: int, by_runs: bool
 ) -> tuple[int, int]:
-    """The position after it or FAILED, and its change of DC. Unless it is 0, `block` gets the rest.
+    """Returns the position after a block or FAILED, and its change of DC. `block` gets the rest, unless 0.
 
     With no block, `by_runs` passes several symbols at a time.
     """

@@ -50,7 +50,7 @@ def _note_tables(at: int, end: int, is_huffman: bool, defined: int) -> bool:
 
 @kernel
 def _choose_tables(frame: int, scan: int, scan_size: int, addresses: int) -> bool:
-    """For a scan that has all components in turn, and all their coefficients."""
+    """Finds the tables of a scan that has all components in turn, and all their coefficients."""
     components, chosen, defined = bytes_at(frame)[5], longs_at(addresses), longs_at(addresses + 8 * _DEFINED)
     if scan_size != 4 + 2 * components or bytes_at(scan)[0] != components:
         return False
@@ -68,7 +68,7 @@ def _choose_tables(frame: int, scan: int, scan_size: int, addresses: int) -> boo
 
 @inlined
 def _is_ycbcr(frame: int, has_jfif: bool, adobe: int) -> bool:
-    """As libjpeg guesses it."""
+    """Returns whether the colours are YCbCr, as libjpeg guesses it."""
     ids = bytes_at(frame + 6)
     named_rgb = ids[0] == ord("R") and ids[3] == ord("G") and ids[6] == ord("B")
     return has_jfif or (adobe == 1 if adobe >= 0 else not named_rgb)

@@ -66,13 +66,13 @@ def xmp_turns(text: int, size: int) -> bool:
 
 @inlined
 def moves_of(orientation: int) -> tuple[bool, bool, bool]:
-    """Whether the sides are swapped, and whether then the rows, and the columns, run backwards."""
+    """Returns whether the sides are swapped, and whether then the rows, and the columns, run backwards."""
     return orientation >= 5, orientation in (3, 4, 7, 8), orientation in (2, 3, 6, 7)
 
 
 @kernel
 def as_stored(orientation: int, box: Any, height: int, width: int) -> tuple[int, int, int, int]:
-    """Top, left, bottom and right of a box in the upright picture of that height and width."""
+    """Returns where a box of the upright picture lies in the stored one: top, left, bottom and right."""
     (top, left, bottom, right), (swaps, upends, mirrors) = box, moves_of(orientation)
     top, bottom = (height - bottom, height - top) if upends else (top, bottom)
     left, right = (width - right, width - left) if mirrors else (left, right)

@@ -31,7 +31,7 @@ _SLACK = 64  # bytes that vectors may read past the pixels
 
 @kernel
 def _sides(task: Task, orientation: int, height: int, width: int) -> Sides:
-    """From those that it is stored with."""
+    """Returns a photo's `Sides`, from the height and width that it is stored with."""
     (swaps, upends, mirrors), factor = moves_of(orientation), 8
     height, width = (width, height) if swaps else (height, width)
     for view in range(job_at(task.jobs).views):

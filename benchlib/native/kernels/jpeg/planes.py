@@ -18,7 +18,7 @@ def _averaged(sums: int, across: int, count: int, shift: int, dest: int) -> None
 
 @kernel
 def scale_down(source: int, step: int, down: int, across: int, count: int, sums: int, dest: int) -> None:
-    """One row of `count` means, each of `down` by `across` levels. Both are 1, 2, 4 or 8."""
+    """Writes one row of `count` means, each of `down` by `across` levels. Both are 1, 2, 4 or 8."""
     values, shift = shorts_at(sums), 0
     while 1 << shift < down * across:
         shift += 1
@@ -40,7 +40,7 @@ def scale_down(source: int, step: int, down: int, across: int, count: int, sums:
 def widen(
     near: int, far: int, count: int, down: int, across: int, is_lower: int, sums: int, dest: int
 ) -> None:
-    """One full row from `count` levels of the two rows that it lies between. Ends repeat the last level."""
+    """Writes one full row from `count` levels of the two that it lies between. Ends repeat the last level."""
     nearer, farther, values, out = bytes_at(near), bytes_at(far), shorts_at(sums + 2), bytes_at(dest)
     if across == 1:
         for x in range(count):

@@ -52,13 +52,16 @@ def _layout(header: Header) -> tuple[int, int, int]:
 
 @kernel
 def scan_bytes(header: Header, size: int) -> int:
-    """The memory that `open_scan` needs for a file of that size."""
+    """Returns the memory that `open_scan` needs for a file of that size."""
     return aligned(_TABLES_BYTES) + aligned(4 * _layout(header)[2]) + aligned(size + _PADDING)
 
 
 @kernel
 def _build_tables(components: int, addresses: int, dest: int) -> bool:
-    """Each address of a table in the file becomes that of one that is ready for use."""
+    """Builds a scan's tables.
+
+    Each address of a table in the file becomes that of one that is ready for use.
+    """
     tables = longs_at(addresses)
     for kind in range(3):
         last = 0
@@ -78,7 +81,7 @@ def _build_tables(components: int, addresses: int, dest: int) -> bool:
 
 @kernel
 def _make_plain(start: int, end: int, dest: int, restarts: int, stretches: int) -> tuple[int, int]:
-    """The bytes written, and where the data ends. Zeros unless it has all its markers, and then the end's."""
+    """Copies a scan without its markers. Returns the bytes written and where it ends, or zeros if damaged."""
     at, out, stretch = start, dest, 1
     while at + 1 < end:
         if at + SEARCHED_BYTES + 2 <= end:
@@ -121,7 +124,7 @@ def open_scan(header: Header, jpeg: int, size: int, addresses: int, scratch: int
 
 @inlined
 def unit_bytes(scan: Scan) -> int:
-    """Of its coefficients."""
+    """Returns the bytes of one unit's coefficients."""
     return 128 * (scan.luma_blocks + scan.components - 1)
 
 
@@ -157,7 +160,7 @@ def _walk(scan: Scan, cursor: Any, stop: int, dest: int, keeps: bool, by_runs: b
 
 @kernel
 def skip_to(scan: Scan, cursor: Any, stop: int) -> Any:
-    """The cursor at the unit `stop`. Its position is FAILED if the data is damaged."""
+    """Returns the cursor at the unit `stop`. Its position is FAILED if the data is damaged."""
     return _walk(scan, cursor, stop, int64(0), np.bool_(False), np.bool_(False))
 
 
@@ -171,11 +174,11 @@ def prepare_to_race(scan: Scan) -> None:
 
 @kernel
 def race_to(scan: Scan, cursor: Any, stop: int) -> Any:
-    """`skip_to`, in about half the time once `prepare_to_race` has been called."""
+    """Works as `skip_to`, in about half the time once `prepare_to_race` has been called."""
     return _walk(scan, cursor, stop, int64(0), np.bool_(False), np.bool_(True))
 
 
 @kernel
 def read_to(scan: Scan, cursor: Any, stop: int, dest: int) -> Any:
-    """As `skip_to`, and fills `dest` with coefficients. It must hold zeros, and have a block to spare."""
+    """Works as `skip_to`, and fills `dest` with coefficients. It must hold zeros, with a block to spare."""
     return _walk(scan, cursor, stop, dest, np.bool_(True), np.bool_(False))

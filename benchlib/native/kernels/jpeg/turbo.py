@@ -20,7 +20,7 @@ _WIDTH, _HEIGHT, _RGB = turbojpeg.WIDTH, turbojpeg.HEIGHT, 0
 
 @kernel
 def new_decoder(job: Any) -> int:
-    """A handle for one image, or 0. One that was used keeps its last image's tables and warnings."""
+    """Returns a handle for one image, or 0. One that was used keeps its last image's tables and warnings."""
     handle = call_for_long(job.tj3Init, (DECOMPRESS,)) if job.tj3Init else 0
     if handle:
         call_for_int(job.tj3Set, (handle, STOP_ON_WARNING, 1))
@@ -29,7 +29,10 @@ def new_decoder(job: Any) -> int:
 
 @kernel
 def _has_its_end(jpeg: int, scan: int, size: int) -> bool:
-    """Decoding stops below the crop, so a file that was cut short has to be told by its end marker."""
+    """Returns whether a JPEG has its end marker.
+
+    Decoding stops below the crop, so a file that was cut short has to be told by its end marker.
+    """
     data, at = bytes_at(jpeg), size - 2
     while at >= scan and (data[at] != 0xFF or data[at + 1] != 0xD9):
         at -= 1
@@ -38,7 +41,7 @@ def _has_its_end(jpeg: int, scan: int, size: int) -> bool:
 
 @kernel
 def read_sides(job: Any, handle: int, jpeg: int, scan: int, size: int) -> tuple[int, int]:
-    """Height and width, or zeros for anything but a whole 8-bit JPEG in colour or gray."""
+    """Returns the height and width, or zeros for anything but a whole 8-bit JPEG in colour or gray."""
     if not _has_its_end(jpeg, scan, size) or call_for_int(job.tj3DecompressHeader, (handle, jpeg, size)):
         return 0, 0
     height, width = call_for_int(job.tj3Get, (handle, _HEIGHT)), call_for_int(job.tj3Get, (handle, _WIDTH))
@@ -53,7 +56,7 @@ def read_sides(job: Any, handle: int, jpeg: int, scan: int, size: int) -> tuple[
 
 @kernel
 def region_of(job: Any, handle: int, needed: Any, width: int, factor: int) -> tuple[int, int, int, int]:
-    """Top, left, rows and columns to decode, of a picture whose full width is `width`."""
+    """Returns the top, left, rows and columns to decode, of a picture whose full width is `width`."""
     top, left, bottom, right = needed
     subsampling = call_for_int(job.tj3Get, (handle, SUBSAMPLING))
     block = (8 if subsampling in (0, 3, 4) else 16 if subsampling <= 2 else 32) // factor

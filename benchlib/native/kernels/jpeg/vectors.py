@@ -64,7 +64,7 @@ def _fixed(value: float, bits: int = 13) -> int:
 
 
 def _inverse_cosines(x: list[_Ints], added: int, shift: int) -> list[_Ints]:
-    """The eight-point inverse DCT of Loeffler, Ligtenberg and Moschytz, in each lane."""
+    """Returns the eight-point inverse DCT of Loeffler, Ligtenberg and Moschytz, in each lane."""
     turned = (x[2] + x[6]) * _fixed(0.541196100)
     wide, narrow = turned + x[2] * _fixed(0.765366865), turned - x[6] * _fixed(1.847759065)
     total, difference = (((x[0] + x[4]) << 13) + added, ((x[0] - x[4]) << 13) + added)
@@ -104,7 +104,10 @@ def _transposed(builder: Any, rows: list[_Ints]) -> list[_Ints]:
 
 @intrinsic
 def block_to_levels(typing: Any, block: Any, steps: Any, dest: Any, row_step: Any) -> Any:
-    """From 64 int16 coefficients, which it sets to zero, and their int32 steps, to 8 rows of 8 bytes."""
+    """Turns 64 int16 coefficients and their int32 steps into 8 rows of 8 bytes.
+
+    It zeroes the coefficients.
+    """
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         ints, (block, steps, dest, row_step) = ir.VectorType(_INT, 8), args
@@ -128,7 +131,7 @@ def block_to_levels(typing: Any, block: Any, steps: Any, dest: Any, row_step: An
 
 @intrinsic
 def to_rgb(typing: Any, luma: Any, blue: Any, red: Any, dest: Any) -> Any:
-    """`CONVERTED_PIXELS` of them, from a plane each. It writes 4 bytes past the last."""
+    """Converts `CONVERTED_PIXELS` pixels to RGB, from a plane each. It writes 4 bytes past the last."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         for first in range(0, CONVERTED_PIXELS, 8):
@@ -165,7 +168,7 @@ def copy_up_to_marker(typing: Any, dest: Any, source: Any) -> Any:
 
 @intrinsic
 def bits_from(typing: Any, data: Any, position: Any) -> Any:
-    """At least 57 bits from that bit of the data on, with the first one highest."""
+    """Returns at least 57 bits from that bit of the data on, with the first one highest."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         at = builder.add(args[0], builder.lshr(args[1], _LONG(3)))
@@ -177,7 +180,7 @@ def bits_from(typing: Any, data: Any, position: Any) -> Any:
 
 @intrinsic
 def highest(typing: Any, bits: Any, count: Any) -> Any:
-    """The highest 1 to 63 bits, as a number."""
+    """Returns the highest 1 to 63 bits, as a number."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.lshr(args[0], builder.and_(builder.neg(args[1]), _LONG(63)))

@@ -46,7 +46,7 @@ def _gaussian(size: int, sigma: float, weights: int) -> int:
 
 @kernel
 def _blur(source: Canvas, across_size: int, down_size: int, sigma: float, out: Canvas) -> None:
-    """The image is reflected at its edges."""
+    """Blurs an image, which is reflected at its edges."""
     height, width, step, size = source.height, source.width, 3 * source.width, max(across_size, down_size)
     line_bytes, table_bytes = floats_bytes(3 * (width + size)), floats_bytes(2 * size)
     result, tables = after(out) + line_bytes, after(out) + 2 * line_bytes

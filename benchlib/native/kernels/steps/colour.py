@@ -52,7 +52,7 @@ def _from_hue(sixths: np.float32, most: np.float32, span: np.float32) -> np.uint
 
 @kernel
 def _turn_hue(address: int, pixels: int, steps: np.int32) -> None:
-    """Hue and saturation pass through 8 bits, as they do in Pillow."""
+    """Turns the hue of pixels. Hue and saturation pass through 8 bits, as they do in Pillow."""
     data = bytes_at(address)
     for i in range(pixels):
         red, green, blue = np.int32(data[3 * i]), np.int32(data[3 * i + 1]), np.int32(data[3 * i + 2])

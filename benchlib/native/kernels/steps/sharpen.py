@@ -15,7 +15,7 @@ from benchlib.native.kernels.simd import (
 
 @kernel
 def _sharpen(source: Canvas, factor: float, out: Canvas) -> None:
-    """Away from Pillow's smoothing, which leaves the outermost pixels as they are."""
+    """Moves an image away from Pillow's smoothing of it, which leaves the outermost pixels as they are."""
     step, sums = 3 * source.width, shorts_at(after(out))
     copy(out.address, source.address, step * source.height)
     for y in range(1, source.height - 1):

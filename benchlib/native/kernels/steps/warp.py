@@ -37,7 +37,7 @@ _F = np.float32
 
 @kernel
 def _inverse_matrix(centre: Any, degrees: float, shift: Any, scale: float, shear: Any) -> Any:
-    """From a place in the result to one in the source, for the arguments of torchvision's `affine`."""
+    """Returns the matrix from a place in the result to one in the source, for torchvision's `affine`."""
     turn, slant_x, slant_y = math.radians(degrees), math.tan(math.radians(shear[0])), math.radians(shear[1])
     a, c = math.cos(turn - slant_y) / math.cos(slant_y), math.sin(turn - slant_y) / math.cos(slant_y)
     b, d = -a * slant_x - math.sin(turn), math.cos(turn) - c * slant_x
@@ -53,7 +53,7 @@ def _warp_bytes(height: int, width: int) -> int:
 
 @kernel
 def _locate(source: Canvas, matrix: Any, y: int, less: float, step: int, offsets: int, parts: int) -> None:
-    """For a row: each pixel's offset in rows of `step` bytes, or -1, and its fractions across and down."""
+    """Writes each pixel's offset in rows of `step` bytes, or -1, and its fractions across and down."""
     (a, b, c), (d, e, f), width, height = matrix[0], matrix[1], source.width, source.height
     at, right, down = ints_at(offsets), floats_at(parts), floats_at(parts + floats_bytes(width))
     u_start, v_start = a / 2 + b * (y + 0.5) + c, d / 2 + e * (y + 0.5) + f
@@ -67,7 +67,7 @@ def _locate(source: Canvas, matrix: Any, y: int, less: float, step: int, offsets
 
 @kernel
 def _cubic_weights(fractions: int, count: int, weights: int) -> None:
-    """Pillow warps with a sharper cubic than it resizes with."""
+    """Writes four weights for each fraction. Pillow warps with a sharper cubic than it resizes with."""
     parts, out = floats_at(fractions), floats_at(weights)
     for x in range(count):
         part, rest = parts[x], _F(1) - parts[x]
