@@ -26,7 +26,10 @@ _DOWNLOADS_AT_ONCE = 8
 
 
 def _write_arrow(shards: ParquetShards, dest: Path) -> None:
-    """`load_dataset` would do the same, downloads included, and report it over the network."""
+    """Writes the shards as Arrow.
+
+    `load_dataset` would do the same, downloads included, and report it over the network.
+    """
     import datasets
 
     files, downloads = shards.shards, dest / "downloads"

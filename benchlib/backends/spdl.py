@@ -26,7 +26,10 @@ _AHEAD = 2
 
 
 def _batch_or_error(assembler: Assembler, task: tuple[np.ndarray, np.ndarray]) -> Any:
-    """SPDL would log an error, and go on without that batch."""
+    """Returns a batch, or the error that making it raised.
+
+    SPDL would log an error, and go on without that batch.
+    """
     torch.set_num_threads(1)
     try:
         return assembler.batch(*task, map(assembler.samples.image, assembler.samples.in_turn(task[0])))

@@ -55,7 +55,7 @@ class Backend:
         return format in (*self.formats, *self.also_reads) or (self.reads_any_format and format != OPAQUE)
 
     def takes(self, options: Mapping[str, Any]) -> bool:
-        """`options` may hold lists of values."""
+        """Returns whether the backend takes these options, which may hold lists of values."""
         for name, given in options.items():
             values = given if isinstance(given, list | tuple) else [given]
             choices = self.options.choices().get(name)

@@ -115,7 +115,7 @@ class CurrentEngine:
         return engine
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """A loader that was given no seed takes the state's."""
+        """Goes on from a saved state. A loader that was given no seed takes the state's."""
         if not isinstance(state, Mapping):
             raise BenchlibError(f"A {type(state).__name__} is no state. Give what state_dict returned.")
         self.engine.stop_epoch()

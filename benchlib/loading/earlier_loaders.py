@@ -83,7 +83,10 @@ def _check_no_leak(use: _Use, split: str, has_splits: bool) -> None:
 
 
 def _note_split(use: _Use, split: str) -> None:
-    """Two loaders that make a proper pair are done with, so that the next fold may swap their rows."""
+    """Remembers which side a loader has.
+
+    Two loaders that make a proper pair are done with, so that the next fold may swap their rows.
+    """
     if split == "train":
         partners = [other for other in _validating if other.root == use.root]
         _validating[:] = [other for other in _validating if other not in partners]

@@ -123,7 +123,7 @@ class Engine(ABC):
         return describe(self.settings, self.compiles)
 
     def join_ranks(self) -> None:
-        """Between epochs, takes this rank's place in a process group that has been made since."""
+        """Takes this rank's place in a process group that has been made since, if it is between epochs."""
         if self.is_between_epochs() and self.order.join_ranks():
             self._choose_device()
 
@@ -149,7 +149,7 @@ class Engine(ABC):
         self.bookmark.set_epoch(epoch)
 
     def set_epoch_of_coming_batches(self, epoch: int) -> None:
-        """Also changes the epoch of an iterator that has not started, since Lightning sets it that late."""
+        """Sets the epoch, also of an iterator that has not started, since Lightning sets it that late."""
         self.set_epoch(epoch)
         if coming := self._unstarted and self._unstarted():
             coming.is_stale = True

@@ -18,7 +18,7 @@ _WORKERS_PER_THREAD = 8  # one thread normalises about as fast as this many work
 
 
 def _copy(dest: torch.Tensor, source: torch.Tensor) -> None:
-    """For flat tensors."""
+    """Copies one flat tensor into another, without torch's thread pool."""
     for into, part in zip(dest.split(SERIAL_ELEMENTS), source.split(SERIAL_ELEMENTS), strict=True):
         into.copy_(part)
 
@@ -27,7 +27,7 @@ def _copy(dest: torch.Tensor, source: torch.Tensor) -> None:
 def _scale_and_shift(
     mean: tuple[float, ...], std: tuple[float, ...], pixels: int, planar: bool
 ) -> np.ndarray:
-    """One term per element of an image in memory order. Broadcasting over 3 channels does not vectorise."""
+    """Returns terms for each element of an image, since broadcasting over 3 channels does not vectorise."""
     terms = np.array([1 / (255 * np.array(std)), -np.array(mean) / std], np.float32)
     return terms.repeat(pixels, axis=1) if planar else np.tile(terms, pixels)
 

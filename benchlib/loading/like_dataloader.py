@@ -73,7 +73,7 @@ class EpochSampler(DistributedSampler):
 
     @property
     def weights(self) -> np.ndarray:
-        """For regression data: each row's weight, as a `RegressionSampler` has it."""
+        """Each row's weight in regression data, as a `RegressionSampler` has it."""
         return self._current.engine.order.draws.weights  # type: ignore[attr-defined]
 
     def set_epoch(self, epoch: int) -> None:

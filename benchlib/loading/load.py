@@ -23,7 +23,10 @@ _SAYING_THE_ORDER = ("shuffle", "split", "sampler", "batch_sampler", "sampling",
 
 
 def _check_says_its_order(dataset: Any, options: Mapping[str, Any]) -> None:
-    """A DataLoader does not shuffle by default, and other sources do. Either guess would harm someone."""
+    """Refuses a Dataset unless the options say whether to shuffle it.
+
+    A DataLoader does not shuffle by default, and other sources do. Either guess would harm someone.
+    """
     if is_stream(dataset):
         if options.get("shuffle"):
             raise BenchlibError("An IterableDataset decides its own order. Leave out shuffle.")

@@ -71,7 +71,10 @@ class Loader(DataLoader):
         shuffle: Any = None,
         drop_last: Any = None,
     ) -> None:
-        """Lightning makes a copy for predicting, with a DataLoader's arguments that say nothing new."""
+        """Wraps an engine.
+
+        Lightning makes a copy for predicting, with a DataLoader's arguments that say nothing new.
+        """
         self.current = current
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
@@ -121,7 +124,7 @@ class Loader(DataLoader):
         self.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """The copy opens the source again, and its next epoch is this loader's."""
+        """Pickles the loader. The copy opens the source again, and its next epoch is this loader's."""
         import cloudpickle
 
         current, engine = self.current, self.current.engine
@@ -216,7 +219,7 @@ class Loader(DataLoader):
 
     @property
     def _is_accelerate_prepared(self) -> bool:
-        """Accelerate asks this of a loader that it is given, and hands back as it is one that says yes."""
+        """Whether Accelerate may hand this loader back as it is. It asks that of each that it is given."""
         state = accelerators_state()
         if state is None or self.current.engine.is_stream:  # which it shares out as for any DataLoader
             return False

@@ -57,7 +57,7 @@ def _as_shares(labels: torch.Tensor, classes: int) -> torch.Tensor:
 def mixed(
     images: torch.Tensor, labels: torch.Tensor, recipe: Recipe, classes: int, rng: np.random.Generator
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    """It may overwrite `images`."""
+    """Returns a batch after mixup or cutmix. It may overwrite `images`."""
     if not isinstance(images, torch.Tensor) or images.ndim != 4:
         raise BenchlibError("mixup and cutmix need one (C, H, W) image per sample. Change the transform.")
     if not images.is_contiguous(memory_format=torch.channels_last):

@@ -14,7 +14,7 @@ class Options:
 
     @classmethod
     def choices(cls) -> dict[str, tuple[Any, ...]]:
-        """For each option. Empty where any value may do."""
+        """Returns the choices of each option. They are empty where any value may do."""
         hints = get_type_hints(cls)
         return {
             field.name: tuple(

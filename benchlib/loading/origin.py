@@ -21,7 +21,10 @@ def _collated(cells: np.ndarray) -> Any:
 
 class Origin:
     def __init__(self, source: Samples, rows: np.ndarray | None = None, dataset: Any = None) -> None:
-        """`rows` has the source's index for each stored sample. `dataset` is the user's own."""
+        """Ties stored samples to their source.
+
+        `rows` has the source's index for each stored sample. `dataset` is the user's own.
+        """
         self.source, self.dataset = source, dataset
         self._rows = None if rows is None or np.array_equal(rows, np.arange(len(rows))) else rows
 

@@ -81,7 +81,10 @@ class Pool:
     def results(
         self, make_worker: Callable[[], object], tasks: Iterable[Task], seed: int = 0
     ) -> Generator[Any, None, None]:
-        """`make_worker` is called when the pool starts. Each process gets a copy of what it returns."""
+        """Yields the result of each task, in order.
+
+        `make_worker` is called when the pool starts. Each process gets a copy of what it returns.
+        """
         if self._dataloader is None:
             self._dataloader = DataLoader(
                 _Dispatch(make_worker()),
@@ -121,12 +124,15 @@ class Pool:
                 sampler.current = iter(())
 
     def leave_to_parent(self) -> None:
-        """After a fork."""
+        """Forgets the workers after a fork, since they are the parent's."""
         never_collect(self._dataloader)
         self._dataloader, self._tasks = None, _Tasks()
 
     def stop(self, error: BaseException | None = None) -> None:
-        """A DataLoader ends its workers once nothing refers to it, and the frames of its `error` do."""
+        """Ends the workers.
+
+        A DataLoader ends its workers once nothing refers to it, and the frames of its `error` do.
+        """
         self._dataloader, self._tasks.current = None, iter(())
         while error is not None:
             traceback.clear_frames(error.__traceback__)

@@ -28,7 +28,10 @@ def rank_and_world_size() -> tuple[int, int]:
 
 
 def local_rank() -> int:
-    """As the launcher says. mp.spawn says nothing, and numbers a machine's ranks in a row."""
+    """Returns this rank's number on its machine.
+
+    mp.spawn does not say, and numbers a machine's ranks in a row.
+    """
     for name in ("LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK"):
         if os.environ.get(name, "").isdigit():
             return int(os.environ[name])

@@ -34,7 +34,10 @@ def backend_names() -> tuple[str, ...]:
 
 
 def choose_backend(name: str, format: str, options: Mapping[str, Any]) -> Backend:
-    """`format` is the source's, and `options` are those given beyond the ones that every backend takes."""
+    """Returns the backend that a name means.
+
+    `format` is the source's, and `options` are those given beyond the ones that every backend takes.
+    """
     check_choice("backend", name, backend_names())
     if name == "dali":
         name = "dali-gpu" if torch.cuda.is_available() else "dali-cpu"
@@ -61,7 +64,7 @@ def import_plugins(modules: Iterable[str]) -> None:
 
 
 def registered() -> dict[str, Backend]:
-    """Users' own backends."""
+    """Returns users' own backends."""
     return {name: backend for name, backend in BACKENDS.items() if name not in BUILT_IN_NAMES}
 
 

@@ -21,7 +21,7 @@ def drawn_seed(generator: torch.Generator | None = None) -> int:
 
 
 def _seed_of_rank_0(own: int, kind: str) -> int:
-    """The group's store carries it. Unlike a broadcast, that never holds rank 0 up."""
+    """Returns rank 0's seed, from the group's store. Unlike a broadcast, that never holds rank 0 up."""
     counted = id(dist.group.WORLD), kind
     _agreements[counted] += 1
     store, key = dist.distributed_c10d._get_default_store(), f"benchlib/{kind}/{_agreements[counted]}"

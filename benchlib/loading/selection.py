@@ -79,7 +79,7 @@ class Selection:
         return self.subset is None and not self.repeats
 
     def to_json(self) -> dict[str, Any]:
-        """What it changes about an epoch."""
+        """Returns what the selection changes about an epoch."""
         own = self.own_sampler
         sampler = None if own is None else f"{type(own).__name__} of {len(own)}"
         sampling = self.sampling if self.sampling != "shuffle" else None
@@ -87,7 +87,7 @@ class Selection:
         return {name: value for name, value in found.items() if value is not None}
 
     def chosen(self, source: Samples) -> np.ndarray | None:
-        """In rising order. None for all."""
+        """Returns the indices of the chosen samples in rising order, or None for all."""
         if self.subset is None:
             return None if source.used is None else np.flatnonzero(source.used)
         if source.given is None:

@@ -111,7 +111,7 @@ class Settings:
 
     @property
     def shape(self) -> Shape | None:
-        """Of the first view. None where it follows from the image's own."""
+        """The height and width of the first view. None where they follow from the image's own."""
         return shape_after(self.steps)
 
     @property
@@ -138,7 +138,7 @@ class Settings:
         )
 
     def mean_std(self, channels: int) -> tuple[tuple[float, ...], tuple[float, ...]]:
-        """On a scale of 0 to 1. Without a recipe, floats are only brought to that scale."""
+        """Returns the mean and std, on a scale of 0 to 1. Without a recipe, floats only get that scale."""
         return (self.recipe.mean, self.recipe.std) if self.recipe else ((0.0,) * channels, (1.0,) * channels)
 
 

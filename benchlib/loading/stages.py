@@ -40,7 +40,10 @@ class StageTimer:
 
 
 def time_stages(one_batch: Callable[[StageTimer, np.ndarray], object], count: int, batch_size: int) -> Stages:
-    """`one_batch` makes a batch of these indices out of `count`, and has the timer call each stage."""
+    """Times each stage of a pipeline.
+
+    `one_batch` makes a batch of these indices out of `count`, and has the timer call each stage.
+    """
     chosen = np.random.default_rng(0).permutation(count)[: max(_IMAGES, batch_size)]
     timers, threads = [StageTimer() for _ in range(_PASSES)], torch.get_num_threads()
     torch.set_num_threads(1)

@@ -12,7 +12,7 @@ from torch.utils.data._utils.pin_memory import pin_memory
 
 
 def each_array(work: Callable[[Any], Any], batch: Any, kind: Any = torch.Tensor) -> Any:
-    """The batch with `work` applied to its parts of that `kind`, in any tuples, lists and dicts."""
+    """Returns the batch with `work` applied to its parts of that `kind`, in any tuples, lists and dicts."""
     if isinstance(batch, kind):
         return work(batch)
     if isinstance(batch, Mapping):
@@ -39,7 +39,7 @@ class Sender:
         return batch
 
     def _receive(self, sent: Any) -> Any:
-        """The batch, safe for the caller to use."""
+        """Returns a batch that was sent, once it is safe for the caller to use."""
         return sent
 
     def _copied_and_sent(self, batch: Any) -> Any:
@@ -72,12 +72,12 @@ class Sender:
 
 @cache
 def _side_stream(device: torch.device) -> torch.cuda.Stream:
-    """One for good: PyTorch keeps freed memory apart for each stream, so every new one would need its own."""
+    """Returns a device's one stream for copies. PyTorch would keep freed memory apart for each new one."""
     return torch.cuda.Stream(device)
 
 
 def pinned(tensor: torch.Tensor) -> torch.Tensor:
-    """A copy of just its own values. PyTorch does not hand such memory out again while a GPU reads it."""
+    """Returns a pinned copy of a tensor's own values. PyTorch does not reuse that while a GPU reads it."""
     return torch.empty_like(tensor, pin_memory=True).copy_(tensor)
 
 
@@ -99,7 +99,10 @@ class CudaSender(Sender):
     """Copies from pinned memory on a side stream, and finishes the batch there."""
 
     def __init__(self, device: torch.device, finish: Callable[[Any], Any], *, pins_anew: bool) -> None:
-        """`pins_anew` says that the loader never writes to a pinned tensor again."""
+        """Prepares to send to a device.
+
+        `pins_anew` says that the loader never writes to a pinned tensor again.
+        """
         self._device, self._finish, self._pins_anew = device, finish, pins_anew
         self._side = _side_stream(device)
 

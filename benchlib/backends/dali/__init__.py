@@ -12,7 +12,10 @@ from benchlib.transforms.steps import Shape, Step, Steps
 
 
 def _runs(step: Step, shape: Shape | None) -> bool:
-    """After the first step. DALI turns hues in another colour space, and its warps have no bicubic filter."""
+    """Returns whether DALI can run a step that is not the first.
+
+    It turns hues otherwise, and has no bicubic warp.
+    """
     match step:
         case geometry.Flip() | geometry.RandomVerticalFlip() | GaussianBlur():
             return True
@@ -35,7 +38,7 @@ def _runs(step: Step, shape: Shape | None) -> bool:
 
 
 def opens(step: Step) -> bool:
-    """Whether it can come first, and resize the decoded image."""
+    """Returns whether a step can come first, and resize the decoded image."""
     sized = isinstance(step, geometry.RandomResizedCrop | geometry.ResizedCentreCrop | geometry.Resize)
     return (
         sized

@@ -23,7 +23,7 @@ def amounts(step: Change, rng: Rng, count: int) -> np.ndarray:
 
 
 def sharpening(step: Change, rng: Rng, count: int) -> np.ndarray:
-    """3 x 3 filters."""
+    """Draws a 3 x 3 filter for each image."""
     factors, middle = amounts(step, rng, count)[:, None], np.eye(9)[4]
     return factors * middle + (1 - factors) * (1 + 4 * middle) / 13
 
@@ -40,7 +40,7 @@ def _affine_arguments(step: RandomAffine, shape: Shape, rng: Rng) -> dict[str, o
 
 
 def matrices(step: Change | RandomAffine, shape: Shape, rng: Rng, count: int) -> np.ndarray:
-    """From a place in the result to one in the source."""
+    """Draws a matrix for each image, which leads from a place in the result to one in the source."""
     if isinstance(step, Change):
         moves = [MOVES[step.what](amount, shape[1], shape[0]) for amount in amounts(step, rng, count)]
     else:
@@ -64,7 +64,10 @@ def matrices(step: Change | RandomAffine, shape: Shape, rng: Rng, count: int) ->
 
 
 def boxes(step: RandomErasing, shape: Shape, rng: Rng, count: int) -> np.ndarray:
-    """Top, left, rows and columns. It is empty where nothing is erased."""
+    """Draws the top, left, rows and columns to erase in each image.
+
+    A box is empty where nothing is erased.
+    """
     area = shape[0] * shape[1] * rng.uniform(*step.scale, (count, _ATTEMPTS))
     ratio = np.exp(rng.uniform(np.log(step.ratio[0]), np.log(step.ratio[1]), (count, _ATTEMPTS)))
     tried = np.rint(np.sqrt(np.stack([area * ratio, area / ratio], axis=2)))

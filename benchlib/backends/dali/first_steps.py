@@ -25,7 +25,7 @@ def _resizing(interpolation: str) -> dict[str, Any]:
 
 
 def _centre_crop(encoded: Any, images: Any, crop: ResizedCentreCrop, exif: bool) -> Any:
-    """With torchvision's whole-pixel sizes and offsets. DALI's fractional ones land 4/255 away."""
+    """Resizes and crops with torchvision's whole-pixel sizes and offsets. DALI's own land 4/255 away."""
     shape = fn.peek_image_shape(encoded, adjust_orientation=exif)[:2]
     resized = fn.cast(shape * crop.short_side // math.min(shape[0], shape[1]), dtype=types.INT32)
     margin = resized - types.Constant(sides(crop.size), dtype=types.INT32)
@@ -36,7 +36,10 @@ def _centre_crop(encoded: Any, images: Any, crop: ResizedCentreCrop, exif: bool)
 
 
 def opened(encoded: Any, whole: Any, steps: Steps, decoding: Mapping[str, Any]) -> tuple[Any, Steps]:
-    """The images after the first step, and the steps that are left. Views share the decoded `whole`."""
+    """Returns the images after the first step, and the steps that are left.
+
+    Views share the decoded `whole`.
+    """
     first = steps[0] if steps and opens(steps[0]) else None
     if isinstance(first, RandomResizedCrop):
         box: dict[str, Any] = {"random_area": first.scale, "random_aspect_ratio": first.ratio}
@@ -57,7 +60,10 @@ def are_usual(steps: Steps) -> bool:
 
 
 def with_usual_steps(images: Any, steps: Steps) -> tuple[Any, float]:
-    """Also gives the chance of a flip. That comes last, at no cost, which symmetric angles allow."""
+    """Returns the images after the steps, and the chance of a flip.
+
+    Symmetric angles let that come last, for free.
+    """
     flip = 0.0
     for step in steps:
         match step:

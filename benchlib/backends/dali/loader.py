@@ -41,7 +41,7 @@ class DaliLoader(Engine):
         self._standins = standins(samples)
 
     def _pipeline(self, order: np.ndarray, epoch: int, fillers: int = 0) -> Pipeline:
-        """So many `fillers` come before the samples."""
+        """Builds the pipeline for an epoch's order. So many `fillers` come before the samples."""
         settings, gpu = self.settings, self._makes_on_gpu
         batch_size = min(settings.batch_size, fillers + len(order))
         pipeline = Pipeline(
@@ -76,7 +76,7 @@ class DaliLoader(Engine):
         return pipeline
 
     def _view(self, images: Any, left: Steps, steps: Steps, operators: Operators) -> Any:
-        """`left` is what has not been done yet, of `steps`."""
+        """Returns one view of the images. `left` is what has not been done yet, of `steps`."""
         if are_usual(left):
             images, flip = with_usual_steps(images, left)
             flips = self.settings.augment and steps
@@ -95,7 +95,10 @@ class DaliLoader(Engine):
         return self.device.index if self.device.type == "cuda" else resolve_device("cuda").index
 
     def _normalised(self, images: Any, mirror: Any, dtype: str | None = None) -> Any:
-        """DALI has no bfloat16, and uint8 is cheaper to send to a GPU: the shared last step does those."""
+        """Returns the images normalised, where DALI should do that.
+
+        DALI has no bfloat16, and uint8 is cheaper to send to a GPU: the shared last step does those.
+        """
         options: dict[str, Any] = {"dtype": types.UINT8}
         if dtype or (self.settings.dtype in _TYPES and (self._makes_on_gpu or self.device.type == "cpu")):
             mean, std = ([255 * v for v in values] for values in self.settings.mean_std(self.channels))
@@ -107,7 +110,10 @@ class DaliLoader(Engine):
         return "CHW" if self.settings.planar else "HWC"
 
     def _culprit(self, indices: np.ndarray, epoch: int) -> object:
-        """DALI does not say which file of a batch it failed on, so each is tried alone."""
+        """Returns the name of the file that spoils a batch.
+
+        DALI does not say which file of a batch it failed on, so each is tried alone.
+        """
         for index in indices.tolist():
             self.samples.image(index)  # raises with a better cause, if the file is bad
             try:

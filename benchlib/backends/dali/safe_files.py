@@ -33,7 +33,7 @@ _LATE_TAGS = (b"eXIf", b"tiff:Orientation", b"Raw profile type exif")
 
 
 def _jpeg_header_is_tidy(file: BinaryIO) -> bool:
-    """Whether one segment follows the other up to the pixels, with no stray bytes, and in a known coding."""
+    """Returns whether a JPEG has a known coding, and no stray bytes between its header's segments."""
     file.seek(2)
     markers = set[int]()
     while len(head := file.read(4)) == 4 and head[0] == 0xFF and head[1] != 0xFF:
@@ -92,7 +92,7 @@ def _check_some(files: ImageFiles, folder: Path, indices: range) -> None:
 
 
 def standins(files: ImageFiles) -> dict[int, str]:
-    """The path to read instead, for each sample that needs one."""
+    """Returns the path of a copy to read, for each sample whose own file DALI might misread."""
 
     def build(folder: Path) -> None:
         folder.mkdir()
@@ -105,6 +105,6 @@ def standins(files: ImageFiles) -> dict[int, str]:
 
 
 def filler() -> str:
-    """An image that costs next to nothing."""
+    """Returns the path of an image that costs next to nothing to decode."""
     picture = Image.new("RGB", (8, 8))
     return str(derived(cache_dir("probes") / "filler.bmp", lambda dest: picture.save(dest, "BMP")).path)

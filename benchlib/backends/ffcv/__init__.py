@@ -12,7 +12,10 @@ _PLACES = ((RandomResizedCrop, ResizedCentreCrop), (PaddedCrop,), (Flip,), (Rota
 
 
 def _first_unsupported(steps: Steps) -> Step | None:
-    """FFCV has one filter, and only its random crop can have unequal sides."""
+    """Returns the first step that FFCV cannot run.
+
+    FFCV has one filter, and only its random crop can have unequal sides.
+    """
     first = steps[0] if steps else None
     if isinstance(first, RandomResizedCrop | ResizedCentreCrop):
         square = isinstance(first.size, int)

@@ -32,7 +32,10 @@ _inner = numba.njit(**_AS_FFCV_COMPILES)
 
 
 def _by_name(function: Any, arguments: int) -> Any:
-    """Code that holds a C function's address cannot be kept, but code that calls it by name can."""
+    """Returns a C function for Numba to call by name.
+
+    Code that holds a C function's address cannot be kept, but code that calls it by name can.
+    """
     llvm.add_symbol(
         name := f"benchlib_ffcv_{function.__name__}", ctypes.cast(function, ctypes.c_void_p).value
     )
@@ -44,7 +47,7 @@ _random_box, _centre_box = _inner(get_random_crop), _inner(get_center_crop)
 
 
 def compile_once(code: Any, parallel: bool = False) -> Any:
-    """As FFCV's `Compiler.compile`, but the machine code is kept in the cache."""
+    """Compiles as FFCV's `Compiler.compile` does, but keeps the machine code in the cache."""
     if getattr(code, "is_compiled", False):
         return code
     parallel |= getattr(code, "is_parallel", False) and Compiler.num_threads > 1
@@ -196,7 +199,7 @@ class RecipeDecoder(ResizedCropRGBImageDecoder):
 
     @property
     def get_crop_generator(self) -> None:
-        """Unused."""
+        """Does nothing. FFCV's base class requires it."""
 
     def declare_state_and_memory(self, previous_state: Any) -> tuple[Any, Any]:
         state, buffers = super().declare_state_and_memory(previous_state)

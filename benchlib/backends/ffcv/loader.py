@@ -37,7 +37,10 @@ from benchlib.order.shuffle import sample_seeds
 
 @contextmanager
 def torch_threads_kept() -> Iterator[None]:
-    """FFCV sets torch's thread count when it is imported, and again for each loader."""
+    """Restores torch's thread count afterwards.
+
+    FFCV sets torch's thread count when it is imported, and again for each loader.
+    """
     threads = torch.get_num_threads()
     try:
         yield
@@ -46,7 +49,10 @@ def torch_threads_kept() -> Iterator[None]:
 
 
 def _unpinned_buffer(query: Any, batch_size: int, slots: int) -> np.ndarray:
-    """FFCV pins every buffer, even the scratch memory for whole decoded photos, which no GPU ever reads."""
+    """Returns a buffer in ordinary memory.
+
+    FFCV pins every buffer, even the scratch memory for whole decoded photos, which no GPU ever reads.
+    """
     shape, dtype = (slots, batch_size, *query.shape), np.dtype(query.dtype)
     return (
         torch.empty(math.prod(map(int, shape)) * dtype.itemsize, dtype=torch.uint8)
@@ -84,7 +90,9 @@ def check_not_forked() -> None:
 
 @contextmanager
 def _writers_held_back(file: BinaryIO) -> Iterator[None]:
-    """Reading a mapped file that shrinks kills the process. With a lease, a writer waits until it ends.
+    """Makes writers of a file wait while a batch is read.
+
+    Reading a mapped file that shrinks kills the process. With a lease, a writer waits until it ends.
 
     Only Linux has leases, and it grants them to a file's owner, on most local file systems.
     """

@@ -29,7 +29,10 @@ from benchlib.transforms.steps import Step, sides
 
 @contextmanager
 def numba_types_kept() -> Iterator[None]:
-    """To declare its reader's types, FFCV alters one that all Numba code shares. Numba can infer them."""
+    """Keeps FFCV from changing Numba's types.
+
+    To declare its reader's types, FFCV alters one that all Numba code shares. Numba can infer them.
+    """
     usual = Compiler.compile
     with (
         swapped(OSCacheManager, "state_type", numba.none),

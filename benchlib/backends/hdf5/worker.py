@@ -21,7 +21,7 @@ class Hdf5Worker(Worker):
     def __init__(
         self, assembler: Assembler, samples: Rows, ring: SharedArray | None, untouched: bool
     ) -> None:
-        """`untouched` says that batches are the stored pixels, with no recipe or hook."""
+        """Sets the worker up. `untouched` says that batches are the stored pixels, with no recipe or hook."""
         super().__init__(assembler)
         self._samples, self._ring, self._untouched = samples, ring, untouched
 

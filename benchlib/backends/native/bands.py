@@ -41,7 +41,7 @@ def _resized(values: np.ndarray, shape: Shape, interpolation: str) -> np.ndarray
 
 
 def _after(step: Step, values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Of (H, W, C)."""
+    """Returns values shaped (H, W, C) after one step."""
     match step:
         case geometry.RandomResizedCrop(size, _, _, interpolation):
             top, left, rows, columns = step.box_in(values.shape[:2], rng)
@@ -71,7 +71,7 @@ class BandLoader(ThreadedLoader):
         self._start_threads()
 
     def _stored(self, request: Request, slot: int) -> np.ndarray:
-        """As float32 (H, W, C)."""
+        """Returns one sample of a request, as float32 (H, W, C)."""
         samples, index = self.samples, int(request.indices[slot])
         if not isinstance(samples, Rows) or not self._store.extents.read_rows:
             return samples.item(index)

@@ -115,7 +115,10 @@ class NativeLoader(ThreadedLoader):
         return self._made_by(self._starter(self._job_for(epoch)), batches)
 
     def stages(self) -> Stages:
-        """One kernel does all, so it is told to stop after reading, after decoding, and not at all."""
+        """Times reading, decoding and augmenting.
+
+        One kernel does all, so it is told to stop after reading, after decoding, and not at all.
+        """
 
         def one_batch(timer: StageTimer, indices: np.ndarray) -> None:
             for stage in ("read", "decode", "augment"):

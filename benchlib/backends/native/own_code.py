@@ -72,7 +72,10 @@ class OwnCodeWorker:
     def batch(
         self, indices: np.ndarray, draws: np.ndarray, seed: int, epoch: int, rows: Any
     ) -> tuple[Any, Any]:
-        """`rows` are the stored ones and whether they are planar, if they have been read already."""
+        """Makes one batch.
+
+        `rows` are the stored ones and whether they are planar, if they have been read already.
+        """
         samples: Any = self._assembler.samples
         if samples.are_pictures:
             places = rows and in_memory(rows[0], np.arange(len(indices)), rows[1])

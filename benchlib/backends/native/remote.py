@@ -54,7 +54,10 @@ def merged_blocks(samples: Samples, extents: Extents) -> tuple[Blocks, ReadRows]
 def fetched_ahead(
     samples: Samples, batches: Sequence[np.ndarray], in_work: int
 ) -> Generator[None, None, None]:
-    """Each step asks for the samples of a later batch. `in_work` batches may still be reading theirs."""
+    """Fetches remote samples before they are needed.
+
+    Each step asks for the samples of a later batch. `in_work` batches may still be reading theirs.
+    """
     count = min(_SAMPLES_AHEAD, _BYTES_AHEAD * len(samples) // max(1, samples.disk_bytes))
     ahead, asked = max(1, count // len(batches[0])), deque[ExitStack]()
 

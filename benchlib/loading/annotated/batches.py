@@ -153,7 +153,7 @@ class AnnotatedBatches:
     def batch(
         self, indices: np.ndarray, seeds: np.ndarray, files: Iterable[bytes | None] | None = None
     ) -> tuple[Any, Any]:
-        """`files` are the images' bytes, if they have been read already."""
+        """Makes one batch. `files` are the images' bytes, if they have been read already."""
         files = [None] * len(indices) if files is None else files
         with callers_randomness_kept():
             pairs = [*map(self.sample, indices.tolist(), seeds.tolist(), files)]

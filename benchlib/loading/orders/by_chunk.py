@@ -35,7 +35,7 @@ class StretchOrder(Order):
 
     @property
     def _ranks_take_stretches(self) -> bool:
-        """False where Accelerate must be able to gather an evaluation in its order."""
+        """Whether each rank takes one stretch. None does where Accelerate gathers an evaluation in order."""
         return self.settings.shuffle or not self.is_gathered
 
     def of_all_ranks(self, epoch: int) -> Indices:

@@ -83,7 +83,10 @@ class SamplerOrder(Order):
     """The order of the user's sampler, which is iterated once for each epoch, as by a DataLoader."""
 
     def __init__(self, settings: Settings, count: int, origin: Origin, chosen: np.ndarray | None) -> None:
-        """`chosen` are the source's samples that the sampler's indices count in, unless that is all."""
+        """Takes the user's sampler.
+
+        `chosen` are the source's samples that the sampler's indices count in, unless that is all.
+        """
         super().__init__(settings, count)
         source, self._origin, self._chosen = origin.source, origin, chosen
         if source.skipped and (source.given or source.used is not None):

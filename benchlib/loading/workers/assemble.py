@@ -72,7 +72,7 @@ class Assembler:
     def batch_of_files(
         self, indices: np.ndarray, seeds: np.ndarray, files: Iterable[bytes]
     ) -> tuple[Any, Any]:
-        """For samples that another library has read."""
+        """Makes a batch of samples whose bytes another library has read."""
         return self.batch(indices, seeds, map(self.samples.decoded, indices.tolist(), files))
 
     @staticmethod
@@ -120,7 +120,7 @@ class Assembler:
 
 
 def new_batch(shape: tuple[int, ...], floats: bool = False) -> torch.Tensor:
-    """Empty. In a worker it starts in shared memory, as in default_collate, and is not copied there."""
+    """Returns an empty batch. In a worker it starts in shared memory, and so need not be copied there."""
     if get_worker_info() is None:
         return torch.from_numpy(np.empty(shape, np.float32 if floats else np.uint8))
     dtype = torch.float32 if floats else torch.uint8

@@ -144,7 +144,7 @@ class StreamLoader(DatasetLoader):
             }
 
     def _dataloader(self, epoch: int) -> DataLoader:
-        """A new one for each epoch, so that its workers see the dataset's epoch and their own seeds."""
+        """Returns a new DataLoader, so that its workers see the dataset's epoch and their own seeds."""
         seed = int(np.random.SeedSequence([self.settings.seed, epoch]).generate_state(1)[0])
         fetch = self._new_fetch()
         on_start = partial(_start_stream_worker, fetch, self._options.worker_init_fn)

@@ -74,7 +74,7 @@ class InProcesses:
 
 
 def fast_transform(settings: Settings) -> Hook:
-    """It sends 8 bits, unless a step comes after the normalisation."""
+    """Returns the recipe as a transform that gives 8 bits, unless a step comes after the normalisation."""
     if settings.bands:
         return settings.transform
     floats = settings.dtype != "uint8" and any(step.on_floats for view in settings.views for step in view)
@@ -84,7 +84,7 @@ def fast_transform(settings: Settings) -> Hook:
 def assembler_for(
     samples: Samples, settings: Settings, processes: InProcesses, recipe: Hook | None = None
 ) -> Assembler:
-    """`recipe` is the transform, unless the user gave one."""
+    """Returns what makes the workers' batches. `recipe` is the transform, unless the user gave one."""
     users = settings.users
     transform = processes.portable("transform", users.whole) if users else recipe or fast_transform(settings)
     of_targets = processes.portable("target_transform", settings.target_transform)

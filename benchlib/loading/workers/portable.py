@@ -54,7 +54,7 @@ class _Rehearsal(pickle.Pickler):
 
 
 def check_can_start(loader: object) -> None:
-    """For a user's DataLoader, whose workers would otherwise die with no more than their process ids."""
+    """Raises if the workers of a user's DataLoader cannot start. They would die without saying why."""
     if not isinstance(loader, DataLoader) or hasattr(loader, "backend") or not loader.num_workers:
         return
     context = loader.multiprocessing_context
