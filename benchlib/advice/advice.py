@@ -22,14 +22,17 @@ class Advice:
     _open: Callable[..., Any]
 
     def load(self, **changes: Any) -> Any:
-        """The recommended loader, over the whole source. `changes` are arguments of the call in `code`."""
+        """Returns the recommended loader, over the whole source.
+
+        `changes` are arguments of the call in `code`.
+        """
         return self._open(**changes)
 
     def __repr__(self) -> str:
         return "\n".join([self.why, *self.warnings, "", self.code])
 
     def readable(self) -> pd.DataFrame:
-        """The options that were timed, as text."""
+        """Returns the options that were timed, as text."""
         return ranking.readable(self.table)
 
     def _repr_html_(self) -> str:

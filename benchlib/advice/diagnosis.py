@@ -40,7 +40,7 @@ class Diagnosis:
     def __init__(
         self, free: pd.DataFrame, fed: pd.DataFrame, stages: list[dict[str, float]], samples: int | None
     ) -> None:
-        """The same cases, running free and feeding the step."""
+        """Takes two tables of the same cases: running `free`, and when they have `fed` the step."""
         ok = (free["status"] == "ok") & (fed["status"] == "ok")
         self._others = pd.concat([free, fed])[lambda table: table["status"] != "ok"]
         free, fed = free[ok], fed[ok]
@@ -150,7 +150,7 @@ class Diagnosis:
         return display.paragraphs(self.findings()) + display.tables(self.readable()) + remedy
 
     def readable(self) -> pd.DataFrame:
-        """`table` as text."""
+        """Returns `table` as text."""
         rows = self.table.sort_values("images_per_s", ascending=False)
         columns = {
             "images/s alone": (rows["images_per_s"], "{:,.0f}"),

@@ -79,7 +79,10 @@ def stages(table: pd.DataFrame, times_ms: pd.DataFrame, finding: str, ax: Axes |
 
 
 def bandwidth(table: pd.DataFrame, step_images_per_s: float, finding: str, ax: Axes | None) -> Axes:
-    """Each loader is held back by the disk up to a knee, and by these cores beyond it."""
+    """Draws each loader's rate against the storage's bandwidth.
+
+    Each loader is held back by the disk up to a knee, and by these cores beyond it.
+    """
     ax, drawn = axes(ax, 5.0), Counter[str]()
     rows = table.dropna(subset="bytes_per_image").sort_values("images_per_s", ascending=False)
     for row in rows.drop_duplicates(["case", "reads"]).iloc:

@@ -137,7 +137,7 @@ class OwnLoaderSearch:
         return trial
 
     def _tune(self, best: _Trial) -> _Trial:
-        """One setting after another, keeping each change that helps."""
+        """Tries one setting after another, and keeps each change that helps."""
         for setting in SETTINGS[self.fixed_workers :]:
             assert isinstance(best.remedy, Tuned)
             for remedy in best.remedy.alternatives(setting):
@@ -150,7 +150,7 @@ class OwnLoaderSearch:
         return best
 
     def _time_anew(self, finalists: list[_Trial]) -> None:
-        """In turns. The figures that made them finalists may have been luck, and are left out."""
+        """Times the finalists again, in turns. Their earlier figures may have been luck, and are left out."""
         for trial in finalists:
             trial.result = replace(trial.result, repeats=())
         for round in range(max(_LEAST_ROUNDS, self.method.repeats)):
@@ -177,7 +177,7 @@ class OwnLoaderSearch:
         )
 
     def advice(self, epochs: int = 90, folder: Path | None = None) -> Advice:
-        """With a `folder`, the run is stored there."""
+        """Runs the search, and returns its outcome. With a `folder`, the run is stored there."""
         self._time(pick := (yours := self._add(Tuned(self.own))))
         native = self._native()
         finalists = [yours, *(t for t in (self._tune(yours), native) if self._beats(t, yours))]

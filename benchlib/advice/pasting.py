@@ -47,7 +47,10 @@ class Paster:
     """Make it while the user's call is under way."""
 
     def __init__(self, *holders: Any) -> None:
-        """`holders` are the user's DataLoader and the like, whose attributes may have no other name."""
+        """Finds the names of the caller's variables.
+
+        `holders` are the user's DataLoader and the like, whose attributes may have no other name.
+        """
         self._names: dict[int, str] = {}
         variables = {name: value for name, value in _callers_variables().items() if name.isidentifier()}
         for name, value in variables.items():
@@ -67,7 +70,7 @@ class Paster:
         return f"my_{role}"
 
     def call(self, function: str, source: Any, arguments: Mapping[str, Any], **ready: str) -> str:
-        """`ready` are arguments that are code already."""
+        """Returns the code that calls a function. `ready` are arguments that are code already."""
         parts = {name: self.written(name, value) for name, value in arguments.items()} | ready
         given = [self.written("dataset", source), *(f"{name}={code}" for name, code in parts.items())]
         notes = [f"# First set {name} to the {kind} that you gave." for name, kind in self._unnamed.items()]

@@ -105,7 +105,10 @@ class Projection:
     def __init__(
         self, measured: pd.DataFrame, yours: object, step_rate: float, samples: float, machine: Machine
     ) -> None:
-        """`yours` is the row to speak of first, `step_rate` one GPU's images/s, and `samples` may be NaN."""
+        """Projects the measured loaders to a machine.
+
+        `yours` is the row to speak of first, `step_rate` one GPU's images/s, and `samples` may be NaN.
+        """
         reads_storage = machine.mb_per_s or machine.latency_ms
         measured = measured.dropna(subset=["cpu_s_per_image", *["bytes_per_image"] * bool(reads_storage)])
         if measured.empty:

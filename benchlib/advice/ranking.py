@@ -66,7 +66,7 @@ def judged(table: pd.DataFrame, cases: Sequence[CaseResult], job: Job, limits: L
 
 
 def in_order_of_merit(table: pd.DataFrame) -> pd.DataFrame:
-    """Those that finish about as soon as any, cheapest first; then the others, soonest first.
+    """Ranks the options: the cheapest of those that finish about as soon as any, then the others by time.
 
     Lossy copies come last, unless there is a step that no loader of the original pixels can feed.
     """
@@ -128,7 +128,7 @@ def why(ranking: pd.DataFrame, job: Job, tied: tuple[str, ...]) -> str:
 
 
 def _where(ranking: pd.DataFrame) -> str:
-    """For a URL: what the job takes with a copy on local disk, and without."""
+    """Returns a sentence on how long a job from a URL takes, with a copy on local disk and without."""
     if "first_epoch_images_per_s" not in ranking:
         return ""
     same = ranking[ranking["original_pixels"] == ranking["original_pixels"].iloc[0]]
@@ -142,7 +142,7 @@ def _where(ranking: pd.DataFrame) -> str:
 
 
 def _the_other_kind(ranking: pd.DataFrame) -> str:
-    """What the originals would give in place of a lossy pick, or a copy in place of the originals."""
+    """Returns what the originals would give in place of a lossy pick, or a copy in place of the originals."""
     pick = ranking.iloc[0]
     others = ranking[ranking["original_pixels"] != pick["original_pixels"]].sort_values("images_per_s")
     if others.empty:
@@ -172,7 +172,7 @@ def why_not(table: pd.DataFrame) -> list[str]:
 
 
 def readable(table: pd.DataFrame) -> pd.DataFrame:
-    """The options that were timed, as text."""
+    """Returns the options that were timed, as text."""
     rows = table[table["status"] == "ok"]
     shown = rows[["case", "reads", "workers", "repeats"]].copy()
     shown["images/s"] = rows["images_per_s"].map("{:,.0f}".format)

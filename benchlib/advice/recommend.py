@@ -59,7 +59,9 @@ class _Search:
         return entry.alive and not self.table()["over_limit"][self._benchmark.entries.index(entry)]
 
     def try_each_once(self) -> None:
-        """One repeat each, with all workers. In case time runs out, the likely winners go first.
+        """Times one repeat of each option, with all workers.
+
+        The likely winners go first, in case time runs out.
 
         That is what needs no conversion, with `auto`'s choice first and the baseline last.
         """
@@ -96,7 +98,10 @@ class _Search:
         return replace(entry, case=case, result=result)
 
     def try_fewer_workers(self) -> None:
-        """As few as should feed the step. Else half, which may be as fast, or fit into memory."""
+        """Tries as few workers as should feed the step.
+
+        Else it tries half, which may be as fast or fit in memory.
+        """
         table = self.table()
         timed = table[table["status"] == "ok"].sort_values("job_s")
         too_large = timed[timed["over_limit"] == ranking.OVER_MEMORY]
@@ -141,7 +146,7 @@ def _page_cache_warning(row: pd.Series, job: ranking.Job, cold: bool) -> list[st
 
 
 def _kept_on_disk(cases: list[Case]) -> list[Case]:
-    """For a URL that fits on local disk: `native` again, keeping what its first epoch fetches."""
+    """Returns cases of `native` that keep what they fetch, for a URL that fits on local disk."""
     found = []
     for case in cases:
         if (

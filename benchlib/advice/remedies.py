@@ -35,14 +35,14 @@ def _is_batch(item: Any) -> bool:
 
 
 def has_samples(source: Any, options: Mapping[str, Any]) -> bool:
-    """Whether it is a Dataset that must still be put into batches. One that can be iterated may have them."""
+    """Returns True for a Dataset that must still be put into batches. An iterable one may give batches."""
     if not runs_as_dataset(source, options):
         return False
     return "batch_size" in options or not isinstance(source, Iterable) or not _is_batch(next(iter(source), 0))
 
 
 def _dataloader_over(dataset: Any, options: Mapping[str, Any]) -> DataLoader:
-    """As most people start: shuffled, with a worker for each core."""
+    """Returns the DataLoader that most people start with: shuffled, with a worker for each core."""
     given = {"num_workers" if name == "workers" else name: value for name, value in options.items()}
     usual = {"num_workers": 0 if is_stream(dataset) else cores_per_rank()}
     if "batch_sampler" not in given:
@@ -55,7 +55,10 @@ def _dataloader_over(dataset: Any, options: Mapping[str, Any]) -> DataLoader:
 
 
 def own_dataloader(source: Any, options: Mapping[str, Any]) -> DataLoader | None:
-    """The one to improve on. None for a source, as is an ImageFolder with options that only `load` takes."""
+    """Returns the user's DataLoader, to improve on.
+
+    None for a source, or an ImageFolder with `load`'s options.
+    """
     others = options.keys() - DATALOADER_OPTIONS
     if not has_samples(source, options):
         if not is_plain_source(source) and options:
@@ -99,7 +102,10 @@ def _arguments_of(loader: DataLoader) -> dict[str, Any]:
 
 
 def _limit_threads(threads: int, then: Callable[[int], None] | None, worker: int) -> None:
-    """Torch keeps to one thread in a worker already, and more can hang after a fork."""
+    """Limits the threads of BLAS and OpenCV in a worker.
+
+    Torch keeps to one thread in a worker already, and more can hang after a fork.
+    """
     threadpool_limits(threads, "blas")
     if "cv2" in sys.modules:
         sys.modules["cv2"].setNumThreads(threads)
@@ -155,7 +161,7 @@ class Tuned:
         return [text for name, text in said.items() if name in self.changes]
 
     def alternatives(self, setting: str) -> Iterator["Tuned"]:
-        """Those that differ in one setting, and still give the same samples."""
+        """Yields the remedies that differ from this in one setting, and still give the same samples."""
         cores, own, stream = cores_per_rank(), self.own, is_stream(self.own.dataset)
         values: dict[str, list[Any]] = {
             # Each worker of a stream gives all of it, unless the stream itself sees to that.

@@ -48,7 +48,7 @@ def _of_users_dataloader(loader: DataLoader) -> Stages:
 
 
 def stages_of(loader: Any) -> Stages:
-    """Empty for a pipeline that cannot be taken apart."""
+    """Returns where a loader's time goes, or nothing if its pipeline cannot be taken apart."""
     if isinstance(loader, Engine | Loader):
         blocks = loader.samples.blocks()  # an image has no cost of its own where a chunk is read for many
         return {} if blocks and blocks.costly else loader.stages()

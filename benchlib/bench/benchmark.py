@@ -31,7 +31,7 @@ _EXTRA_BLOCKS = 1 / 2  # at most, of those that were asked for
 
 
 def grouped(entries: list[Entry]) -> list[list[Entry]]:
-    """Those that share a conversion and a verification, with the most workers first."""
+    """Groups the entries that share a conversion and a verification, with the most workers first."""
     groups: list[list[Entry]] = []
     for entry in sorted(entries, key=lambda entry: -entry.plan.settings.workers):
         group = next((g for g in groups if g[0].loader_key() == entry.loader_key()), None)
@@ -51,7 +51,7 @@ class Benchmark:
         team: Team | None = None,
         judge: Judge | None = None,
     ) -> None:
-        """Only rank 0 writes a file."""
+        """Starts a run. Only rank 0 writes a file."""
         self.entries, self._method, self._watcher, self._team = entries, method, watcher, team or Team()
         self.file = RunFile(folder, machine(), libraries(), method) if self._team.rank == 0 else None
         self._isolation = Isolation(method.timeout_s, self._show, as_rank=self._team.size > 1)
@@ -74,7 +74,10 @@ class Benchmark:
 
     @contextmanager
     def _step(self, verb: str, entries: list[Entry]) -> Iterator[None]:
-        """A failure goes into the entries' results, and the run goes on."""
+        """Shows one step of the run, and saves after it.
+
+        A failure goes into the entries' results, and the run goes on.
+        """
         self._doing, self._detail = f"{verb} {entries[0].result.backend} on {entries[0].result.reads}", ""
         self._show()
         try:
@@ -96,13 +99,16 @@ class Benchmark:
                 )
 
     def _start_verifying(self, group: list[Entry]) -> Job:
-        """With the most workers, where sharing out the samples can go wrong."""
+        """Starts to verify a group, with its most workers, where sharing out the samples can go wrong."""
         seconds = max(min(2.0, 10 * self._method.seconds), 2 * self._method.seconds)
         work = partial(jobs.check, group[0].plan, self._method.verified_samples, seconds, self._judge)
         return self._isolation.start(work, usable_cores())
 
     def verify(self, groups: list[list[Entry]]) -> None:
-        """Much of a verification runs on one core, so the next starts beside it, given the memory."""
+        """Verifies each group.
+
+        Much of a verification runs on one core, so the next starts beside it, given the memory.
+        """
         started: dict[int, Job] = {}
 
         def check(number: int) -> tuple[Json, str | None]:
@@ -177,7 +183,10 @@ class Benchmark:
                 self._refine(turns, [entry for entry in entries if entry in turns], repeats * blocks)
 
     def _time_round(self, turns: Turns, repeats: Mapping[Entry, int], weighs: bool = False) -> None:
-        """Each entry's block goes into its repeat of that index. With `weighs`, its memory is read too."""
+        """Times one round.
+
+        Each entry's block goes into its repeat of that index. With `weighs`, its memory is read too.
+        """
         for entry, block in turns.round([entry for entry in repeats if entry in turns]):
             if isinstance(block, Exception):
                 entry.fail(block)
@@ -187,7 +196,7 @@ class Benchmark:
         self._round += 1
 
     def _refine(self, turns: Turns, entries: list[Entry], rounds: int) -> None:
-        """Further rounds, for the comparisons that are still open."""
+        """Times further rounds, for the comparisons that are still open."""
         self._doing = "timing the comparisons that are still open"
         left = _EXTRA_BLOCKS * rounds * len(entries)
         for number in range(2 * rounds):

@@ -71,7 +71,7 @@ def chosen_backends(names: Any, format: str, options: Mapping[str, Any]) -> list
 
 
 def backend_asked_alone(arguments: Mapping[str, Any]) -> str | None:
-    """Its name, if these arguments of `run` ask for just one."""
+    """Returns a backend's name, if these arguments of `run` ask for just one."""
     source, options = connected(arguments["source"], arguments)
     format = locate(source, options.get("root")).format
     chosen = chosen_backends(arguments.get("backend", "auto"), format, {})
@@ -222,7 +222,7 @@ def check_one_job(cases: Iterable[Case]) -> None:
 
 
 def plain(value: Any) -> Any:
-    """An option's value as results store it."""
+    """Returns an option's value as results store it."""
     if isinstance(value, Recipe):
         return value.to_json()
     if isinstance(value, Columns):

@@ -46,7 +46,10 @@ class Clock:
         step: Callable[[Any], None] | None = None,
         now: Callable[[], float] = time.perf_counter,
     ) -> None:
-        """`ahead` is how many batches the loader can hold ready, and `cycle` how many make one burst."""
+        """Makes a clock for a loader.
+
+        `ahead` is how many batches the loader can hold ready, and `cycle` how many make one burst.
+        """
         self._loader, self._resources, self._ahead, self._cycle = loader, resources, ahead, cycle
         self._on_batch, self._on_whole_epoch, self._step, self._now = on_batch, on_whole_epoch, step, now
         self.before_epoch: Callable[[], None] | None = None  # its time and its usage do not count
@@ -159,7 +162,10 @@ class Clock:
         return replace(timed, elapsed_s=timed.elapsed_s + added_s, restart_s=added_s)
 
     def from_an_epochs_start(self, batches: int, seconds: float) -> Repeat:
-        """That many batches, with the wait for the first. Whole epochs repeat until `seconds` are up."""
+        """Times that many batches, with the wait for the first.
+
+        Whole epochs repeat until `seconds` are up.
+        """
         self._paused_s += self.now() - self._arrivals[-1]
         start, self._used = len(self._arrivals), self._usage()
         whole = batches == self._position == self._epoch_length
@@ -175,7 +181,7 @@ class Clock:
         return sum(self._sizes)
 
     def since(self, start: int) -> Repeat:
-        """The batches from number `start` on, counted from 1, with what was used since the last call."""
+        """Returns the timing from batch `start` on, counted from 1, with the usage since the last call."""
         times, steps_s = self._arrivals[start - 1 :], self._steps_s[start - 1 : -1]
         if len(times) < 2 or start < 2:
             raise BenchlibError("The loader ran out after one batch. Give one that can be iterated again.")
@@ -210,7 +216,7 @@ def time_batches(
     before_epoch: Callable[[], None] | None = None,
     **pace: Any,
 ) -> Repeat:
-    """One repeat. `pace` is for `Clock`.
+    """Times one repeat of a loader. `pace` is for `Clock`.
 
     With `before_epoch`, which empties the caches off the clock, a new epoch takes the place of the warm-up.
     """

@@ -43,7 +43,7 @@ def _is_cached(file: int, page: int) -> bool:
 
 
 def _cached_pages(file: int) -> tuple[int, int]:
-    """How many of the pages that were looked at are cached, and how many those were."""
+    """Returns how many of a file's pages are cached, and how many were looked at."""
     stat = os.fstat(file)
     pages = -(-stat.st_size // mmap.PAGESIZE)
     if not pages:
@@ -90,7 +90,7 @@ def evict(samples: Samples, files: Callable[[], Iterable[str]] | None = None) ->
 
 
 def make_cold(loader: Engine, resources: Resources) -> None:
-    """So that its next epoch starts with nothing cached and nothing queued."""
+    """Makes a loader's next epoch start with nothing cached and nothing queued."""
     loader.stop_epoch()
     resources.wait_until_idle()
     loader.unmap()

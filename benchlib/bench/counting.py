@@ -15,7 +15,7 @@ def _are_single_images(part: Any) -> bool:
 
 
 def images_of(batch: Any) -> Any:
-    """The first array in a batch, whose length is the number of samples."""
+    """Returns the first array in a batch, whose length is the number of samples."""
     if isinstance(batch, tuple | list) and batch and _are_single_images(batch[0]):
         return np.empty((len(batch[0]), 0))
     while isinstance(batch, tuple | list | Mapping) and batch:
@@ -56,7 +56,10 @@ def _sizes_of_batches(loader: Any) -> list[int]:
 
 
 def counted(loader: Iterable[Any]) -> Iterable[Any]:
-    """A `collate_fn` may give anything, such as a list of images. Then the sampler tells a batch's size."""
+    """Returns a loader whose batches can be counted.
+
+    A `collate_fn` may give anything, such as a list of images. Then the sampler tells a batch's size.
+    """
     from torch.utils.data import default_collate
 
     own = getattr(loader, "collate_fn", default_collate) is not default_collate

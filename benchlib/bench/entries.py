@@ -87,7 +87,7 @@ def entries_for(
     steps: Sequence[TrainingStep | None] = (None,),
     ranks: int = 1,
 ) -> list[Entry]:
-    """The cases must be `opened`."""
+    """Returns an entry for each case, cache and step. The cases must be `opened`."""
     entries = []
     for case, cache, step in product(cases, caches, steps):
         options = {name: plain(value) for name, value in case.options.items() if name != "root"}

@@ -66,7 +66,7 @@ def _do_job(parent: Connection, order: JobOrder) -> None:
 
 
 def _kill(child: int) -> None:
-    """With whatever it has started."""
+    """Kills a child, with whatever it has started."""
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(child, signal.SIGKILL)
 
@@ -90,7 +90,7 @@ def _fork(parent: Connection, links: dict[int, Connection]) -> None:
 
 
 def serve(parent: Connection) -> None:
-    """Until the parent hangs up or dies. No child outlives that, whether it runs or is stopped."""
+    """Forks a child for each job, until the parent hangs up or dies. No child outlives that."""
     sys.path[:] = parent.recv()
     gc.disable()  # collecting takes a good part of the imports' time
     import benchlib.bench.jobs  # noqa: F401 - and with it torch

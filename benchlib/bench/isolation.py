@@ -62,7 +62,7 @@ class Job:
         self._has_started = False
 
     def listen(self, seconds: float) -> list[Any]:
-        """Its next result, as a list of one, if that comes within `seconds`."""
+        """Returns the job's next result as a list of one, if that comes within `seconds`."""
         deadline = time.monotonic() + seconds
         try:
             while (left := deadline - time.monotonic()) > 0 and self._link.poll(left):
@@ -179,7 +179,9 @@ class Isolation:
     def __init__(
         self, timeout_s: float, on_beat: Callable[[str], None] = lambda text: None, *, as_rank: bool = False
     ) -> None:
-        """`on_beat` is also called, with no text, while nothing happens. It may raise, to call a job off.
+        """Prepares to run jobs.
+
+        `on_beat` is also called, with no text, while nothing happens. It may raise, to call a job off.
 
         Unless `as_rank`, jobs are not told that this process is one of torchrun's.
         """

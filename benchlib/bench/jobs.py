@@ -87,7 +87,10 @@ def time_repeat(
     step: TrainingStep | None = None,
     barrier: RankBarrier | None = None,
 ) -> Repeat:
-    """With a `barrier`, all ranks start together, and each goes on loading until the last is done."""
+    """Opens a loader, and times one repeat.
+
+    With a `barrier`, all ranks start together, and each goes on loading until the last is done.
+    """
     (loader, complete), resources = _opened(open_loader, epoch), Resources(forked=True)
     before_epoch = partial(make_cold, loader, resources) if cold else None
     watchers = _watchers(loader, count_labels, barrier)
@@ -109,7 +112,7 @@ def time_remote(
     step: TrainingStep | None = None,
     barrier: RankBarrier | None = None,
 ) -> Repeat:
-    """The first epoch, from opening the loader with nothing downloaded, and then a later one.
+    """Times the first epoch, from opening the loader with nothing downloaded, and then a later one.
 
     Where an epoch takes too long, its start stands for it, both times.
     """

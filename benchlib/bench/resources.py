@@ -31,7 +31,7 @@ _MAPPING = re.compile(
 
 
 def memory_of_forked(pid: int) -> int:
-    """What a process and its workers would hold on their own, with each page that they share counted once.
+    """Returns the bytes that a process and its workers would hold on their own, with shared pages once.
 
     The proportional set size would depend on how many other cases share the parent's pages.
     """
@@ -66,7 +66,10 @@ class Resources:
     """Watches this process and its descendants."""
 
     def __init__(self, *, forked: bool = False) -> None:
-        """`forked` says that its parent has imported libraries for it, and has other children too."""
+        """Watches this process and its children.
+
+        `forked` says that its parent has imported libraries for it, and has other children too.
+        """
         self._me, self._forked = psutil.Process(), forked
 
     def _processes(self) -> list[psutil.Process]:
@@ -92,7 +95,10 @@ class Resources:
                 return
 
     def memory_bytes(self) -> int:
-        """The proportional set size, which counts a shared page once. Unique size where there is no PSS."""
+        """Returns the proportional set size, which counts a shared page once.
+
+        Unique size where there is no PSS.
+        """
         if self._forked:
             return memory_of_forked(self._me.pid)
         total = 0

@@ -9,7 +9,10 @@ class Stopwatch:
     """The process that stops and continues the other adds up the time between, in a file that both map."""
 
     def __init__(self, file: str) -> None:
-        """`file` holds eight bytes. It can be deleted once the other process has this object."""
+        """Maps the file.
+
+        `file` holds eight bytes. It can be deleted once the other process has this object.
+        """
         self._file = file
         with open(file, "r+b") as opened:
             self._stopped_s = memoryview(mmap.mmap(opened.fileno(), 8)).cast("d")
@@ -18,7 +21,7 @@ class Stopwatch:
         return Stopwatch, (self._file,)
 
     def was_stopped(self, seconds: float) -> None:
-        """Call it before the process is continued."""
+        """Notes how long the process was stopped. Call it before the process is continued."""
         self._stopped_s[0] += seconds
 
     def now(self) -> float:

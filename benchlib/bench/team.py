@@ -51,11 +51,14 @@ class Team:
         return None
 
     def each(self, work: Callable[[], Any], barrier: RankBarrier | None = None) -> list[Any]:
-        """What `work` gave on every rank, which must be JSON. If it failed on one, it fails on all."""
+        """Returns what `work` gave on every rank, which must be JSON.
+
+        If it failed on one, it fails on all.
+        """
         return [work()]
 
     def first(self, work: Callable[[], Any]) -> Any:
-        """What `work` gave on rank 0, where alone it runs."""
+        """Returns what `work` gave on rank 0, where alone it runs."""
         return self.each(work if self.rank == 0 else lambda: None)[0]
 
     def leave(self) -> None:
@@ -103,7 +106,7 @@ def _first_epoch_of_all(epochs: list[dict[str, float]]) -> dict[str, float]:
 
 
 def together(repeats: Sequence[Repeat]) -> Repeat:
-    """One repeat from those of all ranks. Its rate is the sum of theirs."""
+    """Joins the repeats of all ranks into one, whose rate is the sum of theirs."""
     if len(repeats) == 1:
         return repeats[0]
     images = sum(repeat.images for repeat in repeats)

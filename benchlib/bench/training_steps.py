@@ -65,7 +65,7 @@ class _Training:
 
 
 def training_step(given: object) -> TrainingStep | None:
-    """From seconds per batch, a preset, a torchvision model's name, or a function of the batch."""
+    """Makes a step of seconds per batch, a preset, a torchvision model's name, or a function of the batch."""
     if given is None or isinstance(given, TrainingStep):
         return given
     if callable(given):

@@ -45,7 +45,7 @@ class _Player:
         self.stopped_at = time.monotonic()
 
     def take_turn(self) -> list[Repeat]:
-        """The block that it finishes meanwhile, if any."""
+        """Lets the case run for one turn. Returns the block that it finishes meanwhile, if any."""
         self.stopwatch.was_stopped(time.monotonic() - self.stopped_at)
         self.job.signal(signal.SIGCONT)
         try:
@@ -86,7 +86,10 @@ class Turns:
                 unless_admitted.pop_all()
 
     def round(self, entries: Iterable[Entry]) -> Iterator[tuple[Entry, Repeat | Exception]]:
-        """One block of each, or its failure. The order of their turns is drawn anew each time round."""
+        """Yields one block of each entry, or its failure.
+
+        The order of their turns is drawn anew each time.
+        """
         waiting = list(entries)
         while waiting:
             for entry in [waiting[index] for index in self._rng.permutation(len(waiting))]:

@@ -9,7 +9,7 @@ MANUAL = "benchlib-manual"
 
 
 def _home(name: str) -> Path:
-    """In an installed package, or else in the checkout."""
+    """Returns the folder of that name in an installed package, or else in the checkout."""
     package = Path(__file__).parents[1]
     return package / f"_{name}" if (package / f"_{name}").is_dir() else package.parent / name
 

@@ -40,7 +40,7 @@ def check(arguments: Mapping[str, Any]) -> None:
 
 
 def of_the_images(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """Those arguments that say how the source is read, and what is done to each image."""
+    """Returns those arguments that say how the source is read, and what is done to each image."""
     names = (*SOURCE_ARGUMENTS, "recipe", "image_size", "transform", "seed")
     return {name: value for name, value in arguments.items() if name in names}
 
@@ -74,7 +74,7 @@ def verdict(table: pd.DataFrame, arguments: Mapping[str, Any]) -> str:
 
 
 def display(shown: pd.DataFrame) -> None:
-    """As plain text too, which nbval compares, and with names never taken for HTML."""
+    """Shows a table, with names never taken for HTML. It is plain text too, which nbval compares."""
     from IPython.display import publish_display_data
 
     text = shown.to_string(index=False)

@@ -38,7 +38,7 @@ def readable(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def plot_by_chunk(rows: pd.DataFrame, column: str, ax: Axes | None = None) -> Axes:
-    """One line per order and number of workers. `rows` are `named`, and share a codec."""
+    """Draws a line for each order and number of workers. `rows` are `named`, and share a codec."""
     ax, counts = axes(ax, 4), sorted(rows["workers"].unique(), reverse=True)
     for (order, workers), line in rows.groupby(["order", "workers"], sort=False):
         style = counts.index(workers)
@@ -108,7 +108,7 @@ def _most_workers(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def plot_mixing(table: pd.DataFrame, windows: pd.DataFrame, ax: Axes | None = None) -> Axes:
-    """Throughput against shuffle quality, for the file that `windows` measured with smaller buffers."""
+    """Draws throughput against shuffle quality, for the file that `windows` measured with smaller buffers."""
     ax, small = axes(ax, 4.6), named(windows)
     rows = _most_workers(named(table))
     rows = rows[rows["codec"].isin(small["codec"]) & rows["chunking"].isin(small["chunking"])]

@@ -14,7 +14,7 @@ from benchlib.results.summary import error_bars, workers_text
 
 
 def break_even(size: float, rate: float, plain_size: float, plain_rate: float) -> float:
-    """The bandwidth in bytes/s below which a file reads faster than the uncompressed one.
+    """Returns the bandwidth in bytes/s below which a file reads faster than the uncompressed one.
 
     Sizes are bytes per image, and rates are images/s from a warm cache. An image is taken to cost its
     transfer and then its decoding: size / bandwidth + 1 / rate.
@@ -25,7 +25,7 @@ def break_even(size: float, rate: float, plain_size: float, plain_rate: float) -
 
 
 def on_frontier(rows: pd.DataFrame) -> pd.Series:
-    """Whether no other row is both as small and as fast, and better in one."""
+    """Returns for each row whether no other is both as small and as fast, and better in one."""
     size, rate = rows["disk_bytes"].to_numpy(), rows["images_per_s"].to_numpy()
     as_good = (size <= size[:, None]) & (rate >= rate[:, None])
     better = (size < size[:, None]) | (rate > rate[:, None])
@@ -33,7 +33,7 @@ def on_frontier(rows: pd.DataFrame) -> pd.Series:
 
 
 def _uncompressed_twins(rows: pd.DataFrame) -> pd.DataFrame:
-    """For each row, the uncompressed case that is read the same way: for JPEG, that with the smallest chunks.
+    """Returns each row's uncompressed case that is read alike. For JPEG, that has the smallest chunks.
 
     Large chunks are read in bulk, which is faster whatever the codec, and must not be credited to it.
     """
@@ -130,7 +130,7 @@ def _size_finding(rows: pd.DataFrame) -> str:
 
 
 def plot_frontier(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
-    """Size against read rate. Up and to the left is better."""
+    """Draws size against read rate. Up and to the left is better."""
     ax, rows = axes(ax, 5), summary(table)
     colours, chunkings = _colours(rows), list(rows["chunking"].unique())
     markers = {name: MARKERS[number % len(MARKERS)] for number, name in enumerate(chunkings)}
@@ -188,7 +188,7 @@ def _bandwidth_finding(best: pd.DataFrame) -> str:
 
 
 def plot_break_even(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
-    """For each codec at its best chunk size, the bandwidths at which it surely beats no compression."""
+    """Draws the bandwidths at which each codec, at its best chunk size, surely beats no compression."""
     rows = summary(table)
     best, colours = _best_per_codec(rows), _colours(rows)
     ax = axes(ax, 1.5 + 0.45 * len(best))

@@ -84,7 +84,7 @@ def _controls(given: Mapping[str, Any]) -> dict[str, widgets.Widget]:
 
 class _Panel(widgets.VBox):
     def __repr__(self) -> str:
-        """JupyterLab shows this where it has no live panel, as after a reload of an unsaved notebook."""
+        """Returns what JupyterLab shows for a panel that is not live, as after a reload."""
         return "Run all cells to show the panel. Any work that it was doing goes on."
 
 
@@ -142,7 +142,7 @@ class Explorer:
         return cls._last if cls._last and cls._last._arguments == arguments else cls(arguments)
 
     def _halt(self) -> bool:
-        """Whether it was at work."""
+        """Stops any work, and returns whether there was some."""
         busy = self._thread.is_alive()
         if busy:
             self._stop.set()
@@ -191,7 +191,7 @@ class Explorer:
         self.status.value = ending
 
     def _hear(self, text: str) -> None:
-        """What a long step in this process is doing, such as scanning a folder."""
+        """Shows what a long step in this process is doing, such as scanning a folder."""
         if threading.current_thread() is self._thread and text and time.monotonic() > self._next_word:
             if self._stop.is_set():
                 raise _Stopped

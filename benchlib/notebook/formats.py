@@ -20,7 +20,7 @@ _POOR_MIX = 0.75
 
 
 def side_by_side(local: pd.DataFrame, remote: Mapping[str, pd.DataFrame], emulated: bool) -> pd.DataFrame:
-    """A row for each format. `local` is one run, warm and cold, and `remote` has a run for each format."""
+    """Returns a row for each format. `local` is one run, warm and cold, and `remote` has one for each."""
     for table in (local, *remote.values()):
         if (table["status"] == "failed").any():
             raise BenchlibError("\n".join(not_timed(table[table["status"] == "failed"])))
@@ -62,7 +62,7 @@ def readable(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _leaders(table: pd.DataFrame, rate: str) -> pd.Index:
-    """The fastest, and those that cannot be told from it."""
+    """Returns the fastest format, and those that cannot be told from it."""
     best = table.loc[table[rate].idxmax()]
     share, overlaps = table[rate] / best[rate], table[f"{rate}_high"] >= best[f"{rate}_low"]
     close = (share >= _AS_FAST) | (overlaps & (share >= _SURELY_SLOWER))
@@ -83,7 +83,7 @@ def _finding(table: pd.DataFrame, rate: str) -> str:
 
 
 def plot_rates(table: pd.DataFrame) -> Axes:
-    """A panel for each place that the data is read from. Returns the first."""
+    """Draws a panel for each place that the data is read from. Returns the first."""
     size = 10, 1.5 + 0.42 * len(table)
     figure, panels = plt.subplots(
         1, len(_RATES), figsize=size, sharex=True, sharey=True, layout="constrained"
@@ -104,7 +104,7 @@ def plot_rates(table: pd.DataFrame) -> Axes:
 
 
 def pick(table: pd.DataFrame, rate: str) -> str:
-    """Among the fastest, the one that is quickest to write. Files need no writing."""
+    """Returns the format that is quickest to write, among the fastest. Files need no writing."""
     return str(table["convert_s"][_leaders(table, rate)].idxmin())
 
 

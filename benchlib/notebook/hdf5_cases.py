@@ -6,7 +6,7 @@ from benchlib.results.summary import interval, ranked
 
 
 def named(table: pd.DataFrame) -> pd.DataFrame:
-    """The timed cases in the order of the run, with `codec` and `chunking` as text."""
+    """Returns the timed cases in the order of the run, with `codec` and `chunking` as text."""
     rows = ranked(table).sort_index()
     options = rows.reindex(columns=["chunk", "compression", "encoding", "quality"])
     jpeg = options["encoding"] == "jpeg"

@@ -32,7 +32,7 @@ def _write_some(samples: Samples, folder: Path, span: range) -> None:
 
 
 def as_class_folders(source: Any, count: int, **reading: Any) -> Path:
-    """At most `count` images of any source, with their own bytes. Equal targets share a folder."""
+    """Writes at most `count` images of any source, with their own bytes. Equal targets share a folder."""
     whole = open_source(source, **reading).in_use()
     if not whole.are_pictures:
         raise whole.no_pictures("this comparison, unlike compression.ipynb,")
@@ -75,7 +75,7 @@ def _uploaded(
 
 @contextmanager
 def _emulated(stored: Mapping[str, Path], latency_s: float) -> Iterator[dict[str, str]]:
-    """A web server on loopback, under a name that other users of the machine cannot guess."""
+    """Runs a web server on loopback, under a name that other users of the machine cannot guess."""
     from aiohttp import web
     from fsspec.asyn import get_loop
 
@@ -112,7 +112,7 @@ def behind_urls(
     storage_options: Mapping[str, Any] | None,
     latency_ms: float,
 ) -> Any:
-    """A context that gives each one's URL. In a bucket they get a new folder, which is deleted afterwards."""
+    """Returns a context that gives each copy's URL. In a bucket, their new folder is deleted afterwards."""
     if bucket:
         return _uploaded(stored, bucket, storage_options or {})
     return _emulated(stored, check_positive("latency_ms", latency_ms) / 1000)

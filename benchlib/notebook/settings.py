@@ -21,7 +21,7 @@ _NAMES = (*PATHS, "x", "y", "group")  # whose values are text, whatever they loo
 
 
 def _injected_names() -> list[str]:
-    """The names that papermill set. It only warns about one that the notebook does not have."""
+    """Returns the names that papermill set. It only warns about one that the notebook does not have."""
     shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
     cells = [cell for cell in (shell.user_ns["In"] if shell else []) if cell.startswith("# Parameters\n")]
     nodes = ast.walk(ast.parse(cells[-1])) if cells else ()
@@ -29,7 +29,10 @@ def _injected_names() -> list[str]:
 
 
 def _value(name: str, value: Any) -> Any:
-    """papermill makes 202401 of `-p source 2024_01`. Its command line, above this kernel, has the text."""
+    """Returns a parameter's value.
+
+    papermill makes 202401 of `-p source 2024_01`. Its command line, above this kernel, has the text.
+    """
     if name not in _NAMES or not isinstance(value, int | float) or name not in _injected_names():
         return argument_of(name, value)
     import psutil

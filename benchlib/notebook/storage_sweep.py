@@ -26,7 +26,7 @@ class PlainCopy:
     """
 
     def __init__(self, source: Any, max_images: int | None, size: int | None, **given: Any) -> None:
-        """`options` gets the rest of `given`, and what has `run` time storage alone."""
+        """Writes the copy. `options` gets the rest of `given`, and what has `run` time storage alone."""
         whole = open_source(
             source, **{name: value for name, value in given.items() if name in SOURCE_ARGUMENTS}
         ).in_use()
@@ -60,7 +60,7 @@ class PlainCopy:
         return [_CHUNKS_OF_FEATURES[rows] for rows in for_images] if self._stored.are_features else for_images
 
     def codecs(self, compression: Any) -> list[Any]:
-        """For values of several bytes, each is also tried with those shuffled."""
+        """Returns the codecs to try. For values of several bytes, each is also tried with those shuffled."""
         given = as_list("compression", compression)
         names = [
             codec if isinstance(codec, str) else parse_codec(codec) for codec in given if parse_codec(codec)

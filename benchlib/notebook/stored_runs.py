@@ -13,14 +13,14 @@ from benchlib.results.table import read_results
 
 
 def results_folders(results: str | None, *runs: str | None) -> list[Any]:
-    """The folder that was asked for or the usual one, and any run that is given as a path."""
+    """Returns the folder that was asked for or the usual one, and any run that is given as a path."""
     paths = [run for run in runs if run and Path(run).expanduser().exists()]
     usual = [] if results or len(paths) == 2 else [default_folder().parent]
     return [*filter(None, [results]), *paths, *usual]
 
 
 def show_runs(runs: pd.DataFrame) -> None:
-    """One line for each run in a table from `collect_results`."""
+    """Shows one line for each run in a table from `collect_results`."""
     lines = []
     for run, rows in runs.groupby("run", sort=False):
         best = rows.sort_values(["original_pixels", "images_per_s"], ascending=False).iloc[0]
@@ -47,7 +47,10 @@ def _place_of(given: str, runs: pd.DataFrame) -> int:
 
 
 def two_runs(runs: pd.DataFrame, old: str | None, new: str | None) -> tuple[str, str]:
-    """Their files, the earlier one first. Unless they are named, they are the last that were not stopped."""
+    """Returns the files of two runs, the earlier first.
+
+    By default they are the last that were not stopped.
+    """
     each = runs.drop_duplicates("path").reset_index(drop=True)
     usable = list(each.index[each["finished"]]) if each["finished"].sum() > 1 else list(each.index)
     later = _place_of(new, each) if new else usable[-1]

@@ -85,7 +85,7 @@ def _annotated_counts(targets: Targets, seen: list[_Seen]) -> pd.Series:
 
 
 def _counts(targets: Targets) -> pd.Series:
-    """Of each class or label. Floats are counted in ten bins."""
+    """Returns how many samples each class or label has. Floats are counted in ten bins."""
     if targets.kind == "float":
         counts, edges = np.histogram(magnitudes(targets.values))
         return pd.Series(counts, [f"{low:.3g} to {high:.3g}" for low, high in pairwise(edges)])
@@ -138,7 +138,7 @@ def _by_torchvision(plan: Plan, samples: Samples, index: int) -> np.ndarray:
 def through_each_backend(
     source: Source, backend: Any, image: int, **options: Any
 ) -> dict[str, np.ndarray | str]:
-    """One image as each case evaluates it, or why it cannot. The first entry is torchvision's.
+    """Returns one image as each case evaluates it, or why it cannot. The first entry is torchvision's.
 
     Only a few images are converted, so this is quick on any dataset.
     """

@@ -99,7 +99,7 @@ class Hdf5Columns:
                 )
 
     def _slots(self, out: np.ndarray) -> list[tuple[str, np.ndarray]]:
-        """Each dataset's name, and the view of `out` that it fills."""
+        """Returns each dataset's name, and the view of `out` that it fills."""
         if not self._stacked:
             return [(self._names[0], out)]
         ends = np.cumsum([math.prod(shape) for shape in self._shapes])
@@ -130,7 +130,7 @@ class Hdf5Columns:
         return f"row {row}"
 
     def chunk_starts(self) -> np.ndarray | None:
-        """None where single rows are cheap to read."""
+        """Returns the first row of each chunk, or None where single rows are cheap to read."""
         if max(self._chunk_rows) < MANY_ROWS:
             return None
         both = zip(self._parts, self._chunk_rows, strict=True)

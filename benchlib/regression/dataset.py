@@ -31,7 +31,7 @@ Names = str | Sequence[str]
 
 
 def memory_budget(memory_mb: float | None) -> float:
-    """In bytes. By default, the ranks on a machine share half of its free memory."""
+    """Returns the bytes that the data may take. By default, a machine's ranks share half of what is free."""
     if memory_mb is None:
         return min(32e9, free_memory() / 2 / ranks_on_this_machine())
     return 0.0 if memory_mb == 0 else 1e6 * check_positive("memory_mb", memory_mb)
@@ -151,12 +151,15 @@ class RegressionDataset(Dataset):
         return bad
 
     def chunk_starts(self) -> np.ndarray | None:
-        """The first sample of each compressed chunk on disk. None where single rows are cheap to read."""
+        """Returns the first sample of each compressed chunk on disk.
+
+        None where single rows are cheap to read.
+        """
         starts = None if self.in_memory else self._x.chunk_starts()
         return starts if starts is None or self.rows is None else np.unique(self.rows.searchsorted(starts))
 
     def warn_if_not_finite(self, inputs: np.ndarray) -> None:
-        """Once. Some models take NaN for a missing value, so it is no error."""
+        """Warns once of inputs that are not finite. Some models take NaN as missing, so it is no error."""
         if not self._warned and inputs.size and not np.isfinite([inputs.min(), inputs.max()]).all():
             self._warned = True
             warnings.warn(

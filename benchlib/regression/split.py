@@ -43,7 +43,10 @@ _MOST_ROWS_HASHED_AT_ONCE = 1 << 16
 
 
 def _value_bytes(value: Any) -> bytes:
-    """For variable-length types, whose arrays hold pointers. Each part is preceded by its length."""
+    """Returns the bytes of a variable-length value, whose array holds pointers.
+
+    Each part follows its length.
+    """
     if isinstance(value, bytes):
         return value
     if not value.dtype.hasobject:
@@ -62,7 +65,7 @@ def _row_bytes(block: np.ndarray) -> list[bytes]:
 
 
 def _hashes(keys: list[h5py.Dataset], budget: float) -> np.ndarray:
-    """The first 64 bits of each row's SHA-256. They rank rows as the whole digests do."""
+    """Returns the first 64 bits of each row's SHA-256. They rank rows as the whole digests do."""
     hashes = np.empty(len(keys[0]), np.uint64)
     step = min(rows_per_block(key, budget / 4 / len(keys)) for key in keys)
     with Bar("Hashing", len(hashes), " rows") as bar:
@@ -107,7 +110,10 @@ def _check_outputs(source: Path, outputs: list[Path], made: Record, overwrite: b
 
 
 def _check_pandas_objects(file: h5py.File, per_row: list[str]) -> None:
-    """pandas and PyTables keep indexes, counts and pickled columns that would no longer match the rows."""
+    """Refuses what pandas wrote.
+
+    pandas and PyTables keep indexes, counts and pickled columns that would no longer match the rows.
+    """
     for path, group in walk(file):
         if not isinstance(group, h5py.Group) or not any(name.startswith(f"{path}/") for name in per_row):
             continue

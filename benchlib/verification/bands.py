@@ -46,7 +46,10 @@ def _by_torchvision(plan: Plan, source: Samples, indices: np.ndarray) -> list[np
 
 
 def _check_training(got: np.ndarray, usual: np.ndarray, plain: np.ndarray) -> None:
-    """`usual` is torchvision's augmentation. All are on a scale of 0 to 255."""
+    """Raises unless the images are augmented, and their own.
+
+    `usual` is torchvision's augmentation. All are on a scale of 0 to 255.
+    """
     if got.shape == plain.shape and np.abs(got - plain).mean() < np.abs(usual - plain).mean() / 3:
         raise WrongData("training images are not augmented")
     mismatch, expected = colour_mismatch(got, plain), colour_mismatch(usual, plain)

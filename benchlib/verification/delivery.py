@@ -23,7 +23,7 @@ class Census:
         self._targets, self._expected, self._seen = targets, np.sort(targets.kinds), list[np.ndarray]()
 
     def add(self, labels: torch.Tensor, anew: bool = False) -> None:
-        """`anew` drops what it has of an epoch that was left early."""
+        """Counts a batch's labels. `anew` drops what it has of an epoch that was left early."""
         self._seen = [] if anew else self._seen
         self._seen.append(labels.cpu().numpy().copy())
 
@@ -78,7 +78,7 @@ def _check_form(batch: Any, loader: Engine, remaining: int) -> None:
 
 
 def collect(loader: Engine, targets: Targets, epoch: int, batches: int | None = None) -> Epoch:
-    """An epoch, or its first `batches`."""
+    """Takes an epoch from a loader, or its first `batches`."""
     census, pixels, thumbs, labels = Census(targets), list[np.ndarray](), list[np.ndarray](), []
     kept, count = None, 0
     loader.set_epoch(epoch)
@@ -104,7 +104,7 @@ def collect(loader: Engine, targets: Targets, epoch: int, batches: int | None = 
 
 
 def count_whole_epoch(loader: Engine, targets: Targets, seconds: float) -> tuple[np.ndarray, float]:
-    """The kinds of target in their order, and a rough rate if the epoch would outlast `seconds`."""
+    """Returns the kinds of target in their order, and a rough rate if the epoch would outlast `seconds`."""
     census, remaining, began = Census(targets), len(targets.values), 0.0
     for later_batches, batch in enumerate(loader):
         _check_form(batch, loader, remaining)

@@ -42,7 +42,10 @@ class Judge:
     def agreement(
         self, pictures: Sequence[np.ndarray], references: Sequence[np.ndarray], settings: Settings
     ) -> float:
-        """The share of the pairs on which it gives the same answer. Equal pixels need no asking."""
+        """Returns the share of the pairs on which the judge gives the same answer.
+
+        Equal pixels need no asking.
+        """
         pairs = [pair for pair in zip(pictures, references, strict=True) if not np.array_equal(*pair)]
         differing = 0
         for start in range(0, len(pairs), _BATCH_SIZE):
@@ -53,7 +56,7 @@ class Judge:
 
 
 def judge_of(given: object) -> Judge | None:
-    """From a function, or a timm model's name."""
+    """Makes a judge of a function, or of a timm model's name."""
     if given is None or isinstance(given, Judge):
         return given
     if isinstance(given, torch.nn.Module) and given.training:  # dropout would disagree with itself

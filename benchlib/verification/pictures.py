@@ -29,7 +29,7 @@ _MISTAKES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 
 
 def denormalised(images: torch.Tensor, settings: Settings) -> torch.Tensor:
-    """A copy of the batch as floats on a scale of 0 to 255, not clipped."""
+    """Returns a copy of the batch as floats on a scale of 0 to 255, not clipped."""
     pixels = images.to("cpu", torch.float32, copy=True, memory_format=torch.contiguous_format)
     if images.dtype != torch.uint8:
         mean, std = (
@@ -46,12 +46,15 @@ def _averaged(pixels: np.ndarray, axis: int) -> np.ndarray:
 
 
 def thumbnail(pixels: np.ndarray) -> np.ndarray:
-    """Of (H, W, C), or of a batch of those."""
+    """Returns the thumbnail of (H, W, C), or of a batch of those."""
     return _averaged(_averaged(pixels, -3), -2)
 
 
 def render(picture_of: Callable[[int], list[Image.Image]], indices: np.ndarray) -> list[list[np.ndarray]]:
-    """`picture_of` gives several versions of a sample. Returns one list of pixels per version."""
+    """Renders samples on threads.
+
+    `picture_of` gives several versions of a sample. Returns one list of pixels per version.
+    """
     in_turn = np.sort(indices)  # so that a compressed chunk is not decompressed for each of its samples
     with ThreadPoolExecutor(min(8, usable_cores())) as pool:
         rows = list(pool.map(lambda index: [to_array(image) for image in picture_of(index)], in_turn))
@@ -106,6 +109,6 @@ def identify(
 
 
 def colour_mismatch(crops: np.ndarray, wholes: np.ndarray) -> float:
-    """How far each crop's mean colour is from its own image's, relative to all images': 1 if unrelated."""
+    """Returns how far crops' mean colours are from their own images', relative to all: 1 if unrelated."""
     distances = _distances(crops.mean(axis=(1, 2)), wholes.mean(axis=(1, 2)))
     return float((distances.trace() / len(crops) + 1) / (distances.mean() + 1))

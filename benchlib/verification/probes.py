@@ -53,12 +53,12 @@ def probe_files(gray: bool, channels: int) -> ImageFiles:
 
 
 def grid(side: int) -> np.ndarray:
-    """The rows, or the columns, that `read_probes` needs."""
+    """Returns the rows, or the columns, that `read_probes` needs."""
     return spread(side, _GRID)
 
 
 def read_probes(pixels: np.ndarray, probes: np.ndarray, gray: bool) -> dict[str, np.ndarray]:
-    """What was done to each image, from its (N, grid, grid, C) levels. NaN where a probe cannot tell.
+    """Returns what was done to each image, from its (N, grid, grid, C) levels. NaN where a probe cannot tell.
 
     Lengths are shares of the probe's sides. `level` and `tint` are out of 255.
     """

@@ -25,7 +25,7 @@ _FOR_BOTH = ("split", "root", "recipe", "image_size", "seed", "exif", "dtype", "
 
 
 def _as_pictures(images: torch.Tensor, plan: Plan) -> np.ndarray:
-    """As (N, H, W, 3), from 0 to 1. Values whose scale is unknown are stretched to that."""
+    """Returns images as (N, H, W, 3), from 0 to 1. Values whose scale is unknown are stretched to that."""
     settings = plan.settings
     known = images.dtype == torch.uint8 or not (
         settings.own_code or settings.bands or settings.batch_transform

@@ -59,7 +59,7 @@ _FINDINGS = {
 
 
 def _differs(seen: np.ndarray, expected: np.ndarray, tolerance: float) -> bool:
-    """Whether more of `seen` lie beyond some value than chance allows, by Fisher's exact test."""
+    """Returns whether more of `seen` lie beyond some value than chance allows, by Fisher's exact test."""
     seen, expected = seen[~np.isnan(seen)], expected[~np.isnan(expected)]
     for sign in (1, -1) if len(seen) and len(expected) else ():
         cuts = np.quantile(sign * expected, np.linspace(0, 1, 21), method="nearest")
@@ -115,7 +115,7 @@ def _stored_as(source: Samples, format: Format) -> dict[str, object]:
 
 
 def _probes_for(plan: Plan, source: Samples) -> tuple[Samples, bool]:
-    """The probes in the format that the plan's backend reads, and whether they are the gray ones."""
+    """Returns the probes in the format that the plan's backend reads, and whether they are the gray ones."""
     storage, recipe = plan.storage(source), plan.settings.recipe
     gray = 1 in (source.channels, getattr(storage, "channels", 3), recipe and recipe.channels)
     files = probes.probe_files(gray, source.channels)
@@ -133,12 +133,12 @@ def _probes_for(plan: Plan, source: Samples) -> tuple[Samples, bool]:
 
 
 def _on_grid(pixels: Any) -> Any:
-    """Of (..., H, W, C)."""
+    """Returns the pixels of (..., H, W, C) that lie on the probes' grid."""
     return pixels[..., probes.grid(pixels.shape[-3])[:, None], probes.grid(pixels.shape[-2]), :]
 
 
 def _expected(stored: Samples, recipe: Recipe, steps: Steps, gray: bool) -> Readings:
-    """What torchvision makes of the stored probes. It is the same for most backends, and so is kept."""
+    """Returns what torchvision makes of the stored probes. That suits most backends, and so is kept."""
     pictures = [stored.image(index) for index in np.argsort(stored.labels).tolist()]
     stored.close()
 
@@ -158,7 +158,7 @@ def _expected(stored: Samples, recipe: Recipe, steps: Steps, gray: bool) -> Read
 
 
 def _delivered(plan: Plan, gray: bool, seconds: float) -> list[Readings]:
-    """For each view. A slow loader gives at least one epoch and a half."""
+    """Returns what the loader makes of the probes, for each view. It gives at least an epoch and a half."""
     batches, labels, began = [], list[int](), math.inf
     with plan.open() as loader:
         loader.order.unshard()
@@ -190,7 +190,7 @@ def _check_views_differ(views: list[Readings], expected: list[Readings], pixel: 
 
 
 def _fit(recipe: Recipe) -> bool:
-    """Whether the probes are large enough for its random crops."""
+    """Returns whether the probes are large enough for a recipe's random crops."""
     shape = probes.HEIGHT, probes.WIDTH
     for step in recipe.steps():
         after = step.shape_after(shape) or shape

@@ -130,7 +130,10 @@ def _check_order(loader: Engine, plain: Epoch, truth: _Truth, identities: np.nda
 
 
 def _check_augmentation(timed: Epoch, plain: Epoch, control: np.ndarray) -> None:
-    """`control` is torchvision's augmentation of the same samples, which sets the scale for this data."""
+    """Raises unless training images are augmented, and their own.
+
+    `control` is torchvision's augmentation of the same samples, which sets the scale for this data.
+    """
     if not np.array_equal(timed.labels, plain.labels):
         raise WrongData("the order does not follow from the seed and the epoch")
     if len(control) < _ENOUGH:

@@ -22,7 +22,10 @@ Batch = TypeVar("Batch")
 
 
 def _check_is_shared_out(loader: Any) -> None:
-    """Lightning and Accelerate share a DataLoader out among ranks only if they see that it is one."""
+    """Refuses a DataLoader that would not be shared out once it is watched.
+
+    Lightning and Accelerate share a DataLoader out among ranks only if they see that it is one.
+    """
     is_plain = type(loader) is DataLoader and type(loader.sampler) in (RandomSampler, SequentialSampler)
     if not is_plain or loader.batch_size is None or rank_and_world_size()[1] == 1:
         return

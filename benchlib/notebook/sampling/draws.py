@@ -16,7 +16,7 @@ from benchlib.regression.sampler import RegressionSampler
 
 @contextmanager
 def expecting_repeats() -> Iterator[None]:
-    """The notebook shows how often rows repeat, so it needs no warning of that."""
+    """Hides the warning that rows repeat, since the notebook shows how often they do."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Row .* has so rare a target")
         yield

@@ -19,7 +19,7 @@ from benchlib.regression.table_columns import TableColumns, other_columns
 
 
 def _generated() -> tuple[np.ndarray, np.ndarray]:
-    """A target with a long right tail, which the inputs explain up to noise."""
+    """Returns inputs, and a target with a long right tail that they explain up to noise."""
     rng = np.random.default_rng(0)
     inputs = rng.standard_normal((20_000, 8))
     signal = 0.8 * inputs[:, 0] + 0.5 * np.sin(2 * inputs[:, 1]) + 0.4 * inputs[:, 2] * inputs[:, 3]
@@ -74,7 +74,7 @@ def _named_columns(path: Path, x: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
 
 
 def as_hdf5(file: str, x: Any, y: Any) -> tuple[Path, dict[str, Any]]:
-    """With its datasets, as `x` and `y`. A table is converted once, into the cache."""
+    """Returns an HDF5 file of the data, and its datasets as `x` and `y`. A table is converted once."""
     path = None if file == "demo" else as_path("file", file)
     if path and h5py.is_hdf5(path):
         return path, {"x": x or "X", "y": y or "Y"}

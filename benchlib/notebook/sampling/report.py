@@ -25,7 +25,10 @@ class Drawn:
 
 
 def summary(epochs: list[Drawn]) -> pd.DataFrame:
-    """Distance from flat is the share of draws that would have to change bins, among the bins ever drawn."""
+    """Returns a row for each method.
+
+    Distance from flat is the share of draws that would have to change bins, among the bins ever drawn.
+    """
     occupied = sum(epoch.per_bin for epoch in epochs) > np.zeros(1)
     rows = [
         {
@@ -77,7 +80,7 @@ def _flattest(epochs: list[Drawn]) -> str:
 
 
 def plot_methods(epochs: list[Drawn], xlabel: str) -> Axes:
-    """`plot_drawn` for each method against the first, which is the natural one. Returns the first panel."""
+    """Draws `plot_drawn` for each method against the first, the natural one. Returns the first panel."""
     natural, *methods = epochs
     figure, grid = plt.subplots(
         -(-len(methods) // 3), 3, figsize=(11, 5.4), sharey=True, squeeze=False, layout="constrained"
@@ -129,7 +132,7 @@ def _effects(errors: pd.DataFrame) -> list[str]:
 
 
 def plot_errors(errors: pd.DataFrame, ax: Axes | None = None) -> Axes:
-    """One point per seed. Down and to the left is better."""
+    """Draws the errors, with a point for each seed. Down and to the left is better."""
     ax = axes(ax, 4.4)
     for (method, runs), colour, marker in zip(
         errors.groupby("method", sort=False), (MUTED, *PALETTE), "osD^", strict=False

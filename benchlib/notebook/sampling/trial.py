@@ -21,7 +21,7 @@ Methods = Mapping[str, Mapping[str, Any]]  # each one's arguments
 
 
 def errors(loaders: Callable[..., Any], methods: Methods, seeds: int, steps: int, bins: int) -> pd.DataFrame:
-    """One row per method and seed, with the test error for common and for rare targets.
+    """Returns one row per method and seed, with the test error for common and for rare targets.
 
     `loaders` takes a seed and a method's arguments, and gives the loaders for training and for testing.
     """
@@ -45,7 +45,7 @@ def errors(loaders: Callable[..., Any], methods: Methods, seeds: int, steps: int
 
 
 def _rare(train: np.ndarray, test: np.ndarray, bins: int) -> np.ndarray:
-    """Which test rows fall in the emptiest bins, which together hold a twentieth of the training rows."""
+    """Returns which test rows fall in the emptiest bins, which hold a twentieth of the training rows."""
     values = magnitudes(train)
     counts = np.bincount(bin_of(values, bins), minlength=bins)
     emptiest_first = np.argsort(counts, kind="stable")
@@ -54,7 +54,7 @@ def _rare(train: np.ndarray, test: np.ndarray, bins: int) -> np.ndarray:
 
 
 def _train_and_test(training: Any, testing: Any, seed: int, steps: int) -> np.ndarray:
-    """Each test row's absolute error, in the target's units."""
+    """Trains a model, and returns each test row's absolute error, in the target's units."""
     dataset = training.dataset
     sample = np.random.default_rng(0).permutation(len(dataset))[:4096]
     batch = dataset.with_targets(dataset.inputs(sample), sample)
