@@ -22,7 +22,11 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session", autouse=True)
 def _own_cache(tmp_path_factory):
-    os.environ["BENCHLIB_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    """Only the demo set is shared with the other workers, since generating it takes long."""
+    cache, demo = tmp_path_factory.mktemp("cache"), tmp_path_factory.getbasetemp().parent / "demo"
+    demo.mkdir(exist_ok=True)
+    (cache / "demo").symlink_to(demo)
+    os.environ["BENCHLIB_CACHE"] = str(cache)
 
 
 @pytest.fixture(autouse=True)
