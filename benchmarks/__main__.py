@@ -1,4 +1,4 @@
-"""Measures every figure of docs/benchmarks.md, one program after another. Run it on a quiet machine."""
+"""Measures every timing of docs/benchmarks.md, one program after another. Run it on a quiet machine."""
 
 import argparse
 import subprocess
@@ -22,11 +22,6 @@ PROGRAMS = (
     "recipes PHOTOS --rounds 3 --seconds 1",
     "regression",
     "sources PHOTOS --rounds 3",
-    "overhead PHOTOS --rounds 3 --seconds 1",
-    "peers PHOTOS",
-    "hdf5 PHOTOS",
-    "copies DISTINCT",
-    "accuracy CIFAR",
 )
 
 
@@ -42,11 +37,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     names = [program.split()[0] for program in PROGRAMS]
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("photos", help="the reference photo set")
-    parser.add_argument("--distinct", required=True, help="its 300 distinct photos, in class folders")
     parser.add_argument("--coco", required=True, help="some of COCO's photos, with their annotations")
-    parser.add_argument(
-        "--cifar", required=True, help="CIFAR-10 images in class folders, in train/ and test/"
-    )
     parser.add_argument("--results", default="results/local", help="the folder that gets figures.txt")
     parser.add_argument("--only", nargs="+", choices=names, default=names)
     args = parser.parse_args(argv)

@@ -182,7 +182,7 @@ def test_the_reference_run(tree, tmp_path, capsys):
 
 
 def test_the_command_for_every_figure_keeps_what_worked_and_names_what_failed(tmp_path):
-    folders = [f"--{name}={tmp_path / 'none'}" for name in ("distinct", "coco", "cifar")]
-    with pytest.raises(SystemExit, match="failed: accuracy"):
-        every_figure.main(["demo", *folders, f"--results={tmp_path}", "--only", "watching", "accuracy"])
+    folders = [f"--coco={tmp_path / 'none'}", f"--results={tmp_path}"]
+    with pytest.raises(SystemExit, match="failed: annotations"):
+        every_figure.main(["demo", *folders, "--only", "watching", "annotations"])
     assert "watch costs" in (tmp_path / "figures.txt").read_text()
