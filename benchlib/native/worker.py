@@ -18,9 +18,6 @@ from benchlib.native.kernels.library import compiled_fill
 from benchlib.native.store import Store, filtered_rows, in_memory
 from benchlib.native.unpacking import png_rows, webp_pixels
 
-if sys.platform == "linux":
-    import resource
-
 IN_KERNEL = ("benchlib", "libjpeg-turbo")  # the names of its decoders
 _FIRST_SCRATCH_BYTES = 1 << 20
 
@@ -44,7 +41,11 @@ def _address(array: np.ndarray) -> int:
 
 
 def _blocks_read() -> int:
-    return resource.getrusage(resource.RUSAGE_THREAD).ru_inblock if sys.platform == "linux" else 0
+    if sys.platform != "linux":
+        return 0
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_THREAD).ru_inblock
 
 
 class Worker:
