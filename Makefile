@@ -52,8 +52,6 @@ lint: $(READY)
 
 # Tests run side by side, so a thread that spins while it waits takes time from another.
 test test-all durations: export OMP_WAIT_POLICY := passive
-# Tests fork hundreds of large processes. With huge pages, and memory that is kept, fewer pages fault.
-test test-all durations: export GLIBC_TUNABLES := glibc.malloc.hugetlb=1:glibc.malloc.mmap_threshold=33554432:glibc.malloc.trim_threshold=268435456
 test-all: MORE := --all
 test-all: .venv/.ray
 durations: MORE := --record-durations
