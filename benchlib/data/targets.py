@@ -11,6 +11,7 @@ from benchlib.base.errors import BenchlibError, counted
 from benchlib.data.annotations.cells import Annotations, JoinedCells
 from benchlib.data.annotations.kinds import ANNOTATED_KINDS
 from benchlib.data.tag_rows import TagRows, ones_at
+from benchlib.order.histogram import magnitudes
 
 _QUANTILES, _MOST_RANKED = 16, 1 << 16
 
@@ -71,10 +72,10 @@ class Targets:
 
     @property
     def strata(self) -> np.ndarray:
-        """What a well mixed batch has many different ones of: `kinds`, or for floats their quantiles."""
+        """Each sample's group, for judging how well batches mix: its `kinds`, or a float's quantile."""
         if self.kind != "float":
             return self.kinds
-        values = self.values if self.values.ndim == 1 else np.linalg.norm(self.values, axis=1)
+        values = magnitudes(self.values)
         some = np.sort(values[:: 1 + len(values) // _MOST_RANKED])
         return some[np.arange(1, _QUANTILES) * len(some) // _QUANTILES].searchsorted(values)
 
