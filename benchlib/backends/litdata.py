@@ -19,7 +19,7 @@ def _collated(collate: Callable[[Items], Any], items: list[dict[str, Any]]) -> A
 
 
 class LitDataOrder(Order):
-    """LitData shuffles and shares the samples by itself. This only knows how many each rank gets."""
+    """The order of a LitData loader. LitData shuffles by itself, so this only counts each rank's share."""
 
     fully_random = can_be_shared_anew = False
 

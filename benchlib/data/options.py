@@ -120,7 +120,7 @@ class _Reading:
 
 @dataclass(frozen=True, kw_only=True)
 class SourceOptions(_Reading):
-    """What the reader of a format is told."""
+    """The options that a format's reader gets, when it opens a source."""
 
     exif: bool = True
     # The rest follows from other arguments.

@@ -9,11 +9,11 @@ from benchlib.data.options import SourceOptions
 
 
 class NeedsIndex(BenchlibError):
-    """These shards, or these options, cannot be streamed. The message says why."""
+    """Raised where shards cannot be streamed, and so need an index. Its message gives the cause."""
 
 
 class Shard(NamedTuple):
-    """What a shard says about all of its samples."""
+    """The metadata of a streamed shard, which applies to all of its samples."""
 
     path: Path
     record: Mapping[str, Any]  # benchlib's, if it wrote the shard

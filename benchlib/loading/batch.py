@@ -24,7 +24,7 @@ Batches = Generator[Any, None, None]
 
 
 class Turn(NamedTuple):
-    """Which batch of a training run this is."""
+    """A batch's place in a training run: its epoch, its rank and its number."""
 
     epoch: int
     rank: int

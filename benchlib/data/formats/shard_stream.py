@@ -31,7 +31,7 @@ _SHARDS_LOOKED_INTO, FIRST_ROWS = 8, 16
 
 
 class Streamed(NamedTuple):
-    """A sample on its way from its shard to a batch."""
+    """A sample that was read from a streamed shard: its name, image bytes, target and shard."""
 
     name: str
     image: bytes

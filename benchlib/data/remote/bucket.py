@@ -55,7 +55,7 @@ def merged(pieces: Iterable[Piece]) -> Iterator[tuple[Piece, list[Piece]]]:
 
 
 class Bucket:
-    """What is known of a bucket. Each folder is listed once, so all readers hold an object to one version."""
+    """A bucket's listed objects, and reads of them. Each is listed once, and held to that version."""
 
     def __init__(self, address: Address) -> None:
         self.address = address

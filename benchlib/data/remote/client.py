@@ -33,7 +33,7 @@ _TRANSPORTS = {
 
 
 class Refused(BenchlibError):
-    """The server does not allow a request. One that lists no folders says so of a missing object too."""
+    """Raised when a server denies a request. One that lists no folders also denies a missing object."""
 
 
 def not_there(address: Address, key: str) -> BenchlibError:

@@ -32,7 +32,7 @@ _PACKAGES = {
 
 
 class Listed(NamedTuple):
-    """An object, as it was when it was first seen."""
+    """The size and version that a remote object had when it was first listed."""
 
     size: int
     version: str
@@ -120,7 +120,7 @@ class Transport:
 
 
 class FtpTransport(Transport):
-    """FTP has one connection, which carries one request at a time."""
+    """Requests to an FTP server, whose one connection carries one at a time."""
 
     def __init__(self, address: Address) -> None:
         super().__init__(address)

@@ -29,7 +29,7 @@ class Leg(NamedTuple):
 
 
 class Place(NamedTuple):
-    """A place in training."""
+    """How far training has got: an epoch, and the number of batches delivered in it."""
 
     epoch: int = 0
     batches: int = 0  # of this rank's `len(loader)`, that lie before it
