@@ -8,6 +8,8 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from benchlib.bench.rounds import in_order_of_round
+
 
 def arguments(description: str | None, rounds: int) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
@@ -17,9 +19,9 @@ def arguments(description: str | None, rounds: int) -> argparse.ArgumentParser:
 
 
 def in_rounds(contenders: Mapping[str, Callable[[int], float]], rounds: int) -> pd.DataFrame:
-    """One row per round, one column per contender. Every other round runs backwards, to cancel drift."""
+    """Returns what each contender measures, with a row for each round and a column for each contender."""
     names = list(contenders)
-    rows = [{name: contenders[name](n) for name in names[:: -1 if n % 2 else 1]} for n in range(rounds)]
+    rows = [{name: contenders[name](n) for name in in_order_of_round(names, n)} for n in range(rounds)]
     return pd.DataFrame(rows, columns=names)
 
 

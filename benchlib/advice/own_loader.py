@@ -21,6 +21,7 @@ from benchlib.base.errors import BenchlibError, Unavailable
 from benchlib.bench.machine import libraries, machine
 from benchlib.bench.measure import time_loader
 from benchlib.bench.resources import Resources
+from benchlib.bench.rounds import in_order_of_round
 from benchlib.bench.training_steps import TrainingStep
 from benchlib.bench.watcher import Progress, Watcher
 from benchlib.data.datasets import is_stream
@@ -156,7 +157,7 @@ class OwnLoaderSearch:
         for round in range(max(_LEAST_ROUNDS, self.method.repeats)):
             if round >= _LEAST_ROUNDS and not self._in_time(1):
                 break
-            for trial in finalists[:: -1 if round % 2 else 1]:
+            for trial in in_order_of_round(finalists, round):
                 if trial.result.alive:
                     self._time(trial)
 

@@ -8,14 +8,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
-
 from benchlib.base.errors import Unavailable
 from benchlib.base.limits import free_memory, usable_cores
 from benchlib.bench import jobs
 from benchlib.bench.entries import Entry
 from benchlib.bench.isolation import Isolation, Job, JobFailed
 from benchlib.bench.machine import libraries, machine
+from benchlib.bench.rounds import in_order_of_round
 from benchlib.bench.team import Team, together
 from benchlib.bench.turns import Turns
 from benchlib.bench.watcher import Progress, Watcher
@@ -167,10 +166,9 @@ class Benchmark:
             for repeat in range(repeats):
                 if repeat and not any(entry in turns for entry in entries):
                     self._isolation.end_host()  # so that repeats share no memory layout
-                # A new order each time spreads any drift of the machine over all cases.
-                for index in np.random.default_rng(repeat).permutation(len(entries)):
-                    if entries[index] not in turns:
-                        self.time(entries[index])
+                for entry in in_order_of_round(entries, repeat):
+                    if entry not in turns:
+                        self.time(entry)
                 self._doing, self._detail = f"timing in turns, repeat {repeat + 1} of {repeats}", ""
                 for block in range(blocks):
                     # A loader whose bursts outlast a block sits out until the others have caught up.
