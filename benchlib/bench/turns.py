@@ -5,7 +5,7 @@ import shutil
 import signal
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import partial
@@ -21,8 +21,7 @@ from benchlib.bench.resources import memory_of_forked
 from benchlib.bench.stopwatch import Stopwatch
 from benchlib.results.records import Repeat
 
-_TURNS_PER_BLOCK = 10
-
+_TURNS_PER_BLOCK = 15
 _SHORTEST_TURN_S, _LONGEST_TURN_S = 0.02, 0.25
 _LEAST_BUSY = 0.6  # of one core. A loader that mostly waits would go on waiting for free while it is stopped
 _CPU_TICK_S = 0.02  # how exactly the system counts CPU time
@@ -85,12 +84,19 @@ class Turns:
                 self._players[entry] = player
                 unless_admitted.pop_all()
 
-    def round(self, entries: Iterable[Entry]) -> Iterator[tuple[Entry, Repeat | Exception]]:
+    def round(self, entries: Sequence[Entry]) -> Iterator[tuple[Entry, Repeat | Exception]]:
         """Yields one block of each entry, or its failure.
 
-        The order of their turns is drawn anew each time.
+        Only entries with equally many cores take turns with each other. A core that was idle a moment ago
+        is slower, which would count against those that use more.
         """
-        waiting = list(entries)
+        for cores in sorted({entry.result.cores or 1 for entry in entries}):
+            yield from self._one_block_each(
+                [entry for entry in entries if (entry.result.cores or 1) == cores]
+            )
+
+    def _one_block_each(self, waiting: list[Entry]) -> Iterator[tuple[Entry, Repeat | Exception]]:
+        """Gives the entries turns, in an order that is drawn anew each time, until each has a block."""
         while waiting:
             for entry in [waiting[index] for index in self._rng.permutation(len(waiting))]:
                 self._between_turns()
