@@ -15,11 +15,12 @@ from benchlib.bench.resources import Resources, Usage
 from benchlib.results.records import Repeat
 
 _WARMUP_SHARE = 0.25  # of `seconds`, at least
-
+_LEAST_WARMUP_S = 0.3  # unless `seconds` is less
 _LEAST_WARMUP_BATCHES = 3  # so that the memory for batches has been touched
 _WARMUP_LIMIT = 5  # times `seconds`, so that a very slow loader is not kept for its whole queue
 _EPOCH_LIMIT = 10  # times `seconds`: how long to wait for the end of an epoch of unknown length
 _NEGLIGIBLE_RESTART = 0.04  # of an epoch. To allow for less would add more noise than it takes away
+_LEAST_LEFT = 0.1  # of a window, once a restart is taken out of it
 _MOST_BATCHES = 100_000  # per phase; only a list in memory gets here
 
 
@@ -57,7 +58,11 @@ class Clock:
         self._epoch: Iterator[Any] = iter(())
         self._position, self._restarts = 0, 0  # batches so far in this epoch, and epochs so far
         self._epoch_length: int | None = None
-        self._restart_s: float | None = None  # the wait for the first burst of an epoch, where that matters
+        self._restart: Repeat | None = None  # the first burst of an epoch, where that matters
+        self._steady_s, self._steady_images = (
+            0.0,
+            0,
+        )  # the waits for all other batches since, and their images
         self._arrivals, self._sizes, self._steps_s = [self.now()], [0], [0.0]
         self._used = np.zeros(len(Usage._fields))
         with suppress(TypeError):  # as a DataLoader raises over a dataset that has no length
@@ -91,6 +96,9 @@ class Clock:
         wait_for_gpu(images)
         self._arrivals.append(self.now())
         self._sizes.append(len(images))
+        if self._position >= self._cycle:
+            self._steady_s += self._arrivals[-1] - self._arrivals[-2] - self._steps_s[-1]
+            self._steady_images += len(images)
         self._on_batch(batch, self._position)
         self._position += 1
         self._steps_s.append(0.0)
@@ -112,18 +120,16 @@ class Clock:
         If a window of `seconds` could miss the start of an epoch, and that is slow, it is timed here.
         `settle` waits until the loader is idle.
         """
-        began = self.now()
+        began, least_batches = self.now(), max(self._ahead, _LEAST_WARMUP_BATCHES)
+        least_s = max(_WARMUP_SHARE * seconds, min(seconds, _LEAST_WARMUP_S))
         for count in range(1, _MOST_BATCHES):
             self.advance()
             elapsed = self._arrivals[-1] - began
-            if (
-                count >= max(self._ahead, _LEAST_WARMUP_BATCHES) and elapsed >= _WARMUP_SHARE * seconds
-            ) or elapsed >= _WARMUP_LIMIT * seconds:
+            if (count >= least_batches and elapsed >= least_s) or elapsed >= _WARMUP_LIMIT * seconds:
                 break
         warm_up, batch_s = self.since(2), elapsed / count
-        most_s = warm_up.first_batch_s - batch_s * min(
-            self._cycle, max(1, self._ahead)
-        )  # that a restart can add
+        first_burst = min(self._cycle, max(1, self._ahead))
+        most_s = warm_up.first_batch_s - batch_s * first_burst  # that a restart can add
         if hasattr(self._loader, "__next__") or most_s < _NEGLIGIBLE_RESTART * seconds:
             return warm_up
         while self._epoch_length is None and self.now() - began < _EPOCH_LIMIT * seconds:
@@ -135,7 +141,7 @@ class Clock:
             self.before_epoch = None
             for _ in range(self._cycle):
                 self.advance()
-            self._restart_s = sum(self.since(start).waits_s)
+            self._restart, self._steady_s, self._steady_images = self.since(start), 0.0, 0
         self._used = self._usage()
         return warm_up
 
@@ -150,15 +156,14 @@ class Clock:
             if long_enough and (self._position - position) % period == 0:
                 break
         timed = self.since(start)
-        if self._restart_s is None or not self._epoch_length:
+        if self._restart is None or not self._epoch_length or not self._steady_images:
             return timed
         # Each batch bears its share of a restart, however many of them the window has met.
-        met, waited_s = self._restarts - restarts, sum(timed.waits_s)
-        steady = count - met * self._cycle
-        if steady <= 0 or waited_s <= met * self._restart_s:
+        usual_s = self._restart.images * self._steady_s / self._steady_images
+        extra_s = max(0.0, sum(self._restart.waits_s) - usual_s)
+        added_s = extra_s * (count / self._epoch_length - (self._restarts - restarts))
+        if timed.elapsed_s + added_s < timed.elapsed_s * _LEAST_LEFT:  # the timed restart was no usual one
             return timed
-        extra_s = max(0.0, self._restart_s - self._cycle * (waited_s - met * self._restart_s) / steady)
-        added_s = extra_s * (count / self._epoch_length - met)
         return replace(timed, elapsed_s=timed.elapsed_s + added_s, restart_s=added_s)
 
     def from_an_epochs_start(self, batches: int, seconds: float) -> Repeat:

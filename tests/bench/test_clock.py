@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from benchlib import BenchlibError
-from benchlib.bench.clock import time_batches
+from benchlib.bench.clock import Clock, time_batches
 from benchlib.bench.counting import images_of
 from benchlib.bench.resources import Resources
 
@@ -133,3 +133,21 @@ def test_resources_include_child_processes():
         assert resources.memory_bytes() - memory > 200e6
         child.communicate(b"\n")
     assert resources.usage().cpu_s - cpu > 0.45
+
+
+class ShortLastBatch(SizedSimulation):
+    def __iter__(self):
+        for number, batch in enumerate(super().__iter__(), 1):
+            if number == self.length:
+                self.time -= 0.9 * self.batch_s
+                batch = batch[0][:1], batch[1][:1]
+            yield batch
+
+
+def test_short_windows_have_the_rate_of_the_epoch_also_across_its_short_last_batch():
+    loader = ShortLastBatch(0.1, length=30, ahead=2, epoch_s=0.2)
+    clock = Clock(loader, loader, ahead=2, cycle=1, now=lambda: loader.time)
+    clock.start()
+    clock.warm_up(0.3, loader.wait_until_idle)
+    rates = [rate(clock.window(0.29)) for _ in range(25)]
+    assert rates == pytest.approx([291 / 3.11] * 25, rel=0.03)
