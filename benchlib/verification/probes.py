@@ -17,7 +17,7 @@ from benchlib.data.samples import spread
 from benchlib.data.targets import Targets
 
 COUNT = 128
-_VERSION = 1  # raise it with any change to the images: it names their folder in the cache
+VERSION = 1  # raise it with any change to the images or to `read_probes`, since both are cached
 WIDTH, HEIGHT = 160, 120
 _RISE = 195  # of green and blue, from edge to edge
 _GRAY_RISES = (120, 60)
@@ -47,7 +47,7 @@ def probe_files(gray: bool, channels: int) -> ImageFiles:
             (root / name).mkdir(parents=True)
             _picture(probe, gray).save(root / name / "probe.jpg", quality=98, subsampling=0)
 
-    root = derived(cache_dir("probes") / f"{'gray' if gray else 'colour'}-v{_VERSION}", build).path
+    root = derived(cache_dir("probes") / f"{'gray' if gray else 'colour'}-v{VERSION}", build).path
     names = [f"{name}/probe.jpg" for name in classes]
     return ImageFiles.named(root, names, Targets.of_classes(np.arange(COUNT), classes), channels=channels)
 

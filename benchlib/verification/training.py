@@ -149,12 +149,16 @@ def _expected(stored: Samples, recipe: Recipe, steps: Steps, gray: bool) -> Read
             for picture in pictures * _REFERENCE_EPOCHS:
                 progress.heartbeat()
                 made.append(_on_grid(to_array(transform(picture))))
+        readings: dict[str, Any] = probes.read_probes(
+            np.array(made), np.arange(len(made)) % probes.COUNT, gray
+        )
         with dest.open("wb") as file:
-            np.save(file, np.array(made))
+            np.savez(file, **readings)
 
-    key = digest(_REFERENCE_EPOCHS, recipe.mean, recipe.std, to_data(steps), *(p.tobytes() for p in pictures))
-    pixels = np.load(derived(cache_dir("probes") / f"{key}.npy", build).path)
-    return probes.read_probes(pixels, np.arange(len(pixels)) % probes.COUNT, gray)
+    method = probes.VERSION, _REFERENCE_EPOCHS, gray, recipe.mean, recipe.std, to_data(steps)
+    key = digest(*method, *(picture.tobytes() for picture in pictures))
+    with np.load(derived(cache_dir("probes") / f"{key}.npz", build).path) as kept:
+        return dict(kept)
 
 
 def _delivered(plan: Plan, gray: bool, seconds: float) -> list[Readings]:
