@@ -99,7 +99,7 @@ class Benchmark:
 
     def _start_verifying(self, group: list[Entry]) -> Job:
         """Starts to verify a group, with its most workers, where sharing out the samples can go wrong."""
-        seconds = max(min(2.0, 10 * self._method.seconds), 2 * self._method.seconds)
+        seconds = max(min(1.2, 10 * self._method.seconds), 2 * self._method.seconds)
         work = partial(jobs.check, group[0].plan, self._method.verified_samples, seconds, self._judge)
         return self._isolation.start(work, usable_cores())
 
@@ -198,10 +198,8 @@ class Benchmark:
         self._doing = "timing the comparisons that are still open"
         left = _EXTRA_BLOCKS * rounds * len(entries)
         for number in range(2 * rounds):
-            chosen: set[int] = set()
-            for pair in still_open([entry.result for entry in entries]):
-                chosen |= {*pair} if len(chosen | {*pair}) <= left else set()
-            if not chosen:
+            chosen = still_open([entry.result for entry in entries])
+            if not 0 < len(chosen) <= left:
                 return
             left -= len(chosen)
             # The blocks are dealt out over an entry's repeats, from the last backwards.

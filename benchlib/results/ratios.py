@@ -1,7 +1,8 @@
 """How sure a difference between two rates is. docs/method.md explains the rules."""
 
 import math
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,6 @@ from benchlib.results.records import CaseResult, Status
 NOISY_RATIO = 0.05  # how far a ratio's interval may reach to either side
 # Two processes that run the same loader differ a little, which no number of blocks in them would show.
 _BETWEEN_PROCESSES = 0.015
-_SHARE_OF_WIDEST = 0.4
 
 
 class Ratio(NamedTuple):
@@ -50,15 +50,9 @@ def reference_of(case: CaseResult, cases: Sequence[CaseResult]) -> CaseResult:
     return next((other for other in alike if other.is_baseline), alike[0])
 
 
-def still_open(cases: Sequence[CaseResult]) -> list[list[int]]:
-    """Returns the pairs of cases whose ratio more rounds would make clearer, the least clear first.
-
-    Those are a ratio to the reference that is not yet well within `NOISY_RATIO`, and a tie for the lead.
-    Pairs that are far clearer than the least clear one wait for it.
-    """
+def _open_pairs(cases: Sequence[CaseResult]) -> Iterator[tuple[float, CaseResult, CaseResult]]:
+    """Yields each pair of cases whose ratio is still open, after the reach of its interval."""
     timed = [case for case in cases if case.status is Status.OK]
-    places = {id(c): n for n, c in enumerate(cases)}
-    pairs = []
     for case in timed:
         rivals = [
             c
@@ -66,17 +60,29 @@ def still_open(cases: Sequence[CaseResult]) -> list[list[int]]:
             if (c.workload, c.workers, c.gives_original_pixels)
             == (case.workload, case.workers, case.gives_original_pixels)
         ]
+        reference = reference_of(case, cases)
         leader = max(rivals, key=lambda rival: np.nanmedian(rival.rates_by_round))
-        for other in (reference := reference_of(case, cases), leader):
-            ratio = paired_ratio(case.rates_by_round, other.rates_by_round)
-            if (
-                other is not case
-                and ratio.reach > NOISY_RATIO * (0.7 if other is reference else 0.5)
-                and (other is reference or not ratio.is_clear)
-            ):
-                pairs.append((ratio.reach, [places[id(case)], places[id(other)]]))
-    widest = max((reach for reach, _ in pairs), default=0)
-    return [pair for reach, pair in sorted(pairs, reverse=True) if reach >= _SHARE_OF_WIDEST * widest]
+        speedup = paired_ratio(case.rates_by_round, reference.rates_by_round)
+        if case is not reference and speedup.reach > NOISY_RATIO / 2:
+            yield speedup.reach, case, reference
+        lag = paired_ratio(case.rates_by_round, leader.rates_by_round)
+        if case is not leader and lag.reach > NOISY_RATIO / 2 and not lag.is_clear:
+            yield lag.reach, case, leader
+
+
+def still_open(cases: Sequence[CaseResult]) -> list[int]:
+    """Returns the places of the cases that the next round should time, or none if all ratios are clear.
+
+    A ratio is open if it is to the reference and not yet well within `NOISY_RATIO`, or is a tie for the lead.
+    A few rounds say little about one case's noise. So all open ratios with the same number of workers get
+    a round together, and those go first whose intervals are widest on average.
+    """
+    reaches, chosen = defaultdict[object, list[float]](list), defaultdict[object, set[int]](set)
+    for reach, case, other in _open_pairs(cases):
+        reaches[case.workers].append(reach)
+        chosen[case.workers] |= {id(case), id(other)}
+    workers = max(reaches, key=lambda workers: float(np.mean(reaches[workers])), default=None)
+    return [place for place, case in enumerate(cases) if id(case) in chosen[workers]]
 
 
 def ratio_of_runs(old: Sequence[float], new: Sequence[float], chance: float) -> Ratio:

@@ -52,7 +52,8 @@ def test_only_open_comparisons_get_more_rounds():
         in_rounds("sure", 9 * DRIFT),
         in_rounds("unsure", 3 * DRIFT * wobble),
     ]
-    assert still_open(list(map(CaseResult.from_json, cases))) == [[2, 0]]
+    assert still_open(list(map(CaseResult.from_json, cases))) == [0, 2]
+    assert still_open(list(map(CaseResult.from_json, cases[:2]))) == []
 
 
 def test_of_18_unchanged_cases_seldom_any_is_called_changed():
