@@ -15,7 +15,7 @@ import benchlib
 from benchlib.data.formats.hdf5.codecs import filter_arguments, parse_codec
 from benchlib.data.formats.source import open_source
 from benchlib.data.image_files import ImageFiles
-from benchlib.data.samples import spread
+from benchlib.order.spread import spread
 from benchlib.results.summary import workers_text
 from benchmarks.rounds import arguments, compare, rates_of
 

@@ -19,10 +19,11 @@ import benchlib
 from benchlib.bench.isolation import Isolation
 from benchlib.data.extents import RGB, Blocks, Extents
 from benchlib.data.formats.source import open_source
-from benchlib.data.samples import Samples, spread
+from benchlib.data.samples import Samples
 from benchlib.data.targets import Targets
 from benchlib.loading.planning import make_plan
 from benchlib.order.shuffle import listed_permutation
+from benchlib.order.spread import spread
 from benchmarks.s3 import BUCKET, Proxy, seaweedfs
 
 _PER_SHARD, _LATENCY_S, _SIDE = 32, 0.03, 8

@@ -13,6 +13,7 @@ import torch
 
 from benchlib.base.errors import BenchlibError
 from benchlib.base.parallel import call_in_pool, never_collect, process_pool
+from benchlib.data.fetching import fetched_in_turn
 from benchlib.loading.backend import Backend
 from benchlib.loading.batch import Batches
 from benchlib.loading.engine import Engine
@@ -32,7 +33,9 @@ def _batch_or_error(assembler: Assembler, task: tuple[np.ndarray, np.ndarray]) -
     """
     torch.set_num_threads(1)
     try:
-        return assembler.batch(*task, map(assembler.samples.image, assembler.samples.in_turn(task[0])))
+        return assembler.batch(
+            *task, map(assembler.samples.image, fetched_in_turn(assembler.samples, task[0]))
+        )
     except Exception as error:
         return error
 

@@ -12,6 +12,7 @@ import torch
 
 from benchlib.base.errors import BenchlibError, check_choice, check_int, check_names, printable
 from benchlib.data.datasets import OPAQUE
+from benchlib.data.fingerprint import fingerprint_of
 from benchlib.data.formats.location import Source, locate
 from benchlib.data.formats.table import FORMATS, storage_option_names
 from benchlib.data.remote.connect import connected
@@ -182,7 +183,7 @@ def expand(source: Source, backend: Any, options: Mapping[str, Any], *, baseline
 
 def _describe(name: str, samples: Samples) -> DatasetRecord:
     try:
-        fingerprint = samples.fingerprint()
+        fingerprint = fingerprint_of(samples)
     except BenchlibError:  # each case will name the bad file
         fingerprint = None
     samples.close()

@@ -12,6 +12,7 @@ from benchlib.base.digest import digest
 from benchlib.base.errors import BadImage, BenchlibError
 from benchlib.base.parallel import over_spans
 from benchlib.data.decoding.decode import check_intact, reads_heif
+from benchlib.data.fetching import fetched_in_turn
 from benchlib.data.left_out import keeping
 from benchlib.data.samples import Samples
 
@@ -21,7 +22,7 @@ _RULES_VERSION = 2  # raise it with any change to what counts as bad
 
 def _bad_among(files: Samples, indices: range) -> list[int]:
     bad = []
-    for index in files.in_turn(indices):
+    for index in fetched_in_turn(files, indices):
         try:
             check_intact(files.item_and_bytes(index)[1], files.name(index))
         except BadImage:

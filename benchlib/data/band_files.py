@@ -11,7 +11,8 @@ from benchlib.base.errors import BadImage
 from benchlib.data.decoding.decode import decode
 from benchlib.data.image_files import ImageFiles
 from benchlib.data.limits import MOST_SAMPLE_BYTES
-from benchlib.data.samples import spread
+from benchlib.data.not_pictures import no_pictures
+from benchlib.order.spread import spread
 
 
 def _bands_in(data: bytes, name: str) -> np.ndarray:
@@ -51,7 +52,7 @@ class BandFiles(ImageFiles):
         return None
 
     def image(self, index: int) -> NoReturn:
-        raise self.no_pictures("this")
+        raise no_pictures(self, "this")
 
     def extents(self) -> Any:
         return None

@@ -11,9 +11,10 @@ import numpy as np
 from benchlib.base.digest import digest
 from benchlib.base.errors import BenchlibError
 from benchlib.data.image_files import ImageFiles
-from benchlib.data.samples import Samples, spread
+from benchlib.data.samples import Samples
 from benchlib.data.tables import is_frame
 from benchlib.data.targets import Targets
+from benchlib.order.spread import spread
 
 OPAQUE = "dataset"  # the format of a Dataset that can only be asked for its items
 _ROWS_COMPARED, _CELLS_COMPARED = 500, 8

@@ -8,7 +8,8 @@ from benchlib.base.errors import BadImage, BenchlibError
 from benchlib.data.image_files import ImageFiles
 from benchlib.data.packing import Packing
 from benchlib.data.precision import blurred, fits_float32, too_large
-from benchlib.data.samples import Samples, spread
+from benchlib.data.samples import Samples
+from benchlib.order.spread import spread
 
 _MAY_HAVE_16_BITS = (".png", ".tif", ".tiff", ".pgm", ".ppm", ".pnm")
 _SAMPLES = 4

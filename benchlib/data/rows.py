@@ -11,6 +11,7 @@ from benchlib.base.errors import BenchlibError
 from benchlib.base.parallel import SharedArray
 from benchlib.data.decoding.decode import from_array
 from benchlib.data.limits import MOST_SAMPLE_BYTES
+from benchlib.data.not_pictures import no_pictures
 from benchlib.data.samples import Samples
 
 
@@ -109,5 +110,5 @@ class Rows(Samples):
 
     def image(self, index: int) -> Image.Image:
         if not self.are_pictures:
-            raise self.no_pictures("this")
+            raise no_pictures(self, "this")
         return self.item_of(self.read(index))

@@ -4,7 +4,6 @@ import copy
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from types import MappingProxyType
@@ -14,21 +13,24 @@ import numpy as np
 from PIL import Image
 
 from benchlib.base.digest import digest
-from benchlib.base.errors import BenchlibError, Unavailable, counted
+from benchlib.base.errors import BenchlibError
 from benchlib.data.decoding.decode import decode, to_array
 from benchlib.data.extents import Blocks, Extents
 from benchlib.data.packing import Packing
 from benchlib.data.precision import fits_float32, too_large
 from benchlib.data.remote.disk_cache import DiskCache
-from benchlib.data.remote.path import ByteRange, fetching, is_remote
+from benchlib.data.remote.path import ByteRange, is_remote
 from benchlib.data.targets import Targets
+from benchlib.order.spread import spread_over_landmarks
 
-LANDMARKS = 8  # samples, which plots show for every backend
 ARRAYS = "arrays"  # the format of samples that lie in no file
 
 
 class Samples(ABC):
-    """Labelled images with random access. Instances can be pickled, and used after a fork."""
+    """Labelled images with random access. Instances can be pickled, and used after a fork.
+
+    A format needs only `image` and `encoded`. With `extents`, `blocks` and `byte_ranges` it gets read faster.
+    """
 
     format: str  # the name of the format that `path` holds just these samples in
     path: Path
@@ -39,9 +41,7 @@ class Samples(ABC):
     stamp: str  # changes whenever the stored data may have; keys the cache
     record: Mapping[str, Any] = MappingProxyType({})  # what benchlib noted in a file that it wrote
     are_originals: bool = False  # whether they are image files, which a copy resizes by default
-    are_features: bool = (
-        False  # whether each is a row of numbers. `array` gives it as an image one pixel high
-    )
+    are_features: bool = False  # whether each is a row of numbers, which `array` gives one pixel high
     grows: bool = False  # whether a writer is adding samples
     shapes_differ: bool = False  # as far as is known without decoding
     exif: bool = False  # whether `image` turns a picture upright by its EXIF tag
@@ -53,9 +53,7 @@ class Samples(ABC):
     dtype: np.dtype = np.dtype(np.uint8)  # of the stored values
     attributes: Mapping[str, Any] = {}  # netCDF's, which say what the stored values stand for
     groups: np.ndarray | None = None  # text for each sample, where `group` asks for it
-    wanted_columns: Mapping[
-        str, np.ndarray
-    ] = {}  # those that `columns` asks for, with a cell for each sample
+    wanted_columns: Mapping[str, np.ndarray] = {}  # those of `columns=`, with a cell for each sample
     used: np.ndarray | None = None  # a boolean for each sample, where `only` cannot take the others out
     given: "GivenRows | None" = None  # where `only` has taken some out
     split: str = "train"  # that these samples are, or "all"
@@ -111,18 +109,6 @@ class Samples(ABC):
         data = self.encoded(index)
         return self.decoded(index, data) if data else self.item(index), data
 
-    def holds(self) -> str:
-        """Returns the start of a message about values that are no pictures."""
-        if self.are_features:
-            return f"{self.path} holds rows of {self.dtype.name} features"
-        return f"{self.path} holds {self.dtype.name} values in {counted(self.channels, 'band')}"
-
-    def no_pictures(self, reader: str) -> Unavailable:
-        return Unavailable(
-            f"{self.holds()}, and {reader} takes only 8-bit pictures. Use backend='native' or 'hdf5', on raw "
-            "HDF5 or on the source."
-        )
-
     def extents(self) -> Extents | None:
         """Returns where the samples lie, for compiled code to read."""
         return None
@@ -153,20 +139,6 @@ class Samples(ABC):
     def byte_ranges(self, index: int) -> list[ByteRange]:
         """Returns what reading a sample of a remote source fetches, if that is known beforehand."""
         return []
-
-    def fetching(self, indices: Iterable[Any]) -> AbstractContextManager[None]:
-        """Returns a context in which those samples are read.
-
-        Of a remote source, all are asked for at once.
-        """
-        return fetching(
-            part for i in (indices if self.is_remote else ()) for part in self.byte_ranges(int(i))
-        )
-
-    def in_turn(self, indices: Iterable[Any]) -> Iterator[int]:
-        """Yields the indices for a loop that reads those samples, which are fetched meanwhile."""
-        with self.fetching(each := [*map(int, indices)]):
-            yield from each
 
     def will_read_blocks(self) -> None:  # noqa: B027 - only a source with a cache of its own cares
         """Hears that blocks are read whole from now on, and once each."""
@@ -240,17 +212,6 @@ class Samples(ABC):
 
     def close(self) -> None:  # noqa: B027 - not every format holds a file open
         """Lets go of open files. They open again on the next read."""
-
-    def fingerprint(self) -> str:
-        """Identifies the data in results. Unlike `stamp`, it is the same for a copy on another machine."""
-        content = [self.encoded(i) or self.array(i).tobytes() for i in self.in_turn(spread(len(self), 32))]
-        return digest(
-            self.labels.tobytes(),
-            self.classes,
-            self.disk_bytes,
-            *content,
-            *[self.used] * (self.used is not None),
-        )
 
 
 @dataclass(frozen=True)
@@ -341,16 +302,3 @@ class Part(Samples):
 
     def close(self) -> None:
         self._whole.close()
-
-
-def spread(length: int, count: int) -> np.ndarray:
-    """Returns at most `count` distinct indices from the first to the last."""
-    return np.linspace(0, length - 1, min(count, length)).round().astype(np.int64)
-
-
-def spread_over_landmarks(length: int, count: int) -> np.ndarray:
-    """Returns indices as `spread` does, which always include those of `spread(length, LANDMARKS)`."""
-    if not LANDMARKS < count < length:
-        return spread(length, count)
-    indices = np.interp(np.arange(count), spread(count, LANDMARKS), spread(length, LANDMARKS)).round()
-    return indices.astype(np.int64) if np.diff(indices).all() else spread(length, count)

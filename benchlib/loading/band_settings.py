@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from benchlib.base.errors import BenchlibError
+from benchlib.data.not_pictures import describe_values
 from benchlib.data.samples import Samples
 from benchlib.loading.settings import Settings
 from benchlib.transforms import geometry
@@ -27,7 +28,7 @@ def suited(settings: Settings, source: Samples, recipe_given: bool) -> Settings:
         if recipe and recipe.channels not in (1, 3) and source.are_pictures:
             raise BenchlibError(f"Pictures have 1 or 3 channels, but mean and std have {recipe.channels}.")
         return settings
-    holds = source.holds()
+    holds = describe_values(source)
     if settings.dtype == "uint8":
         raise BenchlibError(f"{holds}, which are delivered as floats. Leave out dtype='uint8'.")
     if source.are_features and (settings.users or (recipe_given and recipe)):

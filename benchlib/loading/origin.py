@@ -10,7 +10,8 @@ import torch
 
 from benchlib.base.digest import digest
 from benchlib.data.datasets import Opaque
-from benchlib.data.samples import Samples, spread
+from benchlib.data.samples import Samples
+from benchlib.order.spread import spread
 
 _NAMES_COMPARED = 20_000
 

@@ -16,6 +16,7 @@ from benchlib.data.formats.location import Location
 from benchlib.data.formats.shard_stream import ShardStream
 from benchlib.data.formats.source import read_source
 from benchlib.data.formats.storage import ImageStorage, Storage
+from benchlib.data.not_pictures import no_pictures
 from benchlib.data.options import SourceOptions
 from benchlib.data.remote.disk_cache import DiskCache
 from benchlib.data.rows import Rows
@@ -86,7 +87,7 @@ class Plan:
             holds_bands = self.backend.takes_bands and (storage is None or storage.takes_bands)
             if not source.are_pictures and not holds_bands:
                 copy_kind = f"{self.backend.name} on {'JPEG' if self.format is HDF5 else self.format.name}"
-                raise source.no_pictures(copy_kind if self.backend.takes_bands else self.backend.name)
+                raise no_pictures(source, copy_kind if self.backend.takes_bands else self.backend.name)
             is_cropped = isinstance(storage, ImageStorage) and storage.size and storage.fit == "crop"
             if is_cropped and self.settings.users and "fit" not in self.storage_options:
                 raise Unavailable(

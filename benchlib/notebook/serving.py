@@ -18,6 +18,7 @@ from benchlib.base.errors import check_int, check_positive
 from benchlib.base.parallel import over_spans
 from benchlib.data.formats.shards import ShardStorage
 from benchlib.data.formats.source import open_source
+from benchlib.data.not_pictures import no_pictures
 from benchlib.data.options import SOURCE_ARGUMENTS
 from benchlib.data.samples import Samples
 
@@ -35,7 +36,7 @@ def as_class_folders(source: Any, count: int, **reading: Any) -> Path:
     """Writes at most `count` images of any source, with their own bytes. Equal targets share a folder."""
     whole = open_source(source, **reading).in_use()
     if not whole.are_pictures:
-        raise whole.no_pictures("this comparison, unlike compression.ipynb,")
+        raise no_pictures(whole, "this comparison, unlike compression.ipynb,")
     few = whole.sample(check_int("sample", count, 1))
 
     def build(folder: Path) -> None:

@@ -11,8 +11,9 @@ from benchlib.data.formats.hdf5.read import Hdf5Images
 from benchlib.data.formats.hdf5.write import Hdf5Storage
 from benchlib.data.formats.source import open_source
 from benchlib.data.options import SOURCE_ARGUMENTS
-from benchlib.data.samples import Part, spread
+from benchlib.data.samples import Part
 from benchlib.order.chunked import smallest_ring
+from benchlib.order.spread import spread
 
 READING = SOURCE_ARGUMENTS  # for storage.ipynb: the parameters that say how a source is read
 _IMAGES, _ROWS_OF_FEATURES = 4000, 100_000  # that are copied, unless the user says how many

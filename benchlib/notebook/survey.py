@@ -18,13 +18,16 @@ from benchlib.bench.entries import entries_for
 from benchlib.bench.isolation import Isolation, JobFailed
 from benchlib.bench.watcher import Progress, Watcher
 from benchlib.data.decoding.decode import check_intact, to_array
+from benchlib.data.fetching import fetched_in_turn
 from benchlib.data.formats.location import Source
-from benchlib.data.samples import Samples, spread
+from benchlib.data.not_pictures import no_pictures
+from benchlib.data.samples import Samples
 from benchlib.data.targets import Targets
 from benchlib.loading.annotated.batches import AnnotatedBatches
 from benchlib.loading.annotated.reader import Reader, header_of
 from benchlib.loading.plan import Plan
 from benchlib.order.histogram import magnitudes
+from benchlib.order.spread import spread
 from benchlib.verification.overlays import as_levels, overlay
 
 SHOWN_IMAGES = 8  # that `through_each_backend` can choose from
@@ -64,7 +67,7 @@ def _annotated_classes(samples: Samples, index: int, data: bytes) -> list[int]:
 
 def _look(samples: Samples, indices: np.ndarray) -> list[_Seen | str]:
     found: list[_Seen | str] = []
-    for index in samples.in_turn(indices):
+    for index in fetched_in_turn(samples, indices):
         try:
             item, data = samples.item_and_bytes(index)
             check_intact(data, samples.name(index))
@@ -149,7 +152,7 @@ def through_each_backend(
     assert first is not None
     with closing(first.source()) as whole:
         if not whole.are_pictures:
-            raise whole.no_pictures("this view")
+            raise no_pictures(whole, "this view")
         shown = spread(len(whole), SHOWN_IMAGES)
         image = check_int("image", image, 0, len(shown) - 1)
         pictures: dict[str, np.ndarray | str] = {

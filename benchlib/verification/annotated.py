@@ -9,10 +9,10 @@ import torch
 from benchlib.base import progress
 from benchlib.base.errors import WrongData
 from benchlib.base.randomness import seeded
-from benchlib.data.samples import LANDMARKS, spread, spread_over_landmarks
 from benchlib.loading.annotated.batches import AnnotatedBatches
 from benchlib.loading.plan import Plan
 from benchlib.order.shuffle import sample_seeds
+from benchlib.order.spread import LANDMARKS, spread, spread_over_landmarks
 from benchlib.results.records import Verification
 from benchlib.verification.overlays import as_levels, overlay
 

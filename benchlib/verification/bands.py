@@ -8,9 +8,10 @@ import torch
 
 from benchlib.base import progress
 from benchlib.base.errors import WrongData
-from benchlib.data.samples import Samples, spread
+from benchlib.data.samples import Samples
 from benchlib.loading.engine import Engine
 from benchlib.loading.plan import Plan
+from benchlib.order.spread import spread
 from benchlib.results.records import Verification
 from benchlib.verification.delivery import count_whole_epoch, views_of
 from benchlib.verification.pictures import colour_mismatch

@@ -15,10 +15,10 @@ import numpy as np
 import torch
 from PIL import Image
 
-from benchlib.data.samples import spread
 from benchlib.loading.plan import Plan
 from benchlib.loading.registry import BACKENDS
 from benchlib.loading.selection import Selection
+from benchlib.order.spread import spread
 from benchlib.results.records import Verification
 
 _MOST_ERROR = 1.5  # levels of 255, on average over an image

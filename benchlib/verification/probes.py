@@ -13,8 +13,8 @@ from PIL import Image
 
 from benchlib.base.cache import cache_dir, derived
 from benchlib.data.image_files import ImageFiles
-from benchlib.data.samples import spread
 from benchlib.data.targets import Targets
+from benchlib.order.spread import spread
 
 COUNT = 128
 VERSION = 1  # raise it with any change to the images or to `read_probes`, since both are cached

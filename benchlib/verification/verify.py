@@ -15,14 +15,17 @@ from benchlib.base.errors import BenchlibError, WrongData, check_int, check_posi
 from benchlib.base.signatures import takes_options_of
 from benchlib.data.datasets import OPAQUE
 from benchlib.data.decoding.decode import from_array, to_array
+from benchlib.data.fetching import fetched_together
 from benchlib.data.formats.location import Source
 from benchlib.data.formats.storage import Storage
-from benchlib.data.samples import LANDMARKS, Samples, spread, spread_over_landmarks
+from benchlib.data.not_pictures import no_pictures
+from benchlib.data.samples import Samples
 from benchlib.loading.engine import Engine
 from benchlib.loading.load import load
 from benchlib.loading.plan import Plan
 from benchlib.loading.planning import make_plan
 from benchlib.order.quality import shuffle_quality
+from benchlib.order.spread import LANDMARKS, spread, spread_over_landmarks
 from benchlib.results.records import Verification
 from benchlib.transforms.as_torchvision import in_torchvision, view_in_torchvision
 from benchlib.transforms.recipe import Recipe
@@ -99,7 +102,7 @@ class _Truth:
                 stored.reduce(max(1, min(stored.size) // 128) if recipe and recipe.crops else 1),
             ]
 
-        with source.fetching(indices):
+        with fetched_together(source, indices):
             self.references, expected, self._small = render(versions, indices)
         source.close()
         # Samples are recognised against what the conversion was asked to store: fit="stretch" is no mistake.
@@ -184,7 +187,7 @@ def _check(plan: Plan, samples: int, seconds: float, judge: Judge | None) -> Ver
         return Verdict(**vars(found), first_images=shown)
     if not source.are_pictures:
         if judge:
-            raise source.no_pictures("a judge")
+            raise no_pictures(source, "a judge")
         found, shown = check_bands(plan, source, _open, samples, seconds)
         return Verdict(**vars(found), first_images=shown)
     with ExitStack() as stack:

@@ -19,12 +19,12 @@ from benchlib.base import display
 from benchlib.base.signatures import defaults
 from benchlib.data.formats.hdf5.write import Hdf5Storage
 from benchlib.data.formats.source import open_source
-from benchlib.data.samples import spread, spread_over_landmarks
 from benchlib.loading.registry import BACKENDS
 from benchlib.notebook import formats, stored_runs
 from benchlib.notebook.explore import Explorer
 from benchlib.notebook.sampling import report
 from benchlib.notebook.survey import survey
+from benchlib.order.spread import spread, spread_over_landmarks
 from benchlib.results import summary
 from benchlib.results.compare import DEFAULTS
 from tests.results.test_table import case

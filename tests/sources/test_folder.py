@@ -5,6 +5,7 @@ import pytest
 from torchvision.datasets import ImageFolder
 
 from benchlib import BenchlibError
+from benchlib.data.fingerprint import fingerprint_of
 from benchlib.data.formats.source import open_source
 from tests.support import coded_picture, real_data
 
@@ -87,7 +88,7 @@ def test_an_unusable_tree_says_why(tmp_path, names, split, message):
 def test_a_copy_keeps_the_fingerprint_and_an_edit_changes_the_stamp(tree, tmp_path):
     copy = shutil.copytree(tree, tmp_path / "copy")
     before = open_source(copy, "train")
-    assert before.fingerprint() == open_source(tree, "train").fingerprint()
+    assert fingerprint_of(before) == fingerprint_of(open_source(tree, "train"))
     assert before.stamp == open_source(copy, "train").stamp
 
     file = copy / before.relative_name(3)
@@ -96,4 +97,4 @@ def test_a_copy_keeps_the_fingerprint_and_an_edit_changes_the_stamp(tree, tmp_pa
     file.write_bytes(data)
     os.utime(file, ns=(stat.st_atime_ns, stat.st_mtime_ns))  # same size, same date
     assert open_source(copy, "train").stamp != before.stamp
-    assert open_source(copy, "train").fingerprint() != open_source(tree, "train").fingerprint()
+    assert fingerprint_of(open_source(copy, "train")) != fingerprint_of(open_source(tree, "train"))

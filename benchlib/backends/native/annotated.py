@@ -18,6 +18,7 @@ from benchlib.compiled.context import Context
 from benchlib.compiled.paired.run import placeholder_of, run_on_sample
 from benchlib.compiled.undecoded.arrays import Region, UndecodedArray, Watcher
 from benchlib.data.decoding.decode import check_intact, to_array
+from benchlib.data.fetching import fetched_in_turn, fetched_together
 from benchlib.data.samples import Samples
 from benchlib.loading.annotated.batches import AnnotatedBatches
 from benchlib.loading.annotated.example import Example, Stored
@@ -37,7 +38,7 @@ def _index_of(samples: Samples) -> JpegIndex | None:
 
 def _add_to_index(samples: Samples, indices: range) -> None:
     jpeg_index = _index_of(samples)
-    for index in samples.in_turn(indices):
+    for index in fetched_in_turn(samples, indices):
         if photo := Photo.checked(samples.encoded(index) or b"", jpeg_index):
             photo.crop(Box(0, 0, 1, 1))
 
@@ -105,7 +106,7 @@ class CompiledBatches(AnnotatedBatches):
             )
         self._context.start_batch(len(indices))
         files = [row.tobytes() for row in rows[0]] if rows else None
-        with self.samples.fetching(() if rows else indices):
+        with fetched_together(self.samples, () if rows else indices):
             return self._context.finished(self.batch(indices, sample_seeds(draws, seed, epoch), files))
 
     def described(self) -> list[str]:

@@ -11,7 +11,6 @@ from benchlib.backends.native import NativeOptions
 from benchlib.backends.native.worker_context import WorkerContext
 from benchlib.compiled.interception import Interception
 from benchlib.data.datasets import Opaque, is_stream
-from benchlib.data.samples import spread
 from benchlib.loading.description import OWN_CODE, StepList
 from benchlib.loading.setup import Setup
 from benchlib.loading.workers.datasets import DatasetLoader, Fetch, StreamLoader
@@ -19,6 +18,7 @@ from benchlib.loading.workers.loader import InProcesses
 from benchlib.native.jpeg_index import JpegIndex
 from benchlib.native.kernels.library import compiled_fill
 from benchlib.order.sequences import Counting, Indices
+from benchlib.order.spread import spread
 
 _SAMPLES_DESCRIBED = 8
 

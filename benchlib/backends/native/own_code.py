@@ -17,6 +17,7 @@ from benchlib.backends.native.worker_context import WorkerContext
 from benchlib.base.parallel import call_off
 from benchlib.compiled.context import Context
 from benchlib.compiled.torchvision_parts import run_parts
+from benchlib.data.fetching import fetched_together
 from benchlib.data.formats.shard_stream import ShardStream, Streamed
 from benchlib.loading.batch import Batches
 from benchlib.loading.orders.planned import PlannedBatches
@@ -84,7 +85,7 @@ class OwnCodeWorker:
             items = map(samples.item_of, rows[0]) if rows else map(samples.item, indices.tolist())
         context = self._context
         context.start_batch(len(indices))
-        with samples.fetching(() if rows else indices), context.stacking(by_default_collate=True):
+        with fetched_together(samples, () if rows else indices), context.stacking(by_default_collate=True):
             batch = self._compiled.batch(indices, sample_seeds(draws, seed, epoch), items)
         return context.finished(batch)
 

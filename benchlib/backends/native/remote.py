@@ -10,6 +10,7 @@ from itertools import pairwise
 import numpy as np
 
 from benchlib.data.extents import ENCODED, Blocks, Extents
+from benchlib.data.fetching import fetched_in_turn, fetched_together
 from benchlib.data.image_files import ImageFiles
 from benchlib.data.samples import Samples
 
@@ -21,14 +22,14 @@ _SAMPLES_AHEAD, _BYTES_AHEAD = 512, 256 << 20
 
 
 def _read_files(samples: Samples, start: int, out: np.ndarray) -> None:
-    for index in samples.in_turn(range(start, start + len(out))):
+    for index in fetched_in_turn(samples, range(start, start + len(out))):
         out[index - start] = np.frombuffer(samples.encoded(index) or b"", np.uint8)
 
 
 def _read_chunks(samples: Samples, starts: np.ndarray, read: ReadRows, start: int, out: np.ndarray) -> None:
     stop = start + len(out)
     inner = starts[starts.searchsorted(start, "right") : starts.searchsorted(stop)].tolist()
-    with samples.fetching(range(start, stop)):
+    with fetched_together(samples, range(start, stop)):
         for first, last in pairwise([start, *inner, stop]):
             read(first, out[first - start : last - start])
 
@@ -64,7 +65,7 @@ def fetched_ahead(
     def ask_for(some: Sequence[np.ndarray]) -> None:
         for indices in some:
             asked.append(stack := ExitStack())
-            stack.enter_context(samples.fetching(indices))
+            stack.enter_context(fetched_together(samples, indices))
 
     try:
         ask_for(batches[:ahead])

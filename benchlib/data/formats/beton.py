@@ -22,6 +22,7 @@ from benchlib.base.progress import ConversionBar
 from benchlib.data.columns import Column, Columns
 from benchlib.data.decoding.decode import from_array, with_channels
 from benchlib.data.extents import ENCODED, RGB, Extents
+from benchlib.data.fetching import fetched_in_turn
 from benchlib.data.formats.format import Format
 from benchlib.data.formats.record import Record, hashes_in, read_record, recorded_kind
 from benchlib.data.formats.storage import ImageStorage, describe
@@ -200,7 +201,7 @@ class BetonStorage(ImageStorage):
 
 def _encode(samples: Samples, storage: BetonStorage, indices: np.ndarray) -> list[tuple[bytes, int, int]]:
     encoded = []
-    for index in samples.in_turn(indices):
+    for index in fetched_in_turn(samples, indices):
         if storage.encoding == "jpeg":
             data, image = storage.jpeg(samples, index, plain=True)
         else:

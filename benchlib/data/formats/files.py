@@ -4,6 +4,7 @@ from functools import partial
 from pathlib import Path
 
 from benchlib.base.parallel import over_spans
+from benchlib.data.fetching import fetched_in_turn
 from benchlib.data.formats.format import Format
 from benchlib.data.formats.record import Record
 from benchlib.data.formats.storage import Storage
@@ -19,7 +20,7 @@ def _name(index: int) -> str:
 
 def _write_some(samples: Samples, root: Path, indices: range) -> None:
     (root / _name(indices.start)).parent.mkdir(parents=True)
-    for index in samples.in_turn(indices):
+    for index in fetched_in_turn(samples, indices):
         if data := samples.encoded(index):
             (root / _name(index)).write_bytes(data)
         else:

@@ -22,10 +22,11 @@ from benchlib.data.meaning.streamed import streamed_target
 from benchlib.data.options import SourceOptions
 from benchlib.data.remote.disk_cache import DiskCache
 from benchlib.data.remote.path import RemotePath
-from benchlib.data.samples import Samples, spread
+from benchlib.data.samples import Samples
 from benchlib.data.split_words import SPLIT_OF_SIDE
 from benchlib.data.stream_rows import NeedsIndex, Row
 from benchlib.data.targets import Targets
+from benchlib.order.spread import spread
 
 _SHARDS_LOOKED_INTO, FIRST_ROWS = 8, 16
 

@@ -18,6 +18,7 @@ from benchlib.base.progress import ConversionBar
 from benchlib.data.annotations.kinds import ANNOTATED_KINDS
 from benchlib.data.columns import Columns
 from benchlib.data.decoding.decode import open_image
+from benchlib.data.fetching import fetched_in_turn
 from benchlib.data.formats.outputs import check_whole_sets
 from benchlib.data.formats.record import Record, hashes_in, recorded_kind
 from benchlib.data.formats.storage import ImageStorage, describe
@@ -139,7 +140,7 @@ class ShardStorage(ImageStorage):
     def image_files(self, samples: Samples, indices: np.ndarray) -> list[tuple[bytes, str]]:
         """Returns each sample's bytes, and the extension that says what they are."""
         files = []
-        for index in samples.in_turn(indices):
+        for index in fetched_in_turn(samples, indices):
             if self.encoding == "jpeg":
                 data = self.jpeg(samples, index, plain=False)[0]
             else:

@@ -53,9 +53,10 @@ from benchlib.data.meaning.label_column import is_like_a_label
 from benchlib.data.options import SourceOptions
 from benchlib.data.remote.bucket import MOST_GAP_BYTES
 from benchlib.data.remote.path import ByteRange, RemotePath, fetching
-from benchlib.data.samples import Samples, spread_over_landmarks
+from benchlib.data.samples import Samples
 from benchlib.data.split_words import side_of
 from benchlib.data.tables import Table
+from benchlib.order.spread import spread_over_landmarks
 
 if TYPE_CHECKING:
     import pandas as pd

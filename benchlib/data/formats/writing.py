@@ -17,12 +17,13 @@ from benchlib.data.formats.hdf5.format import HDF5
 from benchlib.data.formats.hdf5.write import Hdf5Storage, write_hdf5
 from benchlib.data.formats.record import Record, record_for
 from benchlib.data.formats.storage import Storage
+from benchlib.data.not_pictures import no_pictures
 from benchlib.data.samples import Part, Samples
 
 
 def check_can_hold(samples: Samples, format: Format, storage: Storage) -> None:
     if not samples.are_pictures and not storage.takes_bands:
-        raise samples.no_pictures("JPEG" if format is HDF5 else format.name)
+        raise no_pictures(samples, "JPEG" if format is HDF5 else format.name)
     if samples.targets.annotations and not format.list_shards:
         raise Unavailable(
             f"{format.name} cannot hold {samples.targets.annotations.holds}. Use tar or Parquet."

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from benchlib.base.errors import BenchlibError
+from benchlib.data.not_pictures import no_pictures
 from benchlib.data.samples import Samples
 from benchlib.data.targets import Targets
 from benchlib.loading.annotated.example import geometric_target
@@ -35,7 +36,7 @@ def for_targets(settings: Settings, source: Samples, recipe: Any, image_size: An
     """Returns the settings for the source's kind of target, given the user's `recipe` and `image_size`."""
     targets = source.targets
     if targets.annotations and not source.are_pictures:
-        raise source.no_pictures(f"target={targets.kind!r}")
+        raise no_pictures(source, f"target={targets.kind!r}")
     if targets.follow_geometry:
         return replace(
             settings, paired=_paired(settings, targets, recipe, image_size), users=None, recipe=None

@@ -9,6 +9,7 @@ from benchlib.base.cache import cache_dir, derived
 from benchlib.base.digest import digest
 from benchlib.base.parallel import over_spans
 from benchlib.data.annotations.cells import OBJECTS
+from benchlib.data.fetching import fetched_in_turn
 from benchlib.data.samples import Samples
 from benchlib.loading.annotated.reader import Reader, header_of
 from benchlib.loading.orders.order import Leg, Order
@@ -21,7 +22,7 @@ _PER_TASK = 256
 
 def _ratios(samples: Samples, indices: range) -> list[float]:
     reader, ratios = Reader(samples, None), []
-    for index in samples.in_turn(indices):
+    for index in fetched_in_turn(samples, indices):
         scene = reader.scene(index) if reader.annotations.holds == OBJECTS else None
         if scene and scene.height:
             ratios.append(scene.width / scene.height)

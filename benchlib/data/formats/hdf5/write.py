@@ -17,6 +17,7 @@ from benchlib.base.limits import free_memory
 from benchlib.base.parallel import bulk_map, ordered_map, spans
 from benchlib.base.progress import ConversionBar
 from benchlib.data.decoding.decode import to_array
+from benchlib.data.fetching import fetched_in_turn
 from benchlib.data.formats.hdf5.codecs import filter_arguments, parse_codec
 from benchlib.data.formats.hdf5.file import create
 from benchlib.data.formats.record import Record
@@ -105,7 +106,7 @@ class _Rows:
 
     def block(self, shape: tuple[int, ...], rows: range, out: np.ndarray) -> None:
         slots = out.view(self.samples.dtype).reshape(-1, *shape)
-        for index, slot in zip(self.samples.in_turn(self.order[rows]), slots, strict=False):
+        for index, slot in zip(fetched_in_turn(self.samples, self.order[rows]), slots, strict=False):
             pixels = self.pixels(index)
             if pixels.shape != shape:
                 first, other = map(self.samples.name, (self.order[0], index))
@@ -132,7 +133,7 @@ class _Rows:
             ]
 
     def encoded(self, rows: range) -> list[bytes]:
-        indices = self.samples.in_turn(self.order[rows])
+        indices = fetched_in_turn(self.samples, self.order[rows])
         return [self.storage.jpeg(self.samples, index, plain=False)[0] for index in indices]
 
 
