@@ -8,6 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from benchlib.base.errors import BenchlibError
+from benchlib.order.quality import POOR_MIX
 from benchlib.results.rows import cases_of
 from benchlib.results.style import PALETTE, axes, figure_title
 from benchlib.results.summary import not_timed
@@ -16,7 +17,6 @@ _RATES = ("warm", "cold", "remote")
 _ENDS = ("", "_low", "_high")
 _AS_FAST = 0.9  # of the best rate, which is about what a short run can tell apart
 _SURELY_SLOWER = 0.75  # of it. One lucky repeat does not make such a format a leader
-_POOR_MIX = 0.75
 
 
 def side_by_side(local: pd.DataFrame, remote: Mapping[str, pd.DataFrame], emulated: bool) -> pd.DataFrame:
@@ -112,7 +112,7 @@ def conclusion(table: pd.DataFrame) -> list[str]:
     sizes = table["disk_bytes"] / 1e6
     sentences = [f"{_finding(table, rate)}." for rate in _RATES]
     sentences.append(f"The same images take {sizes.min():,.0f} to {sizes.max():,.0f} MB.")
-    if len(poor := table.index[table[["shuffle_quality", "remote_quality"]].min(axis=1) < _POOR_MIX]):
+    if len(poor := table.index[table[["shuffle_quality", "remote_quality"]].min(axis=1) < POOR_MIX]):
         sentences.append(
             f"With this buffer, {', '.join(poor)} can mix classes badly. Convert with shuffle=True."
         )

@@ -4,6 +4,7 @@ import numpy as np
 
 from benchlib.order.sequences import Indices, listed
 
+POOR_MIX = 0.75  # a `shuffle_quality` below this harms training
 _MOST_JUDGED = 1 << 20  # samples
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from benchlib.base import display
 from benchlib.base.errors import counted
 from benchlib.base.signatures import takes_options_of
-from benchlib.data.formats.hdf5.advice import how_it_is_stored
+from benchlib.data.formats.hdf5.advice import advice_on_sorted_blocks, how_it_is_stored
 from benchlib.data.formats.hdf5.read import Hdf5Images
 from benchlib.data.formats.location import Source
 from benchlib.data.formats.source import open_source
@@ -15,7 +15,6 @@ from benchlib.data.joined import Joined
 from benchlib.data.options import SourceArguments
 from benchlib.data.rows import Rows
 from benchlib.data.samples import Samples
-from benchlib.order.quality import shuffle_quality
 
 _NO_ADVICE = ("Nothing to change.",)
 
@@ -75,10 +74,7 @@ def _storage_of(samples: Samples) -> dict[str, Any]:
         f"A shuffled read takes {blocks.rows:,} images to deliver one. Load with native, which shuffles by "
         "row group."
     ]
-    if shuffle_quality(samples.targets.strata, min(blocks.rows, 64)) < 0.75:
-        advice.append(
-            "Its row groups are sorted by class, so that mixes classes badly. Convert with shuffle=True."
-        )
+    advice += advice_on_sorted_blocks(samples.targets, blocks.rows, "row groups")
     chunks = {"chunks": (blocks.rows,), "chunk_bytes": blocks.rows * blocks.row_bytes}
     return {
         "layout": "jpeg",

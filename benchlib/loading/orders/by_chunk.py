@@ -15,11 +15,11 @@ from benchlib.loading.orders.order import Leg, Order
 from benchlib.loading.settings import Settings
 from benchlib.loading.setup import Setup
 from benchlib.order.chunked import Cuts, Schedule, chunk_sequence, smallest_ring, window_rows
+from benchlib.order.quality import POOR_MIX
 from benchlib.order.sequences import Indices, joined, listed
 from benchlib.order.shares import Share
 
 BUFFER_MB = 2000
-POOR_MIX = 0.75
 _FEW_WINDOWS = 12
 _CHUNKS_PER_CYCLE = 16
 

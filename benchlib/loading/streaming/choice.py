@@ -7,10 +7,10 @@ from benchlib.base.errors import BenchlibError
 from benchlib.data.formats.shard_stream import ShardStream
 from benchlib.data.formats.table import FORMATS
 from benchlib.data.stream_rows import NeedsIndex
-from benchlib.loading.orders.by_chunk import POOR_MIX
 from benchlib.loading.plan import Plan
 from benchlib.loading.ranks import rank_and_world_size
 from benchlib.loading.streaming.order import mixing_within_shards
+from benchlib.order.quality import POOR_MIX
 
 # So much is indexed in a few seconds, and an index gives exact epochs of a known length.
 _MOST_INDEXED_BYTES, _MOST_INDEXED_SHARDS = 256 << 20, 64

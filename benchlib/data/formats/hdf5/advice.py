@@ -9,7 +9,8 @@ import numpy as np
 
 from benchlib.data.formats.hdf5.file import filters_of, open_file, reading
 from benchlib.data.formats.hdf5.read import MANY_ROWS, Hdf5Images
-from benchlib.order.quality import shuffle_quality
+from benchlib.data.targets import Targets
+from benchlib.order.quality import POOR_MIX, shuffle_quality
 
 _FILTER_NAMES = {1: "gzip", 32000: "lzf", 32001: "blosc", 32004: "lz4", 32015: "zstd", 32026: "blosc2"}
 _LEVELLED = (1, 32015)
@@ -42,6 +43,14 @@ def _advice_on_codec(images: Hdf5Images, dataset: h5py.Dataset, ratio: float) ->
         yield f"The filters save {max(0, 1 - 1 / ratio):.0%} of the size. Convert with compression=None."
 
 
+def advice_on_sorted_blocks(targets: Targets, rows: int, blocks: str) -> list[str]:
+    """Returns a sentence of advice if the `blocks` of a file, of that many rows, are sorted by its target."""
+    if shuffle_quality(targets.strata, min(rows, 64)) >= POOR_MIX:
+        return []
+    by = "target" if targets.kind == "float" else "class"
+    return [f"Its {blocks} are sorted by {by}, so that mixes badly. Convert with shuffle=True."]
+
+
 def _advice_on_chunks(images: Hdf5Images, pieces: int) -> Iterator[str]:
     rows, sample = images.chunk_rows, "row" if images.are_features else "image"
     # A chunk for each row of features would take longer to look up than to read.
@@ -54,9 +63,7 @@ def _advice_on_chunks(images: Hdf5Images, pieces: int) -> Iterator[str]:
                 "Each draw of a histogram sampler costs as much. load_regression reads its draws chunk by "
                 "chunk, and so does load with sampling='histogram' and order='chunk-aware'."
             )
-        if shuffle_quality(images.targets.strata, min(rows, 64)) < 0.75:
-            by = "target" if images.targets.kind == "float" else "class"
-            yield f"Its chunks are sorted by {by}, so that mixes badly. Convert with shuffle=True."
+        yield from advice_on_sorted_blocks(images.targets, rows, "chunks")
     elif images.filtered and rows > 1:
         yield f"{cost} {cure}."
     elif rows >= MANY_ROWS and rows * images.row_bytes / pieces <= _usual_cache_bytes():
