@@ -18,7 +18,7 @@ from benchlib.native.kernels.library import compiled_fill
 from benchlib.native.store import Store, filtered_rows, in_memory
 from benchlib.native.unpacking import png_rows, webp_pixels
 
-IN_KERNEL = ("benchlib", "libjpeg-turbo")  # the names of its decoders
+_OWN, _TURBO = IN_KERNEL = "benchlib", "libjpeg-turbo"  # the names of its decoders
 _FIRST_SCRATCH_BYTES = 1 << 20
 
 
@@ -91,8 +91,8 @@ class Worker:
         blocks = _blocks_read()
         self._cold, self._blocks = blocks != self._blocks, blocks
         encoded, by_turbo = places[:, layout.CODING].tolist().count(ENCODED), self._own.item(layout.BY_TURBO)
-        self.decoded["benchlib"] += encoded - slow - by_turbo
-        self.decoded["libjpeg-turbo"] += by_turbo
+        self.decoded[_OWN] += encoded - slow - by_turbo
+        self.decoded[_TURBO] += by_turbo
 
     def index(self, job: np.ndarray, part: Part) -> None:
         """Indexes some samples, with a job that stops after that. What is no baseline JPEG is passed over."""
