@@ -15,7 +15,6 @@ from benchlib.data.samples import Part
 from benchlib.order.chunked import smallest_ring
 from benchlib.order.spread import spread
 
-READING = SOURCE_ARGUMENTS  # for storage.ipynb: the parameters that say how a source is read
 _IMAGES, _ROWS_OF_FEATURES = 4000, 100_000  # that are copied, unless the user says how many
 _CHUNKS_OF_FEATURES = {None: None, 1: 32, 32: 1000, 500: 10_000}  # in place of those that suit images
 
