@@ -50,6 +50,8 @@ Rising = np.ndarray | Counting  # indices in rising order
 
 def listed(indices: Indices, start: int = 0, stop: int | None = None) -> np.ndarray:
     """Returns a stretch of a sequence as an array, by default all of it."""
+    if isinstance(indices, np.ndarray):
+        return indices[start:stop].copy()
     return indices[np.arange(start, len(indices) if stop is None else min(stop, len(indices)))]
 
 
