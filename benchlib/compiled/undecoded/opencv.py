@@ -50,12 +50,13 @@ def _jpeg_in(filename: Any) -> bytes:
 
 def _replace_imported(new_by_id: dict[int, Any]) -> None:
     """Replaces functions in the user's own modules, which may have imported them by name."""
-    for name, module in list(sys.modules.items()):
-        if type(module) is ModuleType and is_users(name):
-            names = vars(module)
-            names.update(
-                {key: new_by_id[id(value)] for key, value in names.items() if id(value) in new_by_id}
-            )
+    # A library has thousands of modules, and looking at each would take a tenth of a second for each worker.
+    libraries = {name for name in list(sys.modules) if "." not in name and not is_users(name)} | {"benchlib"}
+    for name in [name for name in list(sys.modules) if name.partition(".")[0] not in libraries]:
+        if type(module := sys.modules[name]) is ModuleType and is_users(name):
+            for key, value in list(vars(module).items()):
+                if type(value) is BuiltinFunctionType and id(value) in new_by_id:
+                    setattr(module, key, new_by_id[id(value)])
 
 
 def defer_decoding(context: Context, stand_ins: StandIns) -> None:
