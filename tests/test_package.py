@@ -33,6 +33,12 @@ def test_reports_and_conversion_need_no_torch():
     assert "torch" not in modules
 
 
+def test_native_loads_class_folders_without_torchvision(tree):
+    assert "torchvision" not in modules_after(
+        f"import benchlib; list(benchlib.load({str(tree)!r})); benchlib.run"
+    )
+
+
 RELEASED = """
     BenchlibError Recipe RegressionDataset RegressionSampler check_regression clear_cache collect_results
     compare convert dataset_info diagnose export_results inspect list_cache load load_regression measure

@@ -5,11 +5,9 @@ from functools import partial
 from typing import Any, Literal
 
 from PIL import Image
-from torchvision import transforms
 
 from benchlib.data.datasets import OPAQUE, Opaque, is_stream
 from benchlib.data.samples import ARRAYS
-from benchlib.loading.annotated.batches import AnnotatedBatches
 from benchlib.loading.backend import Backend
 from benchlib.loading.description import StepList
 from benchlib.loading.engine import Engine
@@ -39,6 +37,8 @@ class PytorchLoader(DataLoaderBackend):
         if self._variant == "fast" or self.settings.bands:
             return super()._recipe_transform()
         if self.settings.dtype == "uint8":
+            from torchvision import transforms
+
             to_tensors = partial(each_array, transforms.PILToTensor(), kind=Image.Image)
             return transforms.Compose([self.settings.transform, to_tensors])
         return in_torchvision(self.settings.recipe, self.settings.augment, floats=True)
@@ -48,6 +48,8 @@ class PlainAnnotatedLoader(DataLoaderBackend):
     """Runs the transform as it is on each image and its mask or objects."""
 
     def __init__(self, setup: Setup, options: PytorchOptions) -> None:
+        from benchlib.loading.annotated.batches import AnnotatedBatches  # and with it torchvision
+
         samples, settings = setup.samples, setup.settings
         super().__init__(setup, options)
         self._maker = AnnotatedBatches(samples, settings)

@@ -24,6 +24,7 @@ from benchlib.base.parallel import exit_with
 from benchlib.bench.isolation import JobOrder
 
 _BEAT_S = 0.5
+_IMPORTED_ONCE = "benchlib.bench.jobs", "torchvision.transforms", "scipy.stats"
 
 
 def _confine(cores: range) -> None:
@@ -93,9 +94,8 @@ def serve(parent: Connection) -> None:
     """Forks a child for each job, until the parent hangs up or dies. No child outlives that."""
     sys.path[:] = parent.recv()
     gc.disable()  # collecting takes a good part of the imports' time
-    import benchlib.bench.jobs  # noqa: F401 - and with it torch
-
-    import_module("torchvision.transforms")
+    for module in _IMPORTED_ONCE:
+        import_module(module)
     gc.freeze()  # or a collection in each child would touch, and so copy, every object that was imported
     gc.enable()
     parent.send(("result", None))

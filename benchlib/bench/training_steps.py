@@ -7,7 +7,6 @@ from numbers import Real
 from typing import Any
 
 import torch
-from torchvision import models
 
 from benchlib.base.errors import BenchlibError, check_choice, check_positive
 from benchlib.bench.counting import CountedBatch, images_of
@@ -53,6 +52,8 @@ class _Training:
             )
         images = images.to(own_gpu() if torch.cuda.is_available() and not images.is_cuda else images.device)
         if self._model is None:
+            from torchvision import models
+
             self._model = models.get_model(self._name).to(images.device)
             self._optimiser = torch.optim.SGD(self._model.parameters(), lr=1e-4, momentum=0.9)
         # Batch normalisation cannot train on the single image that may end an epoch.
@@ -74,10 +75,12 @@ def training_step(given: object) -> TrainingStep | None:
         seconds = check_positive("step", given)
         return TrainingStep(f"{seconds:g} s", lambda batch: time.sleep(seconds), emulated=True)
     name = given.lower() if isinstance(given, str) else given
-    check_choice("step", name, (*PRESETS, *models.list_models(models)))
-    if name in PRESETS:
+    if isinstance(name, str) and name in PRESETS:
         per_image_s = PRESETS[name] / _PRESET_IMAGES
         return TrainingStep(
             name, lambda batch: time.sleep(per_image_s * len(images_of(batch))), emulated=True
         )
+    from torchvision import models
+
+    check_choice("step", name, (*PRESETS, *models.list_models(models)))
     return TrainingStep(str(name), _Training(str(name)), emulated=False)

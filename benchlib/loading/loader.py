@@ -2,20 +2,21 @@
 
 import warnings
 from collections.abc import Iterator, Mapping
-from typing import Any, NoReturn, Self
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from torch.utils.data import DataLoader, default_collate
 
 from benchlib.base.errors import BenchlibError
 from benchlib.loading.accelerate import RestOfEpoch, announced, data_parallel_place
-from benchlib.loading.annotated.batches import AnnotatedBatches
-from benchlib.loading.annotated.coco_results import CocoResults
 from benchlib.loading.current_engine import CurrentEngine
 from benchlib.loading.description import StepList
 from benchlib.loading.engine import Engine
 from benchlib.loading.like_dataloader import EpochBatches, EpochSampler, StreamedDataset, dataset_of
 from benchlib.loading.origin import Names
 from benchlib.loading.ranks import accelerators_state
+
+if TYPE_CHECKING:
+    from benchlib.loading.annotated.coco_results import CocoResults
 
 _FIXED = (
     "dataset",
@@ -59,7 +60,7 @@ class Loader(DataLoader):
     """
 
     multiprocessing_context = None
-    _coco: tuple[Engine, CocoResults] | None = None
+    _coco: "tuple[Engine, CocoResults] | None" = None
 
     def __init__(
         self,
@@ -104,6 +105,9 @@ class Loader(DataLoader):
 
         `targets` are the batch's. Boxes, masks and keypoints are mapped back to the stored images.
         """
+        from benchlib.loading.annotated.batches import AnnotatedBatches
+        from benchlib.loading.annotated.coco_results import CocoResults
+
         engine = self.current.engine
         if engine.source.targets.kind not in ("boxes", "instances"):
             raise BenchlibError(

@@ -4,10 +4,9 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import scipy
 import torch
 from PIL import Image
-from scipy.optimize import linear_sum_assignment
-from scipy.spatial.distance import cdist
 
 from benchlib.base.limits import usable_cores
 from benchlib.data.decoding.decode import to_array
@@ -64,7 +63,8 @@ def render(picture_of: Callable[[int], list[Image.Image]], indices: np.ndarray) 
 
 
 def _distances(one: np.ndarray, other: np.ndarray) -> np.ndarray:
-    return cdist(one.reshape(len(one), -1), other.reshape(len(other), -1), "cityblock") / one[0].size
+    rows, other_rows = one.reshape(len(one), -1), other.reshape(len(other), -1)
+    return scipy.spatial.distance.cdist(rows, other_rows, "cityblock") / one[0].size
 
 
 def identify(
@@ -83,7 +83,7 @@ def identify(
     # Ties are broken at random. Taking the first of several copies would make any order look sorted.
     noise = np.random.default_rng(0).uniform(0, 1e-6, distances.shape)
     other_label = labels[:, None] != true_labels
-    rows, paired = linear_sum_assignment(distances + noise + 1e4 * other_label)
+    rows, paired = scipy.optimize.linear_sum_assignment(distances + noise + 1e4 * other_label)
     allowed = 2 * nearest + 1
     mislabelled = np.where(other_label, np.inf, distances).min(axis=1) > allowed
     repeated = (distances[rows, paired] > allowed) | other_label[rows, paired]

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import scipy
 import torch
-from scipy.stats import hypergeom
 
 from benchlib.base import progress
 from benchlib.base.cache import cache_dir, derived
@@ -65,7 +65,10 @@ def _differs(seen: np.ndarray, expected: np.ndarray, tolerance: float) -> bool:
         cuts = np.quantile(sign * expected, np.linspace(0, 1, 21), method="nearest")
         beyond = (sign * seen[:, None] > cuts + tolerance).sum(0)
         usual = (sign * expected[:, None] > cuts).sum(0)
-        if (hypergeom.sf(beyond - 1, len(seen) + len(expected), beyond + usual, len(seen)) < _CHANCE).any():
+        if (
+            scipy.stats.hypergeom.sf(beyond - 1, len(seen) + len(expected), beyond + usual, len(seen))
+            < _CHANCE
+        ).any():
             return True
     return False
 

@@ -29,7 +29,6 @@ from benchlib.order.spread import LANDMARKS, spread, spread_over_landmarks
 from benchlib.results.records import Verification
 from benchlib.transforms.as_torchvision import in_torchvision, view_in_torchvision
 from benchlib.transforms.recipe import Recipe
-from benchlib.verification.annotated import check_annotated
 from benchlib.verification.bands import check_bands
 from benchlib.verification.datasets import check_dataset
 from benchlib.verification.delivery import Epoch, collect, count_whole_epoch
@@ -183,6 +182,8 @@ def _check(plan: Plan, samples: int, seconds: float, judge: Judge | None) -> Ver
     if settings.paired:
         if judge:
             raise BenchlibError("A judge is a classifier, and so is not for masks or objects. Leave it out.")
+        from benchlib.verification.annotated import check_annotated  # and with it torchvision
+
         found, shown = check_annotated(plan, samples)
         return Verdict(**vars(found), first_images=shown)
     if not source.are_pictures:

@@ -31,7 +31,7 @@ class NativeOptions(ChunkOptions, WorkerOptions):
 
 NATIVE = Backend(
     "native",
-    f"{__name__}.loader:native_loader",
+    f"{__name__}.choice:native_loader",
     ("beton", "hdf5"),
     NativeOptions,
     first_unsupported=first_unsupported,

@@ -2,7 +2,6 @@
 
 import math
 import threading
-import warnings
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
@@ -11,17 +10,9 @@ import numpy as np
 import torch
 
 from benchlib.backends.native import NativeOptions
-from benchlib.backends.native.annotated import AnnotatedLoader
-from benchlib.backends.native.bands import BandLoader, FeatureLoader, runs_in_threads
-from benchlib.backends.native.datasets import CompiledDatasetLoader, CompiledStreamLoader
-from benchlib.backends.native.own_code import OwnCodeLoader
 from benchlib.backends.native.streamed import Streaming
 from benchlib.backends.native.threads import Pending, Request, ThreadedLoader
-from benchlib.data.datasets import Opaque, is_stream
-from benchlib.data.formats.shard_stream import ShardStream
-from benchlib.data.rows import Rows
 from benchlib.loading.batch import Batches, Made
-from benchlib.loading.engine import Engine
 from benchlib.loading.orders.planned import PlannedBatches
 from benchlib.loading.settings import DTYPES
 from benchlib.loading.setup import Setup
@@ -152,27 +143,3 @@ class NativeLoader(ThreadedLoader):
 
 class StreamedLoader(Streaming, NativeLoader):
     """`native`'s threads, on shards that are streamed."""
-
-
-class StreamedOwnCodeLoader(Streaming, OwnCodeLoader):
-    """`native`'s worker processes, on shards that are streamed."""
-
-
-def native_loader(setup: Setup, options: NativeOptions) -> Engine:
-    samples, settings = setup.samples, setup.settings
-    if isinstance(samples, Opaque):
-        kind = CompiledStreamLoader if is_stream(samples.dataset) else CompiledDatasetLoader
-        return kind(setup, options)
-    if isinstance(samples, ShardStream):
-        return (StreamedOwnCodeLoader if settings.own_code else StreamedLoader)(setup, options)
-    if settings.paired:
-        return AnnotatedLoader(setup, options)
-    if settings.own_code or not (samples.are_pictures or runs_in_threads(settings)):
-        return OwnCodeLoader(setup, options)
-    if options.worker_init_fn:
-        warnings.warn(
-            "worker_init_fn is not called: every step is compiled, so no process starts.", stacklevel=4
-        )
-    if samples.are_features and isinstance(samples, Rows):
-        return FeatureLoader(setup, options)
-    return (NativeLoader if samples.are_pictures else BandLoader)(setup, options)

@@ -12,6 +12,7 @@ from PIL import Image
 from torchvision.transforms import Compose
 
 from benchlib.backends.native import NativeOptions
+from benchlib.backends.native.streamed import Streaming
 from benchlib.backends.native.threads import Request, ThreadedLoader
 from benchlib.backends.native.worker_context import WorkerContext
 from benchlib.base.parallel import call_off
@@ -159,3 +160,7 @@ class OwnCodeLoader(ProcessLoader):
             options.jpeg_index and self.has_length,
             settings.workers > 0,
         )
+
+
+class StreamedOwnCodeLoader(Streaming, OwnCodeLoader):
+    """`native`'s worker processes, on shards that are streamed."""

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torchvision import tv_tensors
 
 from benchlib.data.annotations.cells import Annotations
 from benchlib.data.annotations.kinds import ANNOTATED_KINDS
@@ -89,7 +88,8 @@ def geometric_target(targets: Targets) -> GeometricTarget:
 
 def plain(value: Any) -> Any:
     """Returns one of torchvision's `tv_tensors` as a plain tensor, and anything else as it is."""
-    return value.as_subclass(torch.Tensor) if isinstance(value, tv_tensors.TVTensor) else value
+    is_subclass = isinstance(value, torch.Tensor) and type(value) is not torch.Tensor
+    return value.as_subclass(torch.Tensor) if is_subclass else value
 
 
 def as_planes(image: Any) -> torch.Tensor:
