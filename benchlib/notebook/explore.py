@@ -73,6 +73,7 @@ def _controls(given: Mapping[str, Any]) -> dict[str, widgets.Widget]:
         "recipe": one_of("recipe", ("auto", *RECIPES, *PAIRED_RECIPES, "none"), "auto"),
         "dtype": one_of("dtype", DTYPES, "float32"),
         "batch_size": widgets.IntText(given["batch_size"]),
+        "sample": widgets.IntText(given["sample"]),
         "repeats": widgets.IntText(given["repeats"]),
         "seconds": widgets.FloatText(given["seconds"]),
     }
@@ -205,7 +206,7 @@ class Explorer:
 
     def _run(self) -> list[widgets.Widget]:
         options = self._chosen(*_READING, "on_error", "workers", "recipe", "dtype", "batch_size")
-        how = self._chosen("backend", "repeats", "seconds", "cache")
+        how = self._chosen("backend", "sample", "repeats", "seconds", "cache")
         request = Request(
             self._source, results_dir=self._results_dir, options={"copy": False, **options}, **how
         )

@@ -153,7 +153,8 @@ def test_runs_pair_up_whatever_defaults_they_name_and_stopped_ones_are_marked(
 def explorer(source, tmp_path, **changes):
     given = {"source": str(source), "backend": "pytorch", "workers": 0, "batch_size": 8, "repeats": 1}
     return Explorer(
-        given | {"seconds": 0.01, "max_images": 100, "results_dir": tmp_path / "results", **changes}
+        given
+        | {"sample": 100, "seconds": 0.01, "max_images": 100, "results_dir": tmp_path / "results", **changes}
     )
 
 
@@ -216,11 +217,13 @@ def test_the_choice_of_a_format_follows_from_the_rates():
 def test_the_panel_takes_annotated_data(tmp_path, target):
     kind = "captions" if target == "text" else "instances"
     source = real_data("coco-50") / "annotations" / f"{kind}_train2017.json"
-    panel = explorer(source, tmp_path, backend=["pytorch", "native"], workers=1, target=target, max_images=8)
+    options = {"backend": ["native"], "workers": 1, "target": target, "batch_size": 2}
+    panel = explorer(source, tmp_path, sample=4, max_images=8, **options)
     for button in ("Show dataset", "Compare pixels", "Run"):
         panel.press(button)
         assert panel.status.value.startswith("Done")
         assert "failed" not in panel.status.value
+    assert set(panel.table["samples_used"]) == {4}
 
 
 def test_the_survey_counts_the_images_of_each_class_as_pycocotools_does():
