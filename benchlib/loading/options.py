@@ -2,10 +2,25 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
+from functools import cache
 from typing import Any, Literal, Self, get_args, get_origin, get_type_hints
 
 from benchlib.base.errors import check_choice
 from benchlib.data.samples import Samples
+
+
+@cache
+def _choices_of(options: Any) -> dict[str, tuple[Any, ...]]:
+    hints = get_type_hints(options)
+    return {
+        field.name: tuple(
+            value
+            for part in (hints[field.name], *get_args(hints[field.name]))
+            if get_origin(part) is Literal
+            for value in get_args(part)
+        )
+        for field in fields(options)
+    }
 
 
 @dataclass(frozen=True)
@@ -15,16 +30,7 @@ class Options:
     @classmethod
     def choices(cls) -> dict[str, tuple[Any, ...]]:
         """Returns the choices of each option. They are empty where any value may do."""
-        hints = get_type_hints(cls)
-        return {
-            field.name: tuple(
-                value
-                for part in (hints[field.name], *get_args(hints[field.name]))
-                if get_origin(part) is Literal
-                for value in get_args(part)
-            )
-            for field in fields(cls)
-        }
+        return _choices_of(cls)
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> Self:
