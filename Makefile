@@ -52,11 +52,12 @@ lint: $(READY)
 
 # Tests run side by side, so a thread that spins while it waits takes time from another.
 test test-all durations: export OMP_WAIT_POLICY := passive
+# The tests start dozens of interpreters, which must not each compile the package.
+test test-all durations: export PYTHONDONTWRITEBYTECODE :=
 test-all: MORE := --all
 test-all: .venv/.ray
 durations: MORE := --record-durations
 test test-all durations: lint
-	$(BIN)/python -m compileall -q benchlib benchmarks tests  # the tests start dozens of interpreters
 	$(BIN)/pytest --nbval --nbval-current-env --numprocesses auto --maxprocesses 4 --dist loadgroup \
 		--max-worker-restart 0 $(MORE) tests $(NOTEBOOKS)
 

@@ -1,6 +1,6 @@
-import gc
 import os
 
+import cloudpickle
 import matplotlib
 import numpy as np
 import pytest
@@ -9,37 +9,33 @@ from hypothesis import settings
 from PIL import Image
 
 import benchlib
+import tests
 from benchlib.bench.isolation import keep_host
 from benchlib.loading.registry import BACKENDS
 from tests.broken import BROKEN
 from tests.support import write_coded_tree
 
 keep_host()
+cloudpickle.register_pickle_by_value(tests)  # or each job would import a test's module, and all its libraries
 matplotlib.use("Agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _own_cache(tmp_path_factory):
-    """Only the demo set is shared with the other workers, since generating it takes long."""
-    cache, demo = tmp_path_factory.mktemp("cache"), tmp_path_factory.getbasetemp().parent / "demo"
-    demo.mkdir(exist_ok=True)
-    (cache / "demo").symlink_to(demo)
+def _own_cache(request, tmp_path_factory):
+    """A new cache, apart from what takes long to make and depends on no source. That lasts between runs."""
+    cache, lasting = tmp_path_factory.mktemp("cache"), request.config.cache.mkdir("benchlib")
+    for part in ("demo", "ffcv", "probes"):
+        (lasting / part).mkdir(exist_ok=True)
+        (cache / part).symlink_to(lasting / part)
     os.environ["BENCHLIB_CACHE"] = str(cache)
 
 
 @pytest.fixture(autouse=True)
 def _seeded():
     """A loader that is given no seed draws one from torch's generator."""
-    torch.manual_seed(0)
-
-
-@pytest.fixture(scope="module", autouse=True)
-def _libraries_left_alone():
-    """A collection that visits every imported library takes seconds, here and in each forked worker."""
-    gc.collect()
-    gc.freeze()
+    torch.default_generator.manual_seed(0)
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,6 @@
 import io
 import os
+import shutil
 import subprocess
 import sys
 from contextlib import redirect_stderr
@@ -49,10 +50,10 @@ def test_two_ranks_repeat_nothing_where_the_samples_divide_evenly(tmp_path):
         assert first["batches"] == second["batches"] == 2
 
 
-def test_three_ranks_share_the_samples_on_every_backend(tree, tmp_path, monkeypatch):
+def test_three_ranks_share_the_samples_on_every_backend(tree, tmp_path):
     require_backend("ffcv")
     require_backend("dali")
-    monkeypatch.setenv("BENCHLIB_CACHE", str(tmp_path / "cache"))  # so all ask for each conversion together
+    tree = shutil.copytree(tree, tmp_path / "tree")  # so that all ask for each conversion together
     loaders = [
         *({"backend": name} for name in CPU_BACKENDS),
         {"backend": "hdf5", "chunk": 10, "compression": "lzf"},
