@@ -2,11 +2,9 @@
 
 import json
 import os
-import signal
 import subprocess
 import sys
 from itertools import islice
-from pathlib import Path
 
 import h5py
 import numpy as np
@@ -149,24 +147,6 @@ def test_a_sampler_of_the_users_goes_on_in_other_batches(photos):
     assert taken([after]) == options["sampler"][4:]
 
 
-def train(source, folder, batch_size):
-    """Saves a state after each step. In the first job, a rank is killed at its second batch."""
-    torch.distributed.init_process_group("gloo")
-    rank, saved = torch.distributed.get_rank(), folder / "state.json"
-    loader = benchlib.load(source, recipe=SMALL, batch_size=batch_size, workers=0)
-    if is_resumed := saved.exists():
-        loader.load_state_dict(json.loads(saved.read_text()))
-    torch.distributed.barrier()
-    for number, (images, _) in enumerate(loader):
-        if (rank, number, is_resumed) == (1, 1, False):
-            os.kill(os.getpid(), signal.SIGKILL)
-        torch.distributed.barrier()
-        (folder / f"{batch_size}-{rank}-{number}.seen").write_text(json.dumps(samples_in(images)))
-        if rank == 0:
-            saved.write_text(json.dumps(loader.state_dict()))
-        torch.distributed.barrier()
-
-
 def test_under_torchrun_after_a_rank_is_killed(photos, tmp_path):
     for ranks, batch_size, fails in ((2, 2, True), (3, 4, False)):
         options = ["--standalone", "--local-addr=127.0.0.1", f"--nproc-per-node={ranks}"]
@@ -177,7 +157,7 @@ def test_under_torchrun_after_a_rank_is_killed(photos, tmp_path):
                 "torch.distributed.run",
                 *options,
                 "-m",
-                __name__,
+                "tests.loading.killed_rank",
                 photos,
                 tmp_path,
                 str(batch_size),
@@ -191,7 +171,3 @@ def test_under_torchrun_after_a_rank_is_killed(photos, tmp_path):
     assert len(list(tmp_path.glob("2-*.seen"))) == 2
     seen = [sample for file in tmp_path.glob("*.seen") for sample in json.loads(file.read_text())]
     assert sorted(seen) == list(range(COUNT))
-
-
-if __name__ == "__main__":
-    train(sys.argv[1], Path(sys.argv[2]), int(sys.argv[3]))
