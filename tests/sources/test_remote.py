@@ -88,7 +88,7 @@ def server(local):
 
 
 class Bucket:
-    """Loads through a proxy of its own. `gets` has the head of every request for an object's bytes."""
+    """Loads through a proxy. `gets` has the head of every request for an object's bytes."""
 
     def __init__(self, server, proxy):
         self.options, self.gets, self.fault_for = server.options(proxy.port), [], lambda head: None
@@ -104,10 +104,16 @@ class Bucket:
         return benchlib.load(f"s3://{BUCKET}/{key}", storage_options=self.options, **OPTIONS | options)
 
 
+@pytest.fixture(scope="module")
+def proxy(server):
+    """One for all tests, since an S3 client for another address takes long to make."""
+    with Proxy(server.port) as started:
+        yield started
+
+
 @pytest.fixture
-def bucket(server):
-    with Proxy(server.port) as proxy:
-        yield Bucket(server, proxy)
+def bucket(server, proxy):
+    return Bucket(server, proxy)
 
 
 @pytest.mark.parametrize("order", [None, "random"])
@@ -315,6 +321,7 @@ def test_a_run_reports_the_first_epoch_apart_and_shows_no_credential(server, buc
     assert table["first_epoch_remote_bytes_per_image"].tolist() == pytest.approx(table["disk_bytes"] / COUNT)
 
     monkeypatch.setattr(sys.modules[benchlib.recommend.__module__], "_SECONDS", 0.01)
+    monkeypatch.setattr(sys.modules[benchlib.recommend.__module__], "_FINAL_ROUNDS", 1)
     advice = benchlib.recommend(url, backend="native", encoding=None, budget_s=200, **options)
     assert sorted(advice.table["extra_disk_gb"] > 0) == [False, True]
     assert re.search(r"first epoch.* with a copy on local disk, and .* without", advice.why)
