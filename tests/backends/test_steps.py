@@ -1,5 +1,6 @@
 """Each step against torchvision's or timm's own: its pixels at fixed parameters, and its distribution."""
 
+from collections import Counter
 from functools import cache, lru_cache
 
 import numpy as np
@@ -128,16 +129,29 @@ def nearest(images, candidates):
     return distances.min(1)
 
 
+def distinct(images):
+    """Each image that occurs, and how often."""
+    found = {image.numpy().tobytes(): image for image in images}
+    return torch.stack([*found.values()]), torch.tensor(
+        [*Counter(i.numpy().tobytes() for i in images).values()]
+    )
+
+
+@lru_cache(maxsize=4)
+def their_outcomes(photo, transform, count):
+    return distinct(theirs(photo, transform, count))
+
+
 def check_outcomes(photo, backend, transform, count):
     """For a transform that has few outcomes: each of ours is one of theirs, and about as often."""
-    wanted = theirs(photo, transform, 4 * count)
-    kinds = torch.empty(0, *wanted.shape[1:])
-    for image in (outcomes := wanted.unique(dim=0)):
-        if not len(kinds) or nearest(image[None], kinds).values > 2 * LEVELS[backend]:
+    outcomes, _ = wanted = their_outcomes(photo, transform, 4 * count)
+    kinds = outcomes[:1]
+    for image in outcomes:
+        if nearest(image[None], kinds).values > 2 * LEVELS[backend]:
             kinds = torch.cat([kinds, image[None]])
-    got = ours(photo, backend, transform, count)
-    assert nearest(got, outcomes).values.max() < LEVELS[backend]
-    counts = [nearest(images, kinds).indices.bincount(minlength=len(kinds)) for images in (got, wanted)]
+    got = distinct(ours(photo, backend, transform, count))
+    assert nearest(got[0], outcomes).values.max() < LEVELS[backend]
+    counts = [nearest(images, kinds).indices.bincount(times, len(kinds)) for images, times in (got, wanted)]
     assert chi2_contingency(torch.stack(counts)).pvalue > 1e-4
 
 
@@ -208,14 +222,23 @@ CONTINUOUS_IN_DALI = ["rotation", "affine", "jitter", "blur", "rand-augment", "t
 def features(images):
     """Each channel's mean, the slopes across and down, the spread, and the sharpness."""
     down, across = (torch.linspace(-1, 1, side) for side in images.shape[2:])
-    wholes = (images * across, images * down[:, None], (images - 110).abs(), images.diff().abs())
-    return torch.column_stack([images.mean((2, 3)), *(whole.mean((1, 2, 3)) for whole in wholes)]).numpy()
+
+    def of(some):  # a few at a time stay in the processor's cache
+        wholes = (some * across, some * down[:, None], (some - 110).abs(), some.diff().abs())
+        return torch.column_stack([some.mean((2, 3)), *(whole.mean((1, 2, 3)) for whole in wholes)])
+
+    return torch.cat([of(some) for some in images.split(25)]).numpy()
+
+
+@cache
+def their_features(photo, transform):
+    return features(theirs(photo, transform, 800))
 
 
 def largest_difference(got, wanted):
     """A little noise, so that a fraction of a level does not part outcomes that are common."""
-    noise = np.random.default_rng(0).normal(0, 0.7, (2, *features(got).shape))
-    return ks_2samp(features(got) + noise[0], features(wanted) + noise[1]).statistic.max()
+    noise = np.random.default_rng(0).normal(0, 0.7, (2, *got.shape))
+    return ks_2samp(got + noise[0], wanted + noise[1]).statistic.max()
 
 
 @pytest.mark.parametrize(
@@ -229,7 +252,10 @@ def largest_difference(got, wanted):
 )
 def test_random_parameters_have_their_distribution(photo, backend, name):
     transform = CONTINUOUS[name]
-    assert largest_difference(ours(photo, backend, transform, 800), theirs(photo, transform, 800)) < 0.11
+    assert (
+        largest_difference(features(ours(photo, backend, transform, 800)), their_features(photo, transform))
+        < 0.11
+    )
 
 
 @pytest.mark.parametrize(
@@ -241,4 +267,9 @@ def test_random_parameters_have_their_distribution(photo, backend, name):
     ],
 )
 def test_that_check_tells_near_misses_apart(photo, name, other):
-    assert largest_difference(ours(photo, "native", CONTINUOUS[name], 800), theirs(photo, other, 800)) > 0.11
+    assert (
+        largest_difference(
+            features(ours(photo, "native", CONTINUOUS[name], 800)), their_features(photo, other)
+        )
+        > 0.11
+    )
