@@ -2,7 +2,7 @@
 
 import io
 import re
-from functools import partial
+from functools import partial, partialmethod
 
 import h5py
 import numpy as np
@@ -13,7 +13,9 @@ import torch
 from torchvision import datasets, transforms
 
 import benchlib
+from benchlib.advice.remedies import SETTINGS
 from benchlib.loading.registry import BACKENDS
+from benchlib.watching.report import Report
 from tests.named_files import write_small_datasets
 from tests.regression.test_split import write
 from tests.support import ROOT, real_data
@@ -43,7 +45,9 @@ def test_the_code_runs(page, even_tree, tmp_path, monkeypatch):
         (tmp_path / "streets" / "masks").symlink_to(real_data("camvid") / "trainannot")
     for name in ("run", "measure", "diagnose"):
         monkeypatch.setattr(benchlib, name, partial(getattr(benchlib, name), repeats=1, seconds=0.01))
+    monkeypatch.setattr(Report, "diagnose", partialmethod(Report.diagnose, repeats=1, seconds=0.01))
     monkeypatch.setattr(benchlib, "recommend", partial(benchlib.recommend, budget_s=0.5))
+    monkeypatch.setattr("benchlib.advice.own_loader.SETTINGS", SETTINGS[:1])
     monkeypatch.setitem(BACKENDS, "threads", BACKENDS["pytorch"])  # so that it is removed afterwards
     dataset = datasets.ImageFolder("photos", transforms.PILToTensor())
     names = {

@@ -57,7 +57,8 @@ def _few_settings(monkeypatch):
     monkeypatch.setattr(
         "benchlib.advice.own_loader.cores_per_rank", lambda: 1
     )  # so that few counts are tried
-    monkeypatch.setattr("benchlib.advice.recommend._SECONDS", 0.15)
+    monkeypatch.setattr("benchlib.advice.recommend._SECONDS", 0.1)
+    monkeypatch.setattr("benchlib.advice.recommend._FINAL_ROUNDS", 2)
 
 
 def test_a_batch_that_is_a_list_of_images_is_counted_by_its_samples():
@@ -118,7 +119,11 @@ def test_settings_that_would_change_the_samples_are_not_tried():
 def test_native_is_verified_and_takes_the_image_folder_itself(varied_tree, tmp_path):
     steps = [transforms.Resize(20), transforms.CenterCrop(16), transforms.PILToTensor()]
     photos = datasets.ImageFolder(varied_tree, transforms.Compose(steps))
-    row = benchlib.recommend(photos, workers=1, results_dir=tmp_path).table.set_index("backend").loc["native"]
+    row = (
+        benchlib.recommend(photos, workers=1, batch_size=4, budget_s=2, results_dir=tmp_path)
+        .table.set_index("backend")
+        .loc["native"]
+    )
     assert (row["status"], row["pixel_error"] < 1) == ("ok", True)
     theirs = DataLoader(photos, 130)
     ours = pasted(Native.like(theirs, 1).code(Paster(theirs)), photos=photos)
@@ -130,7 +135,7 @@ def test_native_is_verified_and_takes_the_image_folder_itself(varied_tree, tmp_p
 def test_code_for_a_source_names_the_users_transform(varied_tree, tmp_path):
     mine = transforms.Compose([transforms.RandomResizedCrop(16), lambda picture: picture.rotate(90)])
     options = {"backend": ["native", "dali-cpu"], "encoding": [None], "workers": 1, "results_dir": tmp_path}
-    advice = benchlib.recommend(varied_tree, transform=mine, budget_s=5, **options)
+    advice = benchlib.recommend(varied_tree, transform=mine, budget_s=2, batch_size=4, **options)
     assert advice.table["status"].tolist() == ["ok", "skipped"]
     assert pasted(advice.code, benchlib=benchlib, mine=mine).steps[-1] == "<lambda>: your code"
 

@@ -65,7 +65,7 @@ def test_a_diagnosis_projects_a_source_and_a_users_loader(tree):
     dataset = datasets.ImageFolder(
         tree, transforms.Compose([transforms.Resize((8, 8)), transforms.ToTensor()])
     )
-    quick = {"step": 0.01, "repeats": 1, "seconds": 0.1}
+    quick = {"step": 0.01, "repeats": 1, "seconds": 0.02}
     of_source = benchlib.diagnose(tree, backend="native", encoding=None, workers=1, batch_size=8, **quick)
     for found in (of_source, benchlib.diagnose(DataLoader(dataset, 8), budget_s=0.1, **quick)):
         projection = found.project(gpus=8, cores=64, memory_gb=1, mb_per_s=500, latency_ms=2)

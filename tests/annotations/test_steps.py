@@ -262,7 +262,7 @@ def test_verify_catches_a_broken_backend(coco, camvid, monkeypatch, fault, messa
 
 def test_verify_catches_captions_that_are_shifted_by_one(coco, broken):
     captions = coco.with_name("captions_train2017.json")
-    assert benchlib.verify(captions, **broken)
+    assert benchlib.verify(captions, **broken, samples=32)
     assert not benchlib.verify(captions, **broken, fault="labels-rolled")
 
 
@@ -272,6 +272,7 @@ def test_run_and_diagnose_time_annotated_data(coco, tmp_path):
         "seconds": 0.05,
         "workers": 1,
         "batch_size": 4,
+        "sample": 8,
         "progress": False,
         "results_dir": tmp_path,
     }

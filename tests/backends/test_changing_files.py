@@ -47,7 +47,7 @@ def pair(folder, suffix, **options):
         write(folder / f"{step}.hdf5", images=PIXELS[::step], labels=LABELS[::step]) for step in (1, -1)
     ]
     return [
-        benchlib.convert(source, folder / f"{name}{suffix}", **options)
+        benchlib.convert(source, folder / f"{name}{suffix}", workers=0, **options)
         for source, name in zip(sources, ("data", "other"), strict=True)
     ]
 

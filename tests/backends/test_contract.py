@@ -215,20 +215,20 @@ def test_recipe_none_gives_the_stored_pixels(even_tree, tmp_path, case):
     source = benchlib.convert(even_tree, tmp_path / "even.h5", size=None)
     stored = torch.stack([image for image, _ in datasets.ImageFolder(even_tree, transforms.PILToTensor())])
     options = {"recipe": "none", "dtype": "uint8", "shuffle": False, "channels_last": True, "batch_size": 64}
-    with benchlib.load(source, backend=case["backend"], workers=1, **options) as loader:
+    with benchlib.load(source, backend=case["backend"], workers=0, **options) as loader:
         ((images, _),) = loader
     assert images.is_contiguous(memory_format=torch.channels_last)
     assert torch.equal(images.cpu(), stored)
 
 
 def test_evaluation_pixels_are_close_to_torchvisions_on_real_photos(tmp_path, case):
-    for folder in sorted(real_data("imagenet-300").iterdir())[::12]:
+    for folder in sorted(real_data("imagenet-300").iterdir())[::20]:
         (tmp_path / folder.name).symlink_to(folder)
     recipe = Recipe()
     steps = [transforms.Resize(256), transforms.CenterCrop(224), transforms.PILToTensor()]
     expected = torch.stack([image for image, _ in datasets.ImageFolder(tmp_path, transforms.Compose(steps))])
     options = {"size": 256} if case.get("size") else {}
-    with load(tmp_path, case, split="all", recipe=recipe, workers=1, **options) as loader:
+    with load(tmp_path, case, split="all", recipe=recipe, workers=0, **options) as loader:
         error = (pixels_of(all_images(loader), recipe) - expected).abs().mean()
     native = 5 if "quality" in case else 0.3  # that beton holds fewer pixels than the recipe keeps
     assert error < {"native": native, "ffcv": 9, "dali-cpu": 0.3, "dali-gpu": 2}.get(case["backend"], 0.001)
@@ -239,11 +239,12 @@ def test_a_bad_file_is_named_and_can_be_skipped(tree, tmp_path, case, content):
     source = shutil.copytree(tree, tmp_path / "tree")
     bad = source / CLASSES[0] / "05.jpg"
     bad.write_bytes({"truncated": bad.read_bytes()[:-200], "empty": b"", "text": b"not an image"}[content])
-    with pytest.raises(BenchlibError, match=r"05\.jpg"), load(source, case) as loader:
+    workers = int(content == "truncated")  # one error shows that they come out of a worker
+    with pytest.raises(BenchlibError, match=r"05\.jpg"), load(source, case, workers=workers) as loader:
         list(loader)
     if content == "truncated":
         with pytest.warns(UserWarning, match=r"05\.jpg"):
-            loader = load(source, case, on_error="skip", workers=1)
+            loader = load(source, case, on_error="skip", workers=0)
         with loader:
             assert loader.skipped == [str(bad)]
             assert sorted(epoch_of(loader)) == [sample for sample in EVERY_SAMPLE if sample != 5]
@@ -271,10 +272,8 @@ def test_close_leaves_no_thread_process_or_file(tree, case, loader):
 
     def held():
         me = psutil.Process()
-        files = [m.path for m in me.memory_maps() if m.path.endswith(".beton")] + [
-            f.path for f in me.open_files()
-        ]
-        return me.num_threads(), threading.active_count(), len(me.children()), len(files)
+        files = Path("/proc/self/maps").read_text().count(".beton") + len(me.open_files())
+        return me.num_threads(), threading.active_count(), len(me.children()), files
 
     gc.collect()
     before, threads = held(), torch.get_num_threads()

@@ -7,6 +7,7 @@ import io
 import os
 import shutil
 import zlib
+from functools import cache
 
 import imagecodecs
 import numba
@@ -95,15 +96,19 @@ def test_real_photos_have_pillows_pixels(index):
         assert torch.equal(got, made(pillows(data), recipe, True, sample)), file
 
 
+@cache
+def waves():
+    y, x = np.mgrid[:801, :1001]
+    return from_array((128 + 100 * np.sin(np.dstack([x / 40, y / 40, (x + y) / 60]))).astype(np.uint8))
+
+
 @pytest.mark.parametrize("progressive", [False, True])
 @pytest.mark.parametrize("orientation", range(1, 9))
 @pytest.mark.parametrize(("size", "subsampling"), [(100, 2), (48, 1), (24, 2), (24, 0)])
 def test_a_large_turned_photo_is_scaled_down_in_place(index, size, subsampling, orientation, progressive):
     """Its sides are no multiples of the factor, so a picture that is out by a part of a pixel would show."""
-    y, x = np.mgrid[:801, :1001] / size
-    waves = np.stack([np.sin(x * size / 40), np.sin(y * size / 40), np.sin((x + y) * size / 60)], 2)
     options = {"subsampling": subsampling, "exif": turned_by(orientation), "progressive": progressive}
-    data = encoded(from_array((128 + 100 * waves).astype(np.uint8)), quality=95, **options) + b"trailer"
+    data = encoded(waves(), quality=95, **options) + b"trailer"
     got = made(data, Recipe(size=size), False)
     assert torch.equal(got, made(data, Recipe(size=size), False, thread=index[0]))
     assert (got.float() - made(pillows(data), Recipe(size=size), False)).abs().mean() < 1

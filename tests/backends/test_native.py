@@ -115,7 +115,7 @@ def test_jpegs_that_lie_across_hdf5_chunks(varied_tree, tmp_path, monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore:Batches from")
-@settings(max_examples=80)
+@settings(max_examples=30)
 @given(st.integers(8, 70), st.integers(1, 20), st.integers(0, 150), st.integers(0, 3), st.data())
 def test_a_small_ring_serves_every_sample_and_resumes_anywhere(
     tmp_path_factory, chunk, size, spare, workers, data

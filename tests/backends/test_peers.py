@@ -25,7 +25,7 @@ def peer(request):
 
 
 def test_it_passes_verification_with_the_original_pixels(varied_tree, peer):
-    verdict = benchlib.verify(varied_tree, backend=peer, image_size=32, batch_size=16, workers=2)
+    verdict = benchlib.verify(varied_tree, backend=peer, image_size=32, batch_size=16, workers=2, samples=70)
     assert (verdict.problems, verdict.training_checked, verdict.loses) == ((), True, ())
     assert verdict.shuffle_quality > 0.8
 

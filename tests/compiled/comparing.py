@@ -66,7 +66,7 @@ def check_like_a_dataloader(dataset, levels=1.5, **options):
     with ours(dataset, **options) as loader:
         assert loader.backend == "native"
         batches, steps = list(loader), repr(loader.steps)
-    assert_alike(batches, list(DataLoader(dataset, **{"batch_size": 4, "num_workers": 1, **options})), levels)
+    assert_alike(batches, list(DataLoader(dataset, **{"batch_size": 4, **options})), levels)
     return steps
 
 

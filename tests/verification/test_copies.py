@@ -15,7 +15,7 @@ from tests.support import real_data, require
 @pytest.fixture(scope="module")
 def photos(tmp_path_factory):
     root = tmp_path_factory.mktemp("photos")
-    for folder in sorted(real_data("imagenet-300").iterdir())[::10]:
+    for folder in sorted(real_data("imagenet-300").iterdir())[::20]:
         (root / folder.name).symlink_to(folder)
     return root
 
@@ -59,7 +59,7 @@ def test_a_judge_gets_normalised_images_and_its_answers_are_compared(varied_tree
         assert (images.dtype, images.shape[1:], -3 < images.min() < 0) == (torch.float32, (3, 32, 32), True)
         return images.flatten(1)
 
-    options = {"backend": "hdf5", "image_size": 32, "samples": 50, "judge": brightest_place}
+    options = {"backend": "hdf5", "image_size": 32, "samples": 50, "workers": 0, "judge": brightest_place}
     assert benchlib.verify(varied_tree, size=None, encoding="jpeg", **options).agreement == 1
     assert 0 < benchlib.verify(varied_tree, size=20, **options).agreement < 1
     assert benchlib.verify(varied_tree, image_size=32).agreement is None

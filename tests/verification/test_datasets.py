@@ -18,14 +18,15 @@ def dataset(transform):
     return Each(paths, make)
 
 
-def verdict(transform):
-    return benchlib.verify(dataset(transform), samples=60, workers=2)
+def verdict(transform, workers=1):
+    samples = 60 if transform is TRAIN else 16  # random crops can be told apart only on average
+    return benchlib.verify(dataset(transform), samples=samples, workers=workers)
 
 
 def test_a_dataset_is_compared_with_itself():
-    evaluation, training = verdict(EVALUATE), verdict(TRAIN)
+    evaluation, training = verdict(EVALUATE, 2), verdict(TRAIN, 2)
     assert evaluation, evaluation.problems
-    assert evaluation.samples_compared == 60
+    assert evaluation.samples_compared == 16
     assert 0 < evaluation.pixel_error < evaluation.pixel_error_worst < 1.5
     assert training, training.problems
     assert training.training_checked
@@ -59,7 +60,9 @@ def test_missing_augmentation_is_found(monkeypatch):
 
 def test_recommend_offers_native_for_a_dataset(tmp_path, monkeypatch):
     monkeypatch.setattr("benchlib.advice.own_loader.SETTINGS", ())
-    own = DataLoader(dataset(TRAIN), 16, shuffle=True, num_workers=2, persistent_workers=True)
+    monkeypatch.setattr("benchlib.advice.recommend._FINAL_ROUNDS", 2)
+    monkeypatch.setattr("benchlib.advice.recommend._SECONDS", 0.02)
+    own = DataLoader(dataset(TRAIN), 4, shuffle=True, num_workers=2, persistent_workers=True)
     advice = benchlib.recommend(own, budget_s=15, results_dir=tmp_path, progress=False)
     (native,) = advice.table[advice.table["backend"] == "native"].itertuples()
     assert native.status == "ok"

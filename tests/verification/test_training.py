@@ -57,7 +57,9 @@ def faulty(samples, settings, batches, epoch, fault):
     for batch, indices in enumerate(batches):
         pictures = []
         for slot, index in enumerate(indices.tolist()):
-            torch.manual_seed(hash((settings.seed, *seed_of(epoch, batch, slot, index))) % 2**32)
+            torch.default_generator.manual_seed(
+                hash((settings.seed, *seed_of(epoch, batch, slot, index))) % 2**32
+            )
             pictures.append(to_array(transform(samples.image(index))))
         images = ON_THE_BATCH.get(fault, np.array)(np.stack(pictures))
         images = images[:, :, ::-1] if fault == "flip-per-batch" and batch % 2 else images
