@@ -30,7 +30,7 @@ class Options:
     @classmethod
     def choices(cls) -> dict[str, tuple[Any, ...]]:
         """Returns the choices of each option. They are empty where any value may do."""
-        return _choices_of(cls)
+        return _choices_of(cls)  # type: ignore[arg-type]
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> Self:
