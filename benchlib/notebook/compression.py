@@ -157,7 +157,8 @@ def plot_frontier(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     plain_legend(
         ax.legend(handles=legend, loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, fontsize=9)
     )
-    ylabel = f"shuffled read, {unit(rows)}/s\n{source_note(rows)}, {workers_text(rows['workers'].max())}"
+    read = "histogram sampler" if "histogram" in set(table.get("sampling", ())) else "shuffled read"
+    ylabel = f"{read}, {unit(rows)}/s\n{source_note(rows)}, {workers_text(rows['workers'].max())}"
     ax.set(xlabel="size on disk (% of uncompressed)", ylabel=ylabel)
     log_scale(ax, "y")
     ax.grid(alpha=0.3)
