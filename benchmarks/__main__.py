@@ -10,6 +10,8 @@ from pathlib import Path
 # Each program, and its arguments. Words in capitals stand for this command's own.
 PROGRAMS = (
     "trust demo --check scatter --rounds 3",
+    "trust demo --check itself --rounds 10",
+    "trust demo --check epochs --rounds 3",
     "reference PHOTOS --results RESULTS",
     "datasets PHOTOS --rounds 3",
     "annotations COCO",
@@ -22,6 +24,9 @@ PROGRAMS = (
     "recipes PHOTOS --rounds 3 --seconds 1",
     "regression",
     "sources PHOTOS --rounds 3",
+    "overhead PHOTOS --rounds 3 --seconds 2",
+    "peers PHOTOS",
+    "hdf5 PHOTOS --only read",
 )
 
 
@@ -39,7 +44,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("photos", help="the reference photo set")
     parser.add_argument("--coco", required=True, help="some of COCO's photos, with their annotations")
     parser.add_argument("--results", default="results/local", help="the folder that gets figures.txt")
-    parser.add_argument("--only", nargs="+", choices=names, default=names)
+    parser.add_argument("--only", nargs="+", choices=sorted({*names}), default=names)
     args = parser.parse_args(argv)
     folders = {name.upper(): value for name, value in vars(args).items() if name != "only"}
     Path(args.results).mkdir(parents=True, exist_ok=True)
