@@ -23,7 +23,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--samples", type=int, default=300)
     args = parser.parse_args(argv)
     for name, options in COPIES.items():
-        how: dict[str, Any] = {"backend": "native", "split": "val", **options}
+        how: dict[str, Any] = {"backend": "native", "split": "all", **options}
         verdict = benchlib.verify(args.source, samples=args.samples, judge=args.judge, **how)
         with benchlib.load(args.source, **how) as loader:
             size = loader.samples.disk_bytes / len(loader.samples)
