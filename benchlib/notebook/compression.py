@@ -184,8 +184,10 @@ def _bandwidth_finding(best: pd.DataFrame) -> str:
         return (
             f"{top['codec']} (chunk {top['chunking']}) was smaller than raw and no slower, even from memory"
         )
-    limit = _bandwidth_with_range(top)
-    return f"The lossless codec surest to pay is {top['codec']}. Limit in MB/s: {limit}"
+    limit = top["break_even_low"] if pd.notna(top["break_even_low"]) else top["break_even_mb_per_s"]
+    return (
+        f"The best lossless codec is {top['codec']}. It pays on storage below {_bandwidth_text(limit)} MB/s"
+    )
 
 
 def plot_break_even(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
