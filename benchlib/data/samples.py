@@ -294,6 +294,9 @@ class Part(Samples):
     def row_in_source(self, index: int) -> int:
         return self._whole.row_in_source(int(self._indices[index]))
 
+    def files(self) -> Iterator[str]:
+        return self._whole.files()
+
     def check_unchanged(self) -> None:
         self._whole.check_unchanged()
 

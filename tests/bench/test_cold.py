@@ -2,6 +2,7 @@ import os
 import shutil
 import tempfile
 
+import numpy as np
 import pytest
 
 import benchlib
@@ -61,3 +62,10 @@ def test_every_timed_epoch_comes_from_the_disk(varied_tree, tmp_path, backend):
     plan = make_plan(source, backend, {"image_size": 16, "batch_size": 26, "workers": 1})
     timing = time_repeat(plan.open, 0.03, 0, False, cold=True)
     assert timing.storage_bytes / timing.images > 0.9 * plan.source().disk_bytes / 130
+
+
+def test_a_part_of_some_shards_is_evicted(varied_tree, tmp_path):
+    require_disk(tmp_path)
+    benchlib.convert(varied_tree, tmp_path / "a.tar", shards=2)
+    cold.evict(open_source(tmp_path / "*.tar").take(np.arange(100)))
+    assert [cached_share(shard) for shard in tmp_path.glob("*.tar")] == [0, 0]
