@@ -10,6 +10,7 @@ import torch  # noqa: F401 - before DALI
 
 from benchlib.data.formats.source import open_source
 from benchlib.data.image_files import ImageFiles
+from benchlib.data.samples import Samples
 from benchlib.transforms.recipe import Recipe
 
 MEAN, STD = 255 * np.array(Recipe().mean), 255 * np.array(Recipe().std)
@@ -20,11 +21,15 @@ class ByHand:
     """Gives a pipeline the few members that the clock asks of a loader."""
 
     pipeline: Iterable[Any]
+    samples: Samples
     batches_ahead: int
     batches_per_cycle = 1
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self.pipeline)
+
+    def files(self) -> Iterator[str]:
+        return self.samples.files()
 
     def set_epoch(self, epoch: int) -> None:
         """Not needed: these pipelines seed themselves anew in each process."""
@@ -69,7 +74,8 @@ def _ffcv(path: Path, batch_size: int, workers: int, augment: list[Any]) -> ByHa
     image = [*augment, NormalizeImage(MEAN, STD, np.float32), ToTensor(), ToTorchImage()]
     pipelines = {"image": image, "label": [IntDecoder(), ToTensor(), Squeeze()]}
     options = {"order": OrderOption.RANDOM, "os_cache": True, "drop_last": False}
-    return ByHand(Loader(str(path), batch_size, workers, pipelines=pipelines, **options), batches_ahead=4)
+    loader = Loader(str(path), batch_size, workers, pipelines=pipelines, **options)
+    return ByHand(loader, open_source(path), batches_ahead=4)
 
 
 def ffcv_by_hand(path: Path, batch_size: int, workers: int, stock_flip: bool) -> ByHand:
@@ -113,4 +119,4 @@ def dali_by_hand(root: Path, batch_size: int, workers: int) -> ByHand:
     iterator = DALIClassificationIterator(
         pipeline, reader_name="files", auto_reset=True, last_batch_policy=LastBatchPolicy.PARTIAL
     )
-    return ByHand(iterator, batches_ahead=3)
+    return ByHand(iterator, files, batches_ahead=3)

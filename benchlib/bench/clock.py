@@ -205,7 +205,7 @@ class Clock:
             cpu_s=used.cpu_s,
             other_cpu_s=max(0.0, used.busy_s - used.cpu_s),
             read_bytes=used.read_bytes,
-            storage_bytes=used.storage_bytes if self.before_epoch else None,
+            storage_bytes=used.storage_bytes,
         )
 
     def __len__(self) -> int:

@@ -15,6 +15,7 @@ from benchlib.bench.resources import Resources
 from benchlib.bench.stopwatch import Stopwatch
 from benchlib.bench.team import RankBarrier
 from benchlib.bench.training_steps import TrainingStep
+from benchlib.bench.warm import WarmCache
 from benchlib.data.remote import traffic
 from benchlib.data.remote.disk_cache import nothing_downloaded
 from benchlib.loading.plan import Plan
@@ -94,9 +95,11 @@ def time_repeat(
     (loader, complete), resources = _opened(open_loader, epoch), Resources(forked=True)
     before_epoch = partial(make_cold, loader, resources) if cold else None
     watchers = _watchers(loader, count_labels, barrier)
-    timed = complete(
-        time_batches(loader, resources, seconds=seconds, step=step, before_epoch=before_epoch, **watchers)
-    )
+    how = {"seconds": seconds, "step": step, "before_epoch": before_epoch, **watchers}
+    timed = time_batches(loader, resources, **how)
+    if not cold and WarmCache(loader).filled_after(timed):
+        timed = replace(time_batches(loader, resources, **how), first_batch_s=timed.first_batch_s)
+    timed = complete(timed)
     if barrier:
         barrier.wait_for_all("done", meanwhile=None if cold or step else loader)
     loader.close()
@@ -156,9 +159,22 @@ def time_blocks(
 ) -> Generator[Repeat, None, None]:
     """Yields the warm-up, and then one window of `seconds` after another, until it is killed."""
     (loader, complete), resources = _opened(open_loader, epoch), Resources()
-    clock = Clock(loader, resources, now=stopwatch.now, **_watchers(loader, count_labels))
-    clock.start()
-    yield clock.warm_up(seconds, resources.wait_until_idle)
+    cache = WarmCache(loader)
+
+    def warmed_up() -> tuple[Clock, Repeat]:
+        clock = Clock(loader, resources, now=stopwatch.now, **_watchers(loader, count_labels))
+        clock.start()
+        return clock, clock.warm_up(seconds, resources.wait_until_idle)
+
+    clock, warm_up = warmed_up()
+    first_batch_s = warm_up.first_batch_s
+    if cache.filled_after(warm_up):
+        clock, warm_up = warmed_up()
+    yield warm_up
     while True:
+        block = clock.window(seconds)
+        if cache.filled_after(block):
+            clock, _ = warmed_up()
+            continue
         # What other processes took cannot be told from what the other cases took in their turns.
-        yield replace(complete(clock.window(seconds)), other_cpu_s=None)
+        yield replace(complete(block), first_batch_s=first_batch_s, other_cpu_s=None)

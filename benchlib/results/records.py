@@ -9,6 +9,7 @@ from typing import Any
 
 Json = Any
 BASELINE = ("pytorch", "textbook")  # backend and variant
+WARM_DISK_SHARE = 0.02  # the most of its bytes that a timing with a warm cache may get from the disk
 _PENDING_REASON = "the run ended before this case was timed"
 
 
@@ -40,7 +41,7 @@ class Repeat:
     read_bytes: float | None = None
     cut_short: bool = False  # an iterator ran out before the time was up
     step_s: float | None = None  # the part of `elapsed_s` that a training step took
-    storage_bytes: float | None = None  # what came from the disk, with a cold cache
+    storage_bytes: float | None = None  # what came from the disk
     pid: int | None = None
     setup_s: float | None = None
     decoded: Mapping[str, int] = field(default_factory=dict)
@@ -57,7 +58,8 @@ class Repeat:
         return self.images / self.elapsed_s
 
     def joined(self, later: "Repeat") -> "Repeat":
-        summed = ("images", "elapsed_s", "waits_s", "cpu_s", "read_bytes", "restart_s", "blocks")
+        summed = ["images", "elapsed_s", "waits_s", "restart_s", "blocks"]
+        summed += ["cpu_s", "read_bytes", "storage_bytes"]
         return replace(
             self,
             peak_memory_bytes=max(self.peak_memory_bytes, later.peak_memory_bytes),

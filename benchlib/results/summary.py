@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from benchlib.results.records import BASELINE, CaseResult
+from benchlib.results.records import BASELINE, WARM_DISK_SHARE, CaseResult
 from benchlib.results.rows import cases_of, ratio_of
 
 _FORMATS = {
@@ -201,6 +201,11 @@ def conclusion(table: pd.DataFrame) -> list[str]:
         )
     if rows["decoder"].str.startswith("imagecodecs").any():
         sentences.append("Most JPEGs are not baseline ones. native is faster on those with libjpeg-turbo 3.")
+    if from_disk := int(((rows["cache"] == "warm") & (rows["disk_share"] > WARM_DISK_SHARE)).sum()):
+        sentences.append(
+            f"{from_disk} of {len(rows)} cases waited for the disk, since their data could not be kept in "
+            "the page cache. To compare them on equal terms, give a smaller `sample`, or cache='cold'."
+        )
     if rows["repeats"].max() < 2:
         sentences.append(
             "One repeat is too few to tell how far these figures can be trusted. Raise `repeats`."

@@ -24,6 +24,7 @@ COLUMNS = (
     "speedup", "speedup_low", "speedup_high",
     "wait_p50_ms", "wait_p99_ms", "cpu_s_per_image", "peak_memory_mb",
     "setup_s", "first_batch_s", "convert_s", "disk_bytes", "bytes_per_image", "read_amplification",
+    "disk_share",
     "pixel_error", "pixel_error_worst", "shuffle_quality",
     "repeats", "cores", "split", "batch_size", "dtype", "copy", "cache", "ranks", "decoder", "workload",
     "original_pixels", "loses", "images_per_s_by_repeat", "images_per_s_by_round",
@@ -128,13 +129,17 @@ def _decoder(case: CaseResult) -> str:
 
 def _bytes_read(case: CaseResult) -> dict[str, float]:
     """Returns the bytes for an image: what a cold disk delivered, else what is stored, else what was read."""
-    from_disk = [r.storage_bytes / r.images for r in case.repeats if r.storage_bytes]
+    from_disk = [r.storage_bytes / r.images for r in case.repeats if r.storage_bytes and case.cache == "cold"]
     # Workers read ahead, so a batch's bytes may fall in the window before its own. In a total that evens out.
     read = sum(r.read_bytes or 0 for r in case.repeats)
     asked = read / sum(r.images for r in case.repeats if r.read_bytes is not None) if read else math.nan
     stored = case.disk_bytes and case.samples and case.disk_bytes / case.samples
     unmapped = case.status is Status.OK and case.format == "hdf5"  # so that every read is counted
+    counted = [r for r in case.repeats if r.storage_bytes is not None and r.first_epoch is None]
+    wanted = (stored or 0) * sum(r.images for r in counted)
+    delivered = sum(r.storage_bytes or 0 for r in counted)
     return {
+        "disk_share": delivered / wanted if wanted else math.nan,
         "bytes_per_image": _median(from_disk) if from_disk else stored or asked,
         "read_amplification": asked / stored if unmapped and stored else math.nan,
     }
