@@ -172,7 +172,8 @@ def _best_per_codec(rows: pd.DataFrame) -> pd.DataFrame:
     by_certainty = compressed.sort_values(
         ["break_even_low", "break_even_mb_per_s", "disk_bytes"], ascending=[False, False, True]
     )
-    return by_certainty.drop_duplicates("codec")
+    best = by_certainty.drop_duplicates("codec")
+    return best.assign(sure_mb_per_s=best["break_even_low"].fillna(best["break_even_mb_per_s"]))
 
 
 def _bandwidth_finding(best: pd.DataFrame) -> str:
@@ -184,10 +185,8 @@ def _bandwidth_finding(best: pd.DataFrame) -> str:
         return (
             f"{top['codec']} (chunk {top['chunking']}) was smaller than raw and no slower, even from memory"
         )
-    limit = top["break_even_low"] if pd.notna(top["break_even_low"]) else top["break_even_mb_per_s"]
-    return (
-        f"The best lossless codec is {top['codec']}. It pays on storage below {_bandwidth_text(limit)} MB/s"
-    )
+    limit = _bandwidth_text(top["sure_mb_per_s"])
+    return f"The best lossless codec is {top['codec']}. It pays on storage below {limit} MB/s"
 
 
 def plot_break_even(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
@@ -195,7 +194,7 @@ def plot_break_even(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     rows = summary(table)
     best, colours = _best_per_codec(rows), _colours(rows)
     ax = axes(ax, 1.5 + 0.45 * len(best))
-    limits = best["break_even_low"].fillna(best["break_even_mb_per_s"])
+    limits = best["sure_mb_per_s"]
     end = 1.25 * max([*limits[np.isfinite(limits)], 1.0])
     bars = ax.barh(range(len(best)), limits.clip(upper=end), 0.66, color=[colours[c] for c in best["codec"]])
     notes = [f"{_bandwidth_with_range(row)}" for _, row in best.iterrows()]
